@@ -1,0 +1,1 @@
+"""Run one model through different coding-agent scaffolds, and compare them with error bars."""

@@ -1,0 +1,3 @@
+from scaffoldbench.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Estimators, comparisons and audits: pure functions of a stored run."""

@@ -1,0 +1,1 @@
+"""What enters the context window, and what leaves it."""

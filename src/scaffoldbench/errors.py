@@ -1,0 +1,29 @@
+"""The kinds of trouble that cross package boundaries. Each message is written for the user."""
+
+
+class InputError(Exception):
+    """The user gave us something we cannot use. The message names the file, the place and the fix."""
+
+
+class InfraError(Exception):
+    """Something outside the experiment failed. The trial never counts as a failure, and runs again."""
+
+
+class FatalInfraError(InfraError):
+    """Every other trial would fail the same way (a bad key, a spend cap), so the run stops, resumably."""
+
+
+class Interrupted(Exception):
+    """The run was cancelled or ran out of budget. The trial is left unfinished, never failed."""
+
+
+class TrialEnded(Exception):
+    """The agent's own conduct ended the trial: a limit, an overflow, a broken sandbox. It counts."""
+
+    def __init__(self, stop: str, detail: str = "") -> None:
+        super().__init__(stop, detail)
+        self.stop = stop
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail or self.stop

@@ -1,0 +1,1 @@
+"""Model clients, prices, and the ledger that books every call."""

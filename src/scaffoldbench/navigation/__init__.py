@@ -1,0 +1,1 @@
+"""Ways to find code: the repo map, a language server, embeddings."""

@@ -1,0 +1,1 @@
+"""What is stored: messages, usage, trace events, trial results and the run folder."""

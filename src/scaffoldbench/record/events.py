@@ -1,0 +1,127 @@
+"""The lines of `trace.jsonl`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.messages import Message, ReplyStop, ResultKind, Text, ToolCall, ToolSpec
+from scaffoldbench.record.usage import Bill
+
+MAIN_SPAN = "main"
+
+Role = Literal["agent", "subagent", "summariser"]
+
+
+class BaseEvent(Record):
+    """The trace fills these in as it writes."""
+
+    at: float = 0.0
+    """Seconds since the epoch. An event that takes time is written when it ends."""
+    span: str = MAIN_SPAN
+    """Which agent it happened to: `main`, or a subagent such as `main/1`."""
+    step: int = 0
+    """That agent's step, from 1. What precedes its first request is step 0."""
+
+
+class Start(BaseEvent):
+    event: Literal["start"] = "start"
+    task_id: str
+    task_hash: str = ""
+    arm_id: str
+    attempt: int
+    context_window: int | None = None
+
+
+class PrefixStored(BaseEvent):
+    """Defines the part of a request that is not messages. Calls refer to it by `id`."""
+
+    event: Literal["prefix"] = "prefix"
+    id: int
+    system: tuple[Text, ...]
+    tools: tuple[ToolSpec, ...]
+    options: dict[str, Any]
+
+
+class MessageStored(BaseEvent):
+    """Defines a message, once. Turns and calls refer to it by `id`."""
+
+    event: Literal["message"] = "message"
+    id: int
+    message: Message
+
+
+class Turn(BaseEvent):
+    """A message joined the history, which compaction never alters."""
+
+    event: Literal["turn"] = "turn"
+    message: int
+
+
+class Call(BaseEvent):
+    """One attempt at a model call.
+
+    Its messages are the first `keep` of the previous call with this span and role, then `add`.
+    """
+
+    event: Literal["call"] = "call"
+    role: Role
+    model: str
+    prefix: int
+    keep: int
+    add: tuple[int, ...]
+    bill: Bill
+    seconds: float = 0.0
+    reply: int | None = None
+    stop: ReplyStop | None = None
+    context_tokens: int | None = None
+    error: str | None = None
+    """Why this attempt gave no reply."""
+    shared: bool = False
+    """Made once for several arms: charged to this trial, but paid for by another."""
+    details: dict[str, Any] = Field(default_factory=dict)
+
+
+class ToolRun(BaseEvent):
+    """A tool ran. What the model saw of it is in the next turn."""
+
+    event: Literal["tool"] = "tool"
+    call: ToolCall
+    seconds: float = 0.0
+    is_error: bool = False
+    kind: ResultKind = "other"
+    path: str | None = None
+    details: dict[str, Any] = Field(default_factory=dict)
+    offloaded: str | None = None
+    """The whole output, where the gate let only a part through."""
+
+
+class Compaction(BaseEvent):
+    """The view sent at this step is not the last one plus the new turns. Its token counts are estimates."""
+
+    event: Literal["compaction"] = "compaction"
+    strategy: str
+    tokens_before: int
+    tokens_after: int
+    thinking_dropped: int = 0
+    details: dict[str, Any] = Field(default_factory=dict)
+
+
+class Note(BaseEvent):
+    """Anything else worth counting: an alert, a rule violation, a skill that was loaded."""
+
+    event: Literal["note"] = "note"
+    kind: str
+    details: dict[str, Any] = Field(default_factory=dict)
+
+
+class End(BaseEvent):
+    event: Literal["end"] = "end"
+    stop: str
+    detail: str = ""
+
+
+Event = Annotated[
+    Start | PrefixStored | MessageStored | Turn | Call | ToolRun | Compaction | Note | End,
+    Field(discriminator="event"),
+]

@@ -1,0 +1,148 @@
+"""The run folder: reading it, and being its only writer."""
+
+import fcntl
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from scaffoldbench.config import validate
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import content_hash, parse_json, read_text, write_atomically
+from scaffoldbench.record.journal import Journal, read_journal, unwritable
+from scaffoldbench.record.manifest import FORMAT_VERSION, ArmInfo, Manifest
+from scaffoldbench.record.trace import Trace
+from scaffoldbench.record.trial import Trial, TrialKey
+from scaffoldbench.record.usage import total_cost
+
+MANIFEST = "run.json"
+TRIALS = "trials.jsonl"
+TRACE = "trace.jsonl"
+PATCH = "patch.diff"
+TEST_OUTPUT = "test_output.txt"
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stored run. It can be read while it is being written."""
+
+    path: Path
+    manifest: Manifest
+    lines: Sequence[Trial]
+    """Every line ever written, superseded ones included."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        if not (path / MANIFEST).is_file():
+            raise InputError(f"{path} is not a run folder: it has no {MANIFEST}. Name a folder in results/.")
+        lines = read_journal(path / TRIALS, Trial.model_validate_json) if (path / TRIALS).exists() else []
+        return cls(path, _load_manifest(path / MANIFEST), lines)
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        """The last line for each task, arm and attempt. Earlier versions of an arm or task are left out."""
+        labels = {arm.id: arm.label for arm in self.manifest.arms}
+        tasks = {(task.id, task.hash) for task in self.manifest.tasks}
+        return [
+            line if line.arm == labels[line.arm_id] else line.model_copy(update={"arm": labels[line.arm_id]})
+            for line in {line.key: line for line in self.lines}.values()
+            if line.arm_id in labels and (line.task_id, line.task_hash) in tasks
+        ]
+
+    @property
+    def spent_usd(self) -> float | None:
+        """All that the run paid, for trials that were interrupted or superseded too."""
+        return total_cost(line.spent_usd for line in self.lines)
+
+    def trials_of(self, arm: ArmInfo) -> list[Trial]:
+        return [trial for trial in self.trials if trial.arm_id == arm.id]
+
+    def file(self, trial: Trial, name: str) -> Path | None:
+        """One of a trial's files, if it has it. A run from elsewhere cannot point outside its own folder."""
+        if trial.folder is None:
+            return None
+        path = (self.path / trial.folder / name).resolve()
+        return path if path.is_relative_to(self.path.resolve()) and path.is_file() else None
+
+    def trace(self, trial: Trial) -> Trace | None:
+        path = self.file(trial, TRACE)
+        return Trace.load(path) if path else None
+
+
+class RunWriter:
+    """Holds a run folder against other processes, and adds to it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            if not (path / _LOCK).exists() and not (path / MANIFEST).exists() and any(path.iterdir()):
+                raise InputError(f"{path} holds other files and is not a run folder. Choose another --out.")
+            self._lock = (path / _LOCK).open("w")
+        except OSError as error:
+            raise InputError(f"{path} cannot be used ({error.strerror}). Choose another --out.") from error
+        try:
+            # The kernel drops this lock with the process, so even `kill -9` leaves none behind.
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise InputError(f"Another process is writing {path}. Wait, or choose another --out.") from None
+        try:
+            self.earlier = Run.load(path) if (path / MANIFEST).exists() else None
+            self._journal = Journal(path / TRIALS)
+        except BaseException:
+            self._lock.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._journal.close()
+        self._lock.close()
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        self.save(MANIFEST, json.dumps(manifest.model_dump(mode="json"), indent=2).encode() + b"\n")
+
+    def save(self, relative: str, data: bytes) -> None:
+        try:
+            write_atomically(self.path / relative, data)
+        except OSError as error:
+            raise unwritable(self.path / relative, error) from error
+
+    def append(self, trial: Trial, *, sync: bool = True) -> None:
+        self._journal.append(trial, sync=sync)
+
+    def new_trial_folder(self, key: TrialKey) -> str:
+        """A folder that no earlier try of this trial has used, relative to the run."""
+        first = f"trials/{safe_name(key.task_id)}/{safe_name(key.arm_id)}/{key.attempt}"
+        folder, tries = first, 1
+        while True:
+            try:
+                (self.path / folder).mkdir(parents=True)
+            except FileExistsError:
+                tries += 1
+                folder = f"{first}-try{tries}"
+            except OSError as error:
+                raise unwritable(self.path / folder, error) from error
+            else:
+                return folder
+
+
+def safe_name(name: str) -> str:
+    """A file name for any text: the text itself where that is harmless, and never the same for two."""
+    if re.fullmatch(r"\w[\w.+-]{0,99}", name, re.ASCII):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:60]}-{content_hash(name)[:8]}"
+
+
+def _load_manifest(path: Path) -> Manifest:
+    data = parse_json(read_text(path), path)
+    version = data.get("format_version") if isinstance(data, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, newer than this scaffoldbench reads. Upgrade it.")
+    return validate(Manifest, data, path)

@@ -1,0 +1,90 @@
+"""Append-only files of JSON lines, which a crash can leave with a torn last line and nothing worse."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from scaffoldbench.errors import FatalInfraError, InputError
+
+T = TypeVar("T")
+
+
+class Journal:
+    """Appends whole lines, from any thread."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("a+b", buffering=0)
+            self._mend_last_line()
+        except OSError as error:
+            raise unwritable(path, error) from error
+
+    def append(self, record: BaseModel, *, sync: bool = True) -> None:
+        line = record.model_dump_json().encode() + b"\n"
+        with self._lock:
+            size = self._file.seek(0, os.SEEK_END)
+            try:
+                while line:
+                    line = line[self._file.write(line) :]
+                if sync:
+                    os.fsync(self._file.fileno())
+            except OSError as error:
+                with suppress(OSError):
+                    self._file.truncate(size)
+                raise unwritable(self._path, error) from error
+
+    def close(self) -> None:
+        with self._lock:
+            self._file.close()
+
+    def _mend_last_line(self) -> None:
+        data = self._path.read_bytes()
+        tail = data.rpartition(b"\n")[2]
+        if _is_torn(tail):
+            self._file.truncate(len(data) - len(tail))
+        elif tail:
+            self._file.write(b"\n")
+
+
+def read_journal(path: Path, parse: Callable[[bytes], T]) -> list[T]:
+    """Every whole line. Damage anywhere but at the very end is an error, since a crash cannot explain it."""
+    try:
+        lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").split(b"\n")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if _is_torn(lines[-1]):
+        lines.pop()
+    records = []
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                records.append(parse(line))
+            except ValidationError as error:
+                problem = error.errors()[0]
+                cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
+                raise InputError(
+                    f"{path}, line {number}: damaged ({cause}). Restore or delete it."
+                ) from error
+    return records
+
+
+def unwritable(path: Path, error: OSError) -> FatalInfraError:
+    return FatalInfraError(f"{path} cannot be written ({error.strerror}). Mend that, then resume the run.")
+
+
+def _is_torn(tail: bytes) -> bool:
+    """An editor may drop the final newline from a whole line; a crash drops more."""
+    try:
+        from_json(tail)
+    except ValueError:
+        return bool(tail)
+    return False

@@ -1,0 +1,185 @@
+"""Writing a trial's trace, and rebuilding every request from it."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import TypeAdapter
+
+from scaffoldbench.files import content_hash
+from scaffoldbench.record.events import (
+    MAIN_SPAN,
+    BaseEvent,
+    Call,
+    Event,
+    MessageStored,
+    Note,
+    PrefixStored,
+    Role,
+    Turn,
+)
+from scaffoldbench.record.journal import Journal, read_journal
+from scaffoldbench.record.messages import Message, Reply, Request
+from scaffoldbench.record.usage import Bill
+
+E = TypeVar("E", bound=BaseEvent)
+
+
+@dataclass
+class _Stored:
+    """What all the spans of a trace have written so far."""
+
+    journal: Journal | None
+    events: list[BaseEvent] = field(default_factory=list)
+    message_ids: dict[str, int] = field(default_factory=dict)
+    prefixes: list[tuple[object, ...]] = field(default_factory=list)
+
+
+class TraceWriter:
+    """One agent's pen. With no path, the events are kept in memory only."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.span = MAIN_SPAN
+        self.step = 0
+        self._stored = _Stored(Journal(path) if path else None)
+        self._last_sent: dict[Role, Sequence[Message]] = {}
+        self._children = 0
+
+    def child(self) -> "TraceWriter":
+        """A writer for a subagent, on the same file."""
+        self._children += 1
+        child = TraceWriter()
+        child.span = f"{self.span}/{self._children}"
+        child._stored = self._stored
+        return child
+
+    def write(self, event: BaseEvent) -> None:
+        event = event.model_copy(update={"at": time.time(), "span": self.span, "step": self.step})
+        self._stored.events.append(event)
+        if self._stored.journal:
+            # A call was paid for, so it must outlive even a power cut.
+            self._stored.journal.append(event, sync=isinstance(event, Call))
+
+    def note(self, kind: str, **details: Any) -> None:
+        self.write(Note(kind=kind, details=details))
+
+    def turn(self, message: Message) -> None:
+        self.write(Turn(message=self._message_id(message)))
+
+    def call(
+        self,
+        role: Role,
+        model: str,
+        request: Request,
+        outcome: Reply | Bill,
+        *,
+        seconds: float = 0.0,
+        error: str | None = None,
+        shared: bool = False,
+    ) -> None:
+        """Book one attempt: its reply, or the bill of one that failed with `error`."""
+        keep = common_prefix(self._last_sent.get(role, ()), request.messages)
+        self._last_sent[role] = request.messages
+        reply = outcome if isinstance(outcome, Reply) else None
+        self.write(
+            Call(
+                role=role,
+                model=model,
+                prefix=self._prefix_id(request),
+                keep=keep,
+                add=tuple(map(self._message_id, request.messages[keep:])),
+                bill=outcome.bill if isinstance(outcome, Reply) else outcome,
+                seconds=seconds,
+                reply=self._message_id(reply.message) if reply else None,
+                stop=reply.stop if reply else None,
+                context_tokens=reply.context_tokens if reply else None,
+                details=reply.details if reply else {},
+                error=error,
+                shared=shared,
+            )
+        )
+
+    def so_far(self) -> "Trace":
+        return Trace(tuple(self._stored.events))
+
+    def close(self) -> None:
+        if self._stored.journal:
+            self._stored.journal.close()
+
+    def _message_id(self, message: Message) -> int:
+        ids = self._stored.message_ids
+        key = content_hash(message.model_dump_json().encode())
+        if key not in ids:
+            ids[key] = len(ids)
+            self.write(MessageStored(id=ids[key], message=message))
+        return ids[key]
+
+    def _prefix_id(self, request: Request) -> int:
+        known = self._stored.prefixes
+        prefix = (request.system, request.tools, request.options)
+        if prefix not in known:
+            self.write(
+                PrefixStored(
+                    id=len(known), system=request.system, tools=request.tools, options=request.options
+                )
+            )
+            known.append(prefix)
+        return known.index(prefix)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A call, with the request exactly as it was sent."""
+
+    call: Call
+    request: Request
+    reply: Message | None
+
+
+@dataclass(frozen=True)
+class Trace:
+    events: Sequence[BaseEvent]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(read_journal(path, _event_adapter().validate_json))
+
+    def all(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def history(self, span: str = MAIN_SPAN) -> list[Message]:
+        """An agent's whole conversation, as it was before any compaction."""
+        return [self.messages[turn.message] for turn in self.all(Turn) if turn.span == span]
+
+    def exchanges(self) -> Iterator[Exchange]:
+        """Every attempt at a call, in order. Equal messages are the same object throughout."""
+        prefixes = {prefix.id: prefix for prefix in self.all(PrefixStored)}
+        last_sent: dict[tuple[str, Role], tuple[Message, ...]] = {}
+        for call in self.all(Call):
+            kept = last_sent.get((call.span, call.role), ())[: call.keep]
+            messages = last_sent[call.span, call.role] = kept + tuple(self.messages[i] for i in call.add)
+            prefix = prefixes[call.prefix]
+            request = Request.model_construct(
+                system=prefix.system, tools=prefix.tools, messages=messages, options=prefix.options
+            )
+            yield Exchange(call, request, None if call.reply is None else self.messages[call.reply])
+
+    @cached_property
+    def messages(self) -> dict[int, Message]:
+        return {stored.id: stored.message for stored in self.all(MessageStored)}
+
+
+def common_prefix(earlier: Sequence[Message], later: Sequence[Message]) -> int:
+    """How many messages two requests begin with in common."""
+    for index, (one, other) in enumerate(zip(earlier, later, strict=False)):
+        if one is not other and one != other:
+            return index
+    return min(len(earlier), len(later))
+
+
+@cache
+def _event_adapter() -> TypeAdapter[Event]:
+    return TypeAdapter(Event)

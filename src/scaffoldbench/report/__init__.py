@@ -1,0 +1,1 @@
+"""Runs on their way out (tables, pages, exports) and in (imports)."""

@@ -1,0 +1,1 @@
+"""Isolated places to run commands in: Docker containers, or local folders."""

@@ -1,0 +1,70 @@
+"""What every sandbox offers."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from scaffoldbench.errors import TrialEnded
+
+MAX_OUTPUT_BYTES = 1 << 20
+MAX_FILE_BYTES = 16 << 20
+
+
+class SandboxBroken(TrialEnded):
+    """What ran in the sandbox made it unusable. A fault of the engine is an `InfraError` instead."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("sandbox_broken", detail)
+
+
+@dataclass(frozen=True)
+class Completed:
+    exit_code: int
+    output: bytes
+    """Standard output and error as one ordered stream. Past the cap, its head and tail around a notice."""
+    timed_out: bool = False
+    omitted_bytes: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and not self.timed_out
+
+    @property
+    def text(self) -> str:
+        return self.output.decode(errors="replace")
+
+
+class Process(Protocol):
+    """A server running in the sandbox, spoken to over its standard input and output."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self, timeout: float) -> bytes:
+        """The next bytes it wrote; none once it has ended. Raises `TimeoutError`."""
+
+    def close(self) -> None: ...
+
+
+class Sandbox(Protocol):
+    """Relative paths are relative to `workdir`. File methods raise the `OSError` that `open` would."""
+
+    @property
+    def workdir(self) -> str:
+        """The repository's absolute path, as commands see it."""
+
+    @property
+    def tmpdir(self) -> str:
+        """A private, writable folder outside the repository, as commands see it."""
+
+    def run(self, command: str, *, timeout: float, max_output: int = MAX_OUTPUT_BYTES) -> Completed:
+        """Run bash in `workdir`, in a fresh shell and process group, which a timeout kills. Never retried."""
+
+    def read(self, path: str, *, limit: int = MAX_FILE_BYTES) -> bytes:
+        """A regular file's exact bytes. One past `limit` is an `OSError` with `errno.EFBIG`."""
+
+    def write(self, path: str, data: bytes) -> None:
+        """Replace a file's content and keep its mode, or create it and its folders."""
+
+    def spawn(self, command: str) -> Process: ...
+
+    def close(self) -> None:
+        """Remove the sandbox. Safe to call twice, and from another thread: a `run` is then `Interrupted`."""

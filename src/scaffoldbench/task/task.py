@@ -1,0 +1,65 @@
+"""A task, whatever it was read from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from scaffoldbench.files import content_hash
+from scaffoldbench.record.manifest import TaskInfo
+from scaffoldbench.task.patches import changed_paths
+from scaffoldbench.task.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class CommandTests:
+    """Tests that a command runs, after the hidden tests are applied."""
+
+    command: str
+    """Writes JUnit XML to `{report}`. A command with no `{report}` is judged by its exit code."""
+    timeout: float = 600
+
+
+@dataclass(frozen=True)
+class SwebenchTests:
+    """Tests that a SWE-bench row's `eval_script` runs and its `log_parser` reads."""
+
+    row: dict[str, Any]
+    timeout: float = 1800
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    statement: str
+    recipe: Recipe
+    tests: CommandTests | SwebenchTests
+    gold_patch: bytes = b""
+    test_patch: bytes = b""
+    fail_to_pass: tuple[str, ...] = ()
+    pass_to_pass: tuple[str, ...] = ()
+    repo: str = ""
+    category: str = ""
+    difficulty: str = ""
+    folder: Path | None = None
+
+    @cached_property
+    def hash(self) -> str:
+        """Changes with anything that could change a trial or its verdict, and with nothing else."""
+        tests = self.tests
+        how = tests.command if isinstance(tests, CommandTests) else tests.row["eval_script"]
+        expected = sorted(self.fail_to_pass), sorted(self.pass_to_pass)
+        return content_hash(
+            self.statement, self.recipe.hash, how, tests.timeout, self.gold_patch, self.test_patch, expected
+        )
+
+    def info(self, image_id: str | None = None) -> TaskInfo:
+        return TaskInfo(
+            id=self.id,
+            hash=self.hash,
+            repo=self.repo,
+            category=self.category,
+            difficulty=self.difficulty,
+            gold_files=tuple(changed_paths(self.gold_patch)),
+            image_id=image_id,
+        )

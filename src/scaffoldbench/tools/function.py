@@ -1,0 +1,51 @@
+"""A plain function as a tool."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ValidationError, create_model
+
+from scaffoldbench.config import Config, problems, validate
+from scaffoldbench.record.messages import Observation
+from scaffoldbench.tools.protocol import ToolError, Workspace
+
+
+class FunctionTool:
+    """Wraps `function(workspace, argument, ..., *, setting, ...)`.
+
+    The model supplies the arguments, and the scaffold's file supplies the keyword-only settings.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Observation | str],
+        settings: Mapping[str, Any] | None = None,
+        source: object = "settings",
+    ) -> None:
+        self.function = function
+        self.settings = dict(validate(_model_of(function, keyword_only=True), settings or {}, source))
+        self._arguments = _model_of(function, keyword_only=False)
+        self.parameters: dict[str, Any] = self._arguments.model_json_schema()
+        # Titles repeat the names, and would be paid for on every call.
+        for schema in (self.parameters, *self.parameters["properties"].values()):
+            schema.pop("title", None)
+
+    def run(self, arguments: Mapping[str, Any], workspace: Workspace) -> Observation:
+        try:
+            valid = self._arguments.model_validate(arguments)
+        except ValidationError as error:
+            raise ToolError("Invalid arguments: " + " ".join(problems(self._arguments, error))) from error
+        result = self.function(workspace, **dict(valid), **self.settings)
+        return result if isinstance(result, Observation) else Observation(text=str(result))
+
+
+def _model_of(function: Callable[..., object], *, keyword_only: bool) -> type[BaseModel]:
+    hints = get_type_hints(function, include_extras=True)
+    _workspace, *parameters = inspect.signature(function).parameters.values()
+    fields: dict[str, Any] = {
+        p.name: (hints.get(p.name, str), ... if p.default is p.empty else p.default)
+        for p in parameters
+        if (p.kind is p.KEYWORD_ONLY) == keyword_only
+    }
+    return create_model(function.__name__, __base__=Config, **fields)

@@ -1,0 +1,55 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+IN_CI = bool(os.environ.get("CI"))
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("quick")
+
+
+def pytest_configure():
+    # No test may reach a paid API: no credentials, and base URLs on a loopback port that nothing serves.
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_"))]:
+        del os.environ[name]
+    os.environ["ANTHROPIC_BASE_URL"] = os.environ["OPENAI_BASE_URL"] = "http://127.0.0.1:9"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("docker") and not _engine_answers():
+        _missing("no Docker engine answers")
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Call it with what this machine lacks: the test skips, except in CI, where it fails."""
+    return _missing
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data in ../shared/data is absent")
+    return SHARED_DATA
+
+
+def _missing(reason):
+    if IN_CI:
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@cache
+def _engine_answers():
+    import docker
+
+    try:
+        client = docker.from_env(timeout=10)
+    except docker.errors.DockerException:
+        return False
+    client.close()
+    return True
