@@ -1,0 +1,136 @@
+"""A table of plain text, how numbers are written in it, and how it is shown in a terminal."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+UNDEFINED = "n/a"
+UNKNOWN = "unknown"
+
+_GAP = 2
+_NARROWEST_TEXT = 16
+_FIGURE = re.compile(rf"[-+~<>$\d\s.,%/\[\]()xkMBs]*|{UNDEFINED}|{UNKNOWN}|\d+ of \d+")
+# Control characters (terminal escapes), marks that reverse text, lone surrogates and non-characters.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Every string is text, never markup. With no rows, only the title and the notes are shown."""
+
+    title: str
+    columns: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()
+
+    def is_numeric(self, column: int) -> bool:
+        """Figures are set to the right and never wrapped. The first column always names the row."""
+        return column > 0 and all(_FIGURE.fullmatch(row[column]) for row in self.rows)
+
+
+def count(value: float | None, digits: int = 0) -> str:
+    return UNDEFINED if value is None else f"{value:,.{digits}f}"
+
+
+def percent(fraction: float | None, digits: int = 1) -> str:
+    return UNDEFINED if fraction is None else f"{fraction:.{digits}%}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    sign, size = "-" * (amount < 0), abs(amount)
+    if 0 < size < 0.00005:
+        return f"{sign}<$0.0001"
+    return f"{sign}${size:,.4f}" if 0 < size < 1 else f"{sign}${size:,.2f}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], limit: int = 10) -> str:
+    """The first few names, and how many more there are."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def printable(text: str) -> str:
+    """The text with what a terminal would obey spelled out instead."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def print_tables(tables: Iterable[Table], console: "Console | None" = None) -> None:
+    """To standard output by default. Nothing is cut off: a table that is too wide continues below."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = console or Console()
+    for table in tables:
+        if table.title:
+            console.print(Text(printable(table.title), "bold"))
+        if table.rows:
+            widths = _widths(table, console.width)
+            for number, columns in enumerate(_column_groups(table, widths, console.width)):
+                console.line(1 if number else 0)
+                _print_columns(table, columns, widths, console)
+        for note in table.notes:
+            console.print(Text(printable(note)))
+        console.line()
+
+
+def _widths(table: Table, screen: int) -> list[int]:
+    """The least that each column needs. A heading may wrap between words, and so may long text."""
+    from rich.cells import cell_len
+
+    widths = []
+    for index, heading in enumerate(table.columns):
+        width = max(cell_len(printable(row[index])) for row in table.rows)
+        if not table.is_numeric(index):
+            width = min(width, _NARROWEST_TEXT if index else screen // 2)
+        words = (min(cell_len(word), screen // 3) for word in printable(heading).split())
+        widths.append(max([width, *words]))
+    return widths
+
+
+def _column_groups(table: Table, widths: Sequence[int], screen: int) -> list[list[int]]:
+    """Columns that fit side by side, each group led by the first."""
+    groups = [[0]]
+    for index in range(1, len(table.columns)):
+        if len(groups[-1]) > 1 and sum(widths[i] + _GAP for i in groups[-1]) + widths[index] > screen:
+            groups.append([0])
+        groups[-1].append(index)
+    return groups
+
+
+def _print_columns(table: Table, columns: Sequence[int], least: Sequence[int], console: "Console") -> None:
+    import rich.box
+    import rich.table
+    from rich.cells import cell_len
+    from rich.text import Text
+
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    spare = max(0, console.width - sum(least[i] for i in columns) - _GAP * (len(columns) - 1))
+    wanted = {
+        i: max(cell_len(printable(row[i])) for row in [table.columns, *table.rows]) - least[i]
+        for i in columns
+    }
+    extra = {}
+    # Room goes first to the columns that need little, so that as few as possible wrap.
+    for index in sorted(columns, key=wanted.__getitem__):
+        extra[index] = min(wanted[index], spare)
+        spare -= extra[index]
+    for index in columns:
+        grid.add_column(
+            Text(printable(table.columns[index])),
+            justify="right" if table.is_numeric(index) else "left",
+            width=least[index] + extra[index],
+            overflow="fold",
+        )
+    for row in table.rows:
+        grid.add_row(*(Text(printable(row[index])) for index in columns))
+    console.print(grid)
