@@ -19,6 +19,10 @@ class CommandTests:
     """Writes JUnit XML to `{report}`. A command with no `{report}` is judged by its exit code."""
     timeout: float = 600
 
+    @property
+    def writes_report(self) -> bool:
+        return "{report}" in self.command
+
 
 @dataclass(frozen=True)
 class SwebenchTests:
@@ -41,7 +45,14 @@ class Task:
     repo: str = ""
     category: str = ""
     difficulty: str = ""
+    origin: str = ""
+    """`historical` for a bug that the project really had, `seeded` for one planted in it."""
     folder: Path | None = None
+
+    @property
+    def lacks_test_lists(self) -> bool:
+        """Whether its tests are judged one by one, and none is named yet that a fix must make pass."""
+        return isinstance(self.tests, CommandTests) and self.tests.writes_report and not self.fail_to_pass
 
     @cached_property
     def hash(self) -> str:
@@ -49,9 +60,8 @@ class Task:
         tests = self.tests
         how = tests.command if isinstance(tests, CommandTests) else tests.row["eval_script"]
         expected = sorted(self.fail_to_pass), sorted(self.pass_to_pass)
-        return content_hash(
-            self.statement, self.recipe.hash, how, tests.timeout, self.gold_patch, self.test_patch, expected
-        )
+        patches = self.gold_patch, self.test_patch
+        return content_hash(self.statement, self.recipe.hash, how, float(tests.timeout), *patches, expected)
 
     def info(self, image_id: str | None = None) -> TaskInfo:
         return TaskInfo(

@@ -1,0 +1,266 @@
+"""The task folder format: reading tasks and suites, and writing them. `docs/tasks.md` describes it."""
+
+import codecs
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from scaffoldbench.config import Config, read_toml, validate
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import read_bytes, read_text, write_atomically
+from scaffoldbench.task.recipe import FolderSource, GitSource, Recipe, SdistSource, Source
+from scaffoldbench.task.task import CommandTests, Task
+
+FORMAT_VERSION = 1
+SETTINGS = "task.toml"
+SUITE = "suite.toml"
+STATEMENT = "problem_statement.md"
+GOLD_PATCH = "gold.patch"
+TEST_PATCH = "test.patch"
+SEED_PATCH = "seed.patch"
+
+MAX_STATEMENT_BYTES = 1 << 20
+MAX_PATCH_BYTES = 64 << 20
+
+
+class SourceTable(Config):
+    path: str | None = None
+    git: str | None = None
+    commit: str | None = None
+    sdist: str | None = None
+    sha256: str | None = None
+
+
+class EnvironmentTable(Config):
+    image: str | None = None
+    dockerfile: str | None = None
+    apt: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict)
+    activate: str = ""
+    workdir: str = "/testbed"
+
+
+class TestsTable(Config):
+    command: str = ""
+    timeout: float = Field(default=CommandTests.timeout, gt=0)
+    fail_to_pass: tuple[str, ...] = ()
+    pass_to_pass: tuple[str, ...] = ()
+
+
+class TaskFile(Config):
+    format_version: Literal[1] = 1
+    repo: str = ""
+    category: str = ""
+    difficulty: str = ""
+    origin: Literal["historical", "seeded", ""] = ""
+    source: SourceTable = Field(default_factory=SourceTable)
+    environment: EnvironmentTable = Field(default_factory=EnvironmentTable)
+    tests: TestsTable = Field(default_factory=TestsTable)
+
+
+class SuiteFile(TaskFile):
+    """Any setting of a task is a default for the tasks in the suite's own folder."""
+
+    description: str = ""
+    include: tuple[str, ...] = ()
+    """Other suites or tasks, by path from this suite's folder."""
+
+
+def load_suite(folder: Path, *, drafts: bool = False) -> list[Task]:
+    """The tasks of a suite, in order of id; or the one task, if `folder` is a task's."""
+    tasks: dict[str, Task] = {}
+    for found in _task_folders(folder, seen=set()):
+        task = load_task(found, drafts=drafts)
+        if other := tasks.get(task.id):
+            raise InputError(f"{other.folder} and {found} are both called `{task.id}`. Rename one.")
+        tasks[task.id] = task
+    if not tasks:
+        raise InputError(
+            f"{folder}: no folder in it holds a {SETTINGS}. `scaffoldbench tasks new` makes one."
+        )
+    return [tasks[name] for name in sorted(tasks)]
+
+
+def load_task(folder: Path, *, drafts: bool = False) -> Task:
+    """`drafts` admits a task that cannot be run yet, for `tasks check` to complete or explain."""
+    path = folder / SETTINGS
+    settings = validate(
+        TaskFile, _merge(_suite_defaults(folder.resolve().parent), _read(path, TaskFile)), path
+    )
+    if not settings.tests.command.strip():
+        raise InputError(f"{path}: `tests.command` is missing. Add the command that runs the hidden tests.")
+    task = Task(
+        id=folder.resolve().name,
+        statement=read_text(folder / STATEMENT, limit=MAX_STATEMENT_BYTES).strip(),
+        recipe=_recipe(settings, folder),
+        tests=CommandTests(settings.tests.command, settings.tests.timeout),
+        gold_patch=_read_patch(folder / GOLD_PATCH),
+        test_patch=_read_patch(folder / TEST_PATCH),
+        fail_to_pass=settings.tests.fail_to_pass,
+        pass_to_pass=settings.tests.pass_to_pass,
+        repo=settings.repo,
+        category=settings.category,
+        difficulty=settings.difficulty,
+        origin=settings.origin,
+        folder=folder,
+    )
+    if not drafts and not task.statement:
+        raise InputError(f"{folder / STATEMENT}: empty. Describe the problem there.")
+    if not drafts and task.lacks_test_lists:
+        raise InputError(
+            f"{path}: `tests.fail_to_pass` is empty, so no test would judge a patch. "
+            f"Fill it in with: scaffoldbench tasks check {folder}"
+        )
+    return task
+
+
+def write_task(task: Task, folder: Path) -> None:
+    """Store a task so that `load_task` gives it back. The folder's name becomes its id."""
+    import tomlkit
+
+    if not isinstance(task.tests, CommandTests):
+        raise TypeError("Only a task that is tested by a command has a folder form.")
+    recipe = task.recipe
+    labels = {
+        key: value for key in ("repo", "category", "difficulty", "origin") if (value := getattr(task, key))
+    }
+    tables = {
+        "source": recipe.source.model_dump(mode="json") if recipe.source else {},
+        "environment": recipe.model_dump(
+            mode="json", include=set(EnvironmentTable.model_fields), exclude_defaults=True
+        ),
+        "tests": {
+            "command": task.tests.command,
+            "timeout": task.tests.timeout,
+            "fail_to_pass": _one_a_line(task.fail_to_pass),
+            "pass_to_pass": _one_a_line(task.pass_to_pass),
+        },
+    }
+    write_atomically(folder / STATEMENT, f"{task.statement}\n".encode())
+    patches = {GOLD_PATCH: task.gold_patch, TEST_PATCH: task.test_patch, SEED_PATCH: recipe.seed_patch}
+    for name, patch in patches.items():
+        if patch:
+            write_atomically(folder / name, patch)
+        else:
+            (folder / name).unlink(missing_ok=True)
+    # Last, because it is what makes the folder a task.
+    settings = {"format_version": FORMAT_VERSION, **labels, **{name: t for name, t in tables.items() if t}}
+    write_atomically(folder / SETTINGS, tomlkit.dumps(settings).encode())
+
+
+def write_test_lists(folder: Path, fail_to_pass: Sequence[str], pass_to_pass: Sequence[str]) -> None:
+    """Set the two lists in a task's settings, keeping its comments and layout."""
+    import tomlkit
+
+    path = folder / SETTINGS
+    document = tomlkit.parse(read_text(path))
+    tests = document.setdefault("tests", tomlkit.table())
+    tests["fail_to_pass"] = _one_a_line(fail_to_pass)
+    tests["pass_to_pass"] = _one_a_line(pass_to_pass)
+    write_atomically(path, tomlkit.dumps(document).encode())
+
+
+def _one_a_line(tests: Sequence[str]) -> Any:
+    import tomlkit
+
+    array = tomlkit.array()
+    array.extend(tests)
+    return array.multiline(True)
+
+
+def _task_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    if (folder / SETTINGS).exists():
+        yield folder
+        return
+    for name in _read_suite(folder).get("include", ()):
+        if not (folder / name).is_dir():
+            raise InputError(
+                f"{folder / SUITE}: `include` names `{name}`, which is no folder. Correct the path."
+            )
+        yield from _task_folders(folder / name, seen)
+    for child in sorted(folder.glob("[!.]*/")):
+        if (child / SETTINGS).exists():
+            yield from _task_folders(child, seen)
+        elif (child / STATEMENT).exists():
+            raise InputError(f"{child}: has a statement but no {SETTINGS}. Add one, or move the folder away.")
+
+
+def _read_suite(folder: Path) -> dict[str, Any]:
+    return _read(folder / SUITE, SuiteFile) if (folder / SUITE).exists() else {}
+
+
+def _suite_defaults(folder: Path) -> dict[str, Any]:
+    return {key: value for key, value in _read_suite(folder).items() if key in TaskFile.model_fields}
+
+
+def _read(path: Path, model: type[TaskFile]) -> dict[str, Any]:
+    """One file's settings, with whole paths. Validated alone, so that an error names the right file."""
+    settings = read_toml(path)
+    version = settings.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path}: format {version} comes from a later scaffoldbench. Upgrade to read it.")
+    validate(model, settings, path)
+    for table, key in (("source", "path"), ("source", "git"), ("environment", "dockerfile")):
+        value = settings.get(table, {}).get(key)
+        # As for git, a colon before any slash makes it an address.
+        if value is not None and not (key == "git" and re.match(r"[^/]+:", value)):
+            settings[table][key] = str((path.parent / Path(value).expanduser()).resolve())
+    return settings
+
+
+def _merge(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**defaults, **own}
+    for key, value in own.items():
+        if isinstance(value, dict) and key in defaults:
+            merged[key] = _merge(defaults[key], value)
+    return merged
+
+
+def _recipe(settings: TaskFile, folder: Path) -> Recipe:
+    path, environment = folder / SETTINGS, settings.environment
+    source = _source(settings.source, path)
+    if environment.image and environment.dockerfile:
+        raise InputError(f"{path}: `environment` has both `image` and `dockerfile`. Keep one.")
+    if not (source or environment.image or environment.dockerfile):
+        raise InputError(
+            f"{path}: `[source]` is missing. Add it, or name an image that holds the repository."
+        )
+    fields = {**dict(environment), "source": source, "seed_patch": _read_patch(folder / SEED_PATCH)}
+    return validate(Recipe, fields, path)
+
+
+def _source(table: SourceTable, path: Path) -> Source | None:
+    given = table.model_dump(exclude_none=True)
+    if not given:
+        return None
+    kinds: tuple[type[Source], ...] = (FolderSource, GitSource, SdistSource)
+    for kind in kinds:
+        if given.keys() == kind.model_fields.keys():
+            return validate(kind, given, f"{path}, [source]")
+    raise InputError(
+        f"{path}: `[source]` has {', '.join(f'`{key}`' for key in given)}. "
+        "Give `path` alone, or `git` and `commit`, or `sdist` and `sha256`."
+    )
+
+
+def _read_patch(path: Path) -> bytes:
+    """A patch's exact bytes, less what an editor or PowerShell did to the whole file."""
+    if not path.exists():
+        return b""
+    patch = read_bytes(path, limit=MAX_PATCH_BYTES).removeprefix(codecs.BOM_UTF8)
+    if patch.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        patch = read_text(path).encode()
+    # Git ends its own headers with a bare line feed, even in a patch to a CRLF file.
+    if re.search(rb"^(diff --git |\+\+\+ )[^\r\n]*\r\n(?![-+ \\])", patch, re.MULTILINE):
+        patch = patch.replace(b"\r\n", b"\n")
+    if not patch.strip():
+        return b""
+    return patch if patch.endswith(b"\n") else patch + b"\n"
