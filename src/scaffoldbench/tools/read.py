@@ -1,0 +1,51 @@
+"""Reading a range of a file."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from scaffoldbench.record.messages import Observation
+from scaffoldbench.tools.protocol import ToolError, Workspace
+from scaffoldbench.tools.textfile import load, relative_path, split_lines
+
+
+def read_file(
+    workspace: Workspace,
+    path: str,
+    offset: Annotated[int, Field(ge=0)] = 1,
+    limit: PositiveInt | None = None,
+    *,
+    max_lines: PositiveInt = 2000,
+    max_characters: PositiveInt = 100_000,
+    line_numbers: bool = True,
+) -> Observation:
+    """Show the lines of a file."""
+    path = relative_path(workspace, path)
+    lines = split_lines(load(workspace, path).text)
+    first = max(offset, 1)
+    if first > max(len(lines), 1):
+        raise ToolError(f"{path} has only {len(lines)} lines.")
+    shown = _within(lines[first - 1 :][: min(limit or max_lines, max_lines)], max_characters)
+    last = first + len(shown) - 1
+    text = numbered(shown, first) if line_numbers else "".join(shown).removesuffix("\n")
+    if len(shown) < len(lines):
+        text += f"\n[lines {first}-{last} of {len(lines)}]"
+    return Observation(
+        text=text if text.strip() else "[the file is empty]",
+        kind="file",
+        path=path,
+        details={"start_line": first, "end_line": last, "total_lines": len(lines)},
+    )
+
+
+def numbered(lines: Sequence[str], first: int) -> str:
+    return "".join(f"{number}\t{line}" for number, line in enumerate(lines, first)).removesuffix("\n")
+
+
+def _within(lines: Sequence[str], characters: int) -> Sequence[str]:
+    for count, line in enumerate(lines):
+        if len(line) > characters:
+            return lines[:count] or [f"{line[:characters]} [the line is cut here]"]
+        characters -= len(line)
+    return lines
