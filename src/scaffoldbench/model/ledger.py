@@ -1,0 +1,183 @@
+"""One trial's account. Every model call goes through it, so every token is booked and every limit holds."""
+
+import json
+import time
+from collections import Counter, defaultdict
+from threading import Event
+from typing import NoReturn
+
+from scaffoldbench.config import Spec
+from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
+from scaffoldbench.model.budget import Budget, Reservation
+from scaffoldbench.model.failure import CallFailed, FailureKind
+from scaffoldbench.model.limiter import Lane, Limiter
+from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.quote import Metered, Quote, Quoter
+from scaffoldbench.record.events import Role
+from scaffoldbench.record.manifest import Limits
+from scaffoldbench.record.messages import Reply, Request
+from scaffoldbench.record.trace import TraceWriter
+from scaffoldbench.record.usage import Bill, Usage, total_cost
+
+
+class Ledger:
+    def __init__(self, limits: Limits, budget: Budget, limiter: Limiter, cancel: Event) -> None:
+        self.limits = limits
+        self.usage = Usage()
+        self.estimated = False
+        """Some of `usage` is our estimate."""
+        self.cost_usd: float | None = 0.0
+        """What the trial is charged. `None` once a price is unknown."""
+        self.spent_usd: float | None = 0.0
+        """The part of that which this trial paid itself."""
+        self._known_cost = 0.0
+        self._budget = budget
+        self._limiter = limiter
+        self._cancel = cancel
+        self._started = time.monotonic()
+        self._quoters: defaultdict[tuple[str, Role, str], Quoter] = defaultdict(Quoter)
+
+    @property
+    def seconds(self) -> float:
+        """The trial's own time, without its waits for a rate limit, an outage or the run's budget."""
+        return time.monotonic() - self._started
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self.limits.max_seconds - self.seconds)
+
+    def charge(self, bill: Bill, seconds: float = 0.0) -> None:
+        """Add a bill that another trial paid, and the time that it took."""
+        self.usage += bill.usage
+        self.estimated |= bill.estimated
+        self.cost_usd = total_cost((self.cost_usd, bill.cost_usd))
+        self._known_cost += bill.cost_usd or 0.0
+        self._started -= seconds
+
+    def check(self) -> None:
+        """Raise if the trial may not make another call."""
+        limits = self.limits
+        if self._cancel.is_set():
+            raise Interrupted("The run was cancelled.")
+        if self.usage.total >= limits.max_tokens:
+            raise TrialEnded("max_tokens", f"The trial reached its limit of {limits.max_tokens:,} tokens.")
+        if self._known_cost >= limits.max_cost_usd:
+            raise TrialEnded("max_cost", f"The trial reached its limit of ${limits.max_cost_usd:g}.")
+        if not self.seconds_left:
+            raise TrialEnded("max_time", f"The trial reached its limit of {limits.max_seconds:g} seconds.")
+
+    def ask(self, model: Model, request: Request, trace: TraceWriter, role: Role = "agent") -> Reply:
+        """A reply, after as many attempts as it takes. Each is in the trace before this returns or raises."""
+        self.check()
+        lane = self._limiter.lane(Spec.parse(model.name).name)
+        quoter = self._quoters[trace.span, role, model.name]
+        quote = quoter.quote(model, request)
+        failures: Counter[FailureKind] = Counter()
+        asked_at, own_seconds = time.monotonic(), 0.0
+        try:
+            while True:
+                with lane.place(self._cancel):
+                    reservation = self._reserve(quote)
+                    short_of_money = reservation.usd < quote.most
+                    capped = model
+                    if short_of_money and isinstance(model, Metered):
+                        capped = model.capped(quote.affordable_output(reservation.usd))
+                    sent_at = time.monotonic()
+                    outcome = self._attempt(capped, request, reservation)
+                    seconds = time.monotonic() - sent_at
+                    if isinstance(outcome, Reply):
+                        lane.succeeded()
+                        break
+                    trace.call(role, model.name, request, outcome.bill, seconds=seconds, error=str(outcome))
+                    failures[outcome.kind] += 1
+                    delay = self._limiter.patience.delay(failures.total(), outcome.retry_after)
+                    if outcome.kind == "rate_limit":
+                        lane.throttled(sent_at, delay)
+                if self._is_final(outcome, failures, time.monotonic() - asked_at, lane):
+                    _give_up(model, outcome, failures.total(), lane)
+                self._cancel.wait(delay)
+            own_seconds = seconds
+        finally:
+            self._started += time.monotonic() - asked_at - own_seconds
+        trace.call(role, model.name, request, outcome, seconds=seconds)
+        quoter.observe(request, outcome)
+        if short_of_money and outcome.stop == "max_tokens":
+            # The cut was the run's doing, so it must not count against the trial.
+            raise Interrupted("The run's budget ran out within a reply. Raise --max-cost, then resume.")
+        if outcome.stop == "overflow":
+            raise TrialEnded("context_overflow", "The reply ran into the end of the context window.")
+        return outcome
+
+    def _reserve(self, quote: Quote) -> Reservation:
+        while not self._cancel.is_set():
+            if reservation := self._budget.reserve(quote.most, quote.least):
+                return reservation
+        raise Interrupted("The run was cancelled.")
+
+    def _attempt(self, model: Model, request: Request, reservation: Reservation) -> Reply | CallFailed:
+        bill = Bill(cost_usd=0.0)
+        try:
+            outcome = _complete(model, request, self._cancel)
+            bill = outcome.bill
+            return outcome
+        finally:
+            self.charge(bill)
+            self.spent_usd = total_cost((self.spent_usd, bill.cost_usd))
+            self._budget.settle(reservation, bill.cost_usd)
+
+    def _is_final(
+        self, failure: CallFailed, failures: Counter[FailureKind], waited: float, lane: Lane
+    ) -> bool:
+        patience = self._limiter.patience
+        match failure.kind:
+            case "rate_limit":
+                return waited >= patience.rate_limit_seconds
+            case "unreachable" if not lane.has_answered:
+                return failures["unreachable"] >= patience.unreachable_attempts
+            case "unreachable" | "outage":
+                lane.has_answered = True
+                return failures["unreachable"] + failures["outage"] >= patience.outage_attempts
+            case _:
+                return True
+
+
+def _complete(model: Model, request: Request, cancel: Event) -> Reply | CallFailed:
+    try:
+        reply = model.complete(request, cancel)
+    except CallFailed as failure:
+        return failure
+    except (InputError, InfraError, Interrupted, TrialEnded):
+        raise
+    except Exception as error:  # a user's own model can raise anything
+        return CallFailed("rejected", f"{type(error).__name__}: {error}")
+    if not isinstance(reply, Reply):
+        return CallFailed("fatal", f"`complete` returned a {type(reply).__name__}. Return a `Reply`.")
+    return _storable(reply)
+
+
+def _storable(reply: Reply) -> Reply:
+    """JSON can spell half a surrogate pair, which no file and no later request can hold."""
+    try:
+        reply.model_dump_json()
+    except ValueError:
+        text = json.dumps(reply.model_dump(), ensure_ascii=False, default=repr)
+        mended = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return Reply.model_validate(json.loads(mended))
+    return reply
+
+
+def _give_up(model: Model, failure: CallFailed, attempts: int, lane: Lane) -> NoReturn:
+    message = f"{model.name}: {failure}"
+    match failure.kind:
+        case "cancelled":
+            raise Interrupted("The run was cancelled.")
+        case "overflow":
+            raise TrialEnded("context_overflow", str(failure))
+        case "fatal":
+            raise FatalInfraError(message)
+        case "unreachable" if not lane.has_answered:
+            raise FatalInfraError(f"{message} Check the address and the server, then resume the run.")
+        case "rejected":
+            raise InfraError(message)
+        case _:
+            raise InfraError(f"{message} (gave up after {attempts} attempts)")

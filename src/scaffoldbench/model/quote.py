@@ -1,0 +1,96 @@
+"""The most that a call can cost, known before it is made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from scaffoldbench.model.prices import price
+from scaffoldbench.model.protocol import Model
+from scaffoldbench.record.messages import Message, Reply, Request
+from scaffoldbench.record.usage import Usage
+
+# Providers put instructions of their own before the tools.
+_HIDDEN_PROMPT_TOKENS = 1000
+_SHORTEST_USEFUL_REPLY = 1100
+
+
+@runtime_checkable
+class Metered(Model, Protocol):
+    """A model behind an API, whose replies can be capped."""
+
+    @property
+    def max_output(self) -> int: ...
+
+    @property
+    def min_output(self) -> int:
+        """The lowest cap that the API accepts."""
+
+    @property
+    def cache_ttl(self) -> str | None: ...
+
+    def capped(self, max_output: int) -> Model: ...
+
+
+@dataclass(frozen=True)
+class Quote:
+    """Dollars, if nothing is read from the cache."""
+
+    most: float
+    """With the longest reply allowed."""
+    least: float
+    """With the shortest cap that is worth a call."""
+    longest: int = 0
+    shortest: int = 0
+
+    def affordable_output(self, usd: float) -> int:
+        share = (usd - self.least) / (self.most - self.least)
+        return self.shortest + int(share * (self.longest - self.shortest))
+
+
+class Quoter:
+    """Bounds one conversation's prompts by the provider's last count, plus a token for each byte added."""
+
+    def __init__(self) -> None:
+        self._counted: Request | None = None
+        self._count = 0
+        self._dearest = 0.0
+
+    def observe(self, request: Request, reply: Reply) -> None:
+        self._dearest = max(self._dearest, reply.bill.cost_usd or 0.0)
+        if not reply.bill.estimated:
+            # Thinking is sent back as a short signature, and counted again at its full length.
+            self._counted = request
+            self._count = (reply.context_tokens or reply.bill.usage.prompt) + reply.bill.usage.output
+
+    def quote(self, model: Model, request: Request) -> Quote:
+        if not isinstance(model, Metered):
+            return Quote(self._dearest, self._dearest)
+        prompt = self._prompt_bound(request)
+        shortest = min(model.max_output, max(model.min_output, _SHORTEST_USEFUL_REPLY))
+        # A server that compacts reads the prompt and writes once for that, and then again for the reply.
+        passes = 2 if "compact" in str(request.options.get("context_management", "")) else 1
+        uncached = Usage(cache_write=prompt) if model.cache_ttl else Usage(input=prompt)
+        most, least = (
+            passes * (price(model.name, uncached + Usage(output=output), model.cache_ttl) or 0.0)
+            for output in (model.max_output, shortest)
+        )
+        return Quote(most, least, model.max_output, shortest)
+
+    def _prompt_bound(self, request: Request) -> int:
+        last = self._counted
+        if last and (last.system, last.tools) == (request.system, request.tools):
+            if request.messages[: len(last.messages)] == last.messages:
+                return self._count + _size(request.messages[len(last.messages) :])
+            # After a compaction, what was kept cannot count for more than all of it did.
+            kept = set(map(id, last.messages))
+            added = _size([message for message in request.messages if id(message) not in kept])
+            return min(self._count + added, _whole_size(request))
+        return _whole_size(request)
+
+
+def _size(messages: Sequence[Message]) -> int:
+    return sum(len(message.model_dump_json(exclude_defaults=True).encode()) for message in messages)
+
+
+def _whole_size(request: Request) -> int:
+    return _HIDDEN_PROMPT_TOKENS + len(request.model_dump_json(exclude_defaults=True).encode())
