@@ -15,7 +15,7 @@ from scaffoldbench.tools.protocol import Workspace
 
 _FINAL_REPLIES = {"refusal": "refusal", "overflow": "context_overflow"}
 _UNUSABLE_REPLIES = {
-    "max_tokens": "Your reply was cut off at the output limit, so nothing in it was run. Go on in smaller steps.",
+    "max_tokens": "Your reply was cut off at the output limit, so nothing in it was run. Use smaller steps.",
     "malformed": "Your reply did not follow the tools' format, so nothing in it was run. Try again.",
 }
 _EMPTY_REPLY = "Your reply was empty. Take the next action, or say that you have finished."
@@ -54,10 +54,12 @@ class Agent:
         if reply.stop in _FINAL_REPLIES:
             raise TrialEnded(_FINAL_REPLIES[reply.stop])
         if reply.stop in _UNUSABLE_REPLIES:
-            return self._turn_down(reply, _UNUSABLE_REPLIES[reply.stop])
+            self._turn_down(reply, _UNUSABLE_REPLIES[reply.stop])
+            return
         calls = self.scaffold.calls_in(reply.message)
         if not calls and not reply.message.text.strip():
-            return self._turn_down(reply, _EMPTY_REPLY)
+            self._turn_down(reply, _EMPTY_REPLY)
+            return
         self._add(reply.message)
         if calls:
             self._add(Message(role="user", blocks=tuple(map(self._act, calls))))

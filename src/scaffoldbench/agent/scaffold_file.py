@@ -43,7 +43,7 @@ class ScaffoldSettings(Config):
 
 
 def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
-    """The file that `spec` names, over all that it extends, under parameters such as `repomap.tokens=1024`."""
+    """The file that `spec` names, over what it extends, under parameters like `repomap.tokens=1024`."""
     path = lab.find("scaffolds", spec.name)
     data = _read_with_ancestors(path, ())
     for dotted_key, text in spec.parameters.items():

@@ -119,6 +119,8 @@ class End(BaseEvent):
     event: Literal["end"] = "end"
     stop: str
     detail: str = ""
+    seconds: float = 0.0
+    """The agent's own time: waiting on a rate limit or an outage is left out."""
 
 
 Event = Annotated[

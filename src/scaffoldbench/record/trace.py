@@ -14,6 +14,7 @@ from scaffoldbench.record.events import (
     MAIN_SPAN,
     BaseEvent,
     Call,
+    End,
     Event,
     MessageStored,
     Note,
@@ -60,8 +61,8 @@ class TraceWriter:
         event = event.model_copy(update={"at": time.time(), "span": self.span, "step": self.step})
         self._stored.events.append(event)
         if self._stored.journal:
-            # A call was paid for, so it must outlive even a power cut.
-            self._stored.journal.append(event, sync=isinstance(event, Call))
+            # What was paid for must outlive even a power cut.
+            self._stored.journal.append(event, sync=isinstance(event, Call | End))
 
     def note(self, kind: str, **details: Any) -> None:
         self.write(Note(kind=kind, details=details))
@@ -102,8 +103,12 @@ class TraceWriter:
             )
         )
 
-    def so_far(self) -> "Trace":
-        return Trace(tuple(self._stored.events))
+    @property
+    def events_written(self) -> int:
+        return len(self._stored.events)
+
+    def so_far(self, since: int = 0) -> "Trace":
+        return Trace(self._stored.events[since:])
 
     def close(self) -> None:
         if self._stored.journal:

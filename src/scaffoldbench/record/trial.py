@@ -7,6 +7,9 @@ from pydantic import Field
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.usage import Usage
 
+INTERRUPTED = "interrupted"
+INFRA_ERROR = "infra_error"
+
 Status = Literal["graded", "ungraded", "infra_error"]
 
 
@@ -24,7 +27,7 @@ class Trial(Record):
     arm_id: str
     attempt: int
     status: Status
-    """`ungraded`: the agent finished and its patch is kept, but there is no verdict yet."""
+    """`ungraded`: the agent was interrupted, or it finished and its patch still awaits a verdict."""
     stop: str
     """Why the agent stopped. docs/run-folder.md lists the reasons."""
     resolved: bool | None = None
@@ -55,3 +58,7 @@ class Trial(Record):
     @property
     def key(self) -> TrialKey:
         return TrialKey(self.task_id, self.task_hash, self.arm_id, self.attempt)
+
+    @property
+    def awaits_grading(self) -> bool:
+        return self.status == "ungraded" and self.stop != INTERRUPTED
