@@ -1,0 +1,37 @@
+"""The outlines of many files, each parsed once for as long as its content stays the same."""
+
+import json
+from functools import cache
+from importlib.metadata import version
+
+from scaffoldbench.files import content_hash
+from scaffoldbench.lab import source_hash
+from scaffoldbench.navigation.languages import QUERIES
+from scaffoldbench.navigation.outline import Outline, Symbol, outline, source_text
+from scaffoldbench.navigation.sources import Sources
+from scaffoldbench.navigation.store import derive
+from scaffoldbench.navigation.words import count_words
+
+Index = dict[str, Outline]
+"""By path, in path order."""
+
+
+def build_index(sources: Sources, blobs: dict[str, str]) -> Index:
+    stored = derive(f"outlines-{parser_version()}", sources, blobs, _encode)
+    return {path: _decode(value) for path, value in stored.items()}
+
+
+@cache
+def parser_version() -> str:
+    """Changes with anything that could change an outline, so that no cache outlives its parser."""
+    grammars = [version(f"tree-sitter-{language}") for language in QUERIES if language != "tsx"]
+    return content_hash(QUERIES, grammars, source_hash(outline), source_hash(count_words))
+
+
+def _encode(data: bytes, language: str) -> bytes:
+    return json.dumps(outline(source_text(data), language), separators=(",", ":")).encode()
+
+
+def _decode(value: bytes) -> Outline:
+    symbols, references, words = json.loads(value)
+    return Outline(list(map(Symbol._make, symbols)), references, words)

@@ -1,0 +1,126 @@
+"""The source files of a repository, in a folder here or in a sandbox."""
+
+import hashlib
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from scaffoldbench.navigation.languages import LANGUAGES, language_of
+from scaffoldbench.sandbox.protocol import Sandbox
+
+MAX_SOURCE_BYTES = 1 << 20
+
+_LIST = ("git", "-c", "core.fsmonitor=false", "ls-files", "-z", "-co", "--exclude-standard")
+_INSTALLED = {"node_modules", "site-packages", "__pycache__"}
+_TIMEOUT = 300
+_MAX_TRANSFER = 64 << 20
+
+_LIST_IN_SANDBOX = f"""
+export LC_ALL=C; shopt -s globstar nullglob; exec 2>/dev/null
+{{ {shlex.join(_LIST)} || printf '%s\\0' **; }} > "$list"
+paths=()
+while IFS= read -r -d '' path; do
+  case $path in
+    *[$'\\n\\r']*) ;;
+    {"|".join(f"*.{suffix}" for suffix in LANGUAGES)})
+      [[ -f $path && -r $path && ! -L $path ]] && paths+=("./$path") ;;
+  esac
+done < "$list"
+printf '%s\\n' "${{paths[@]}}" > "$list"
+printf '%s\\n' "${{paths[@]}}"; printf '\\0'
+git hash-object --no-filters --stdin-paths < "$list"
+: > "$list"
+"""
+
+# The builtin `read` saves a process for each file. It stops at a NUL, which the hash then gives away.
+_READ_IN_SANDBOX = f"""
+export LC_ALL=C; exec 2>/dev/null
+for path in "${{paths[@]}}"; do
+  text=; IFS= read -r -d '' -n {MAX_SOURCE_BYTES} text < "./$path"
+  printf '%s\\0' "$text"
+done
+"""
+
+
+class Sources(Protocol):
+    def listing(self) -> dict[str, str]:
+        """Each source file's path, with its `blob_id`, which may be empty where it is not known."""
+
+    def read(self, blobs: dict[str, str]) -> dict[str, bytes]:
+        """The content of some files of the listing, less those that are gone or too large."""
+
+
+def blob_id(data: bytes) -> str:
+    """Git's name for this content, which a sandbox can work out without sending the content."""
+    return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
+
+
+def is_source(path: str) -> bool:
+    return language_of(path) is not None and path.isprintable() and _INSTALLED.isdisjoint(path.split("/"))
+
+
+@dataclass(frozen=True)
+class FolderSources:
+    root: Path
+
+    def listing(self) -> dict[str, str]:
+        paths = filter(is_source, self._known_to_git() or self._walk())
+        return {path: blob_id(data) for path in paths if (data := self._read(path)) is not None}
+
+    def read(self, blobs: dict[str, str]) -> dict[str, bytes]:
+        return {path: data for path in blobs if (data := self._read(path)) is not None}
+
+    def _read(self, path: str) -> bytes | None:
+        file = self.root / path
+        with suppress(OSError):
+            if file.is_file() and not file.is_symlink() and file.stat().st_size <= MAX_SOURCE_BYTES:
+                return file.read_bytes()
+        return None
+
+    def _known_to_git(self) -> Sequence[str]:
+        try:
+            listed = subprocess.run(_LIST, cwd=self.root, capture_output=True, check=True).stdout
+        except (OSError, subprocess.CalledProcessError):
+            return []
+        return os.fsdecode(listed).split("\0")[:-1]
+
+    def _walk(self) -> Sequence[str]:
+        paths = []
+        for folder, folders, files in os.walk(self.root):
+            folders[:] = [name for name in folders if not name.startswith(".") and name not in _INSTALLED]
+            inside = Path(folder).relative_to(self.root)
+            paths += [(inside / name).as_posix() for name in files if not name.startswith(".")]
+        return paths
+
+
+@dataclass(frozen=True)
+class SandboxSources:
+    """The working tree as it is now. One command lists it, and one reads any number of files."""
+
+    sandbox: Sandbox
+
+    def listing(self) -> dict[str, str]:
+        scratch = shlex.quote(f"{self.sandbox.tmpdir}/.sources")
+        names, _, hashes = self._run(f"list={scratch}{_LIST_IN_SANDBOX}").partition(b"\0")
+        paths = [name[2:] for name in names.decode(errors="surrogateescape").split("\n")[:-1]]
+        ids = hashes.decode(errors="replace").split()
+        if len(ids) != len(paths):  # no git here
+            ids = [""] * len(paths)
+        return {path: blob for path, blob in zip(paths, ids, strict=True) if is_source(path)}
+
+    def read(self, blobs: dict[str, str]) -> dict[str, bytes]:
+        texts = self._run(f"paths=({shlex.join(blobs)}){_READ_IN_SANDBOX}").split(b"\0")
+        intact = {blob_id(text): text for text in texts}
+        found = {}
+        for path, blob in blobs.items():
+            with suppress(OSError):
+                found[path] = intact.get(blob) or self.sandbox.read(path, limit=MAX_SOURCE_BYTES)
+        return found
+
+    def _run(self, script: str) -> bytes:
+        return self.sandbox.run(script, timeout=_TIMEOUT, max_output=_MAX_TRANSFER).output

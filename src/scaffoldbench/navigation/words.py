@@ -1,0 +1,26 @@
+"""Text as a bag of words, in which `parse_date`, `parseDate` and "parsing dates" meet."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+
+IDENTIFIER = re.compile(r"[^\W\d]\w*")
+_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\WA-Z_\d]+")
+_ENDING = re.compile(r"(?<=...)(?:ations?|ions?|ings?|ie[sd]|ed|es|e|y|(?<!s)s)$")
+
+
+def count_words(text: str) -> Counter[str]:
+    words: Counter[str] = Counter()
+    for identifier, count in Counter(IDENTIFIER.findall(text)).items():
+        for word in words_of(identifier):
+            words[word] = words.get(word, 0) + count
+    return words
+
+
+@lru_cache(maxsize=1 << 16)
+def words_of(identifier: str) -> tuple[str, ...]:
+    """The stem of each part of an identifier and, if it has several, the whole."""
+    parts = [part.lower() for part in _PART.findall(identifier)]
+    stems = tuple(_ENDING.sub("", part) for part in parts if len(part) > 1)
+    whole = identifier.replace("_", "").lower()
+    return stems if parts == [whole] or not whole else (*stems, whole)
