@@ -1,0 +1,1 @@
+"""The built-in compactors. A field of one is a parameter: `mask:keep=5`."""

@@ -1,0 +1,235 @@
+"""One agent's context window: it admits results, has the history compacted, and keeps the view valid."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from scaffoldbench.context.gate import GateSettings, admit
+from scaffoldbench.context.memory import RECALL_TOOL, Memory
+from scaffoldbench.context.protocol import Compactor
+from scaffoldbench.context.situation import Situation
+from scaffoldbench.context.summariser import Summariser, shared_model
+from scaffoldbench.context.text import as_text
+from scaffoldbench.context.turns import (
+    count_thinking,
+    failed,
+    remark,
+    with_blocks,
+    with_messages,
+    without_thinking,
+)
+from scaffoldbench.context.validity import InvalidView, repair
+from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, TrialEnded
+from scaffoldbench.model.ledger import Ledger
+from scaffoldbench.model.protocol import Model
+from scaffoldbench.record.events import Compaction
+from scaffoldbench.record.messages import Message, Reply, Request, ToolResult
+from scaffoldbench.record.tokens import message_tokens, request_tokens
+from scaffoldbench.record.trace import TraceWriter
+
+
+class Window:
+    """A step that changes nothing costs as much as its new turn; a compaction, as much as the view."""
+
+    def __init__(
+        self,
+        compactor: Compactor,
+        gate: GateSettings,
+        size: int | None,
+        model: Model,
+        ledger: Ledger,
+        trace: TraceWriter,
+        *,
+        load_summariser: Callable[[str], Model] = shared_model,
+    ) -> None:
+        self.compactor = compactor
+        self.gate = gate
+        self.size = size
+        self.model = model
+        self.ledger = ledger
+        self.trace = trace
+        self.memory = Memory()
+        self._load_summariser = load_summariser
+        self._seen = Request(messages=())
+        """The history at the last step."""
+        self._chosen = self._seen
+        """What the compactor made of it."""
+        self._sent = self._seen
+        """The same, repaired, with the plan and without void thinking."""
+        self._estimate = 0
+        self._tokens = 0
+        self._scale = 1.0
+        self._step = 0
+        self._compacted_at = 1
+        self._tokens_after_compaction = 0
+
+    def admit(self, result: ToolResult) -> ToolResult:
+        return admit(result, self.gate, self.memory, self._summariser())
+
+    def view(self, request: Request) -> Request:
+        """What to send for `request`, whose messages are the whole history."""
+        self._step += 1
+        self.memory.can_recall = any(tool.name == RECALL_TOOL for tool in request.tools)
+        situation = self._advance(request)
+        chosen = self._compact(request, situation)
+        moved = (chosen.system, chosen.tools) != (self._sent.system, self._sent.tools)
+        if moved or chosen.messages != situation.view.messages:
+            self._rewrite(chosen, situation)
+        else:
+            self._sent = with_messages(chosen, self._sent.messages)
+        self._chosen = chosen
+        if self.size is not None and self._tokens > self.size:
+            detail = f"the next request has about {self._tokens:,} tokens, and the window {self.size:,}"
+            raise TrialEnded("context_overflow", detail)
+        return self._sent
+
+    def observe(self, request: Request, reply: Reply) -> None:
+        """Learn from the provider's count of the view that was just sent."""
+        counted = reply.context_tokens or reply.bill.usage.prompt
+        if counted and self._estimate and not reply.bill.estimated:
+            self._tokens, self._scale = counted, counted / self._estimate
+
+    def _advance(self, request: Request) -> Situation:
+        """Take in the turns since the last step."""
+        new = request.messages[len(self._seen.messages) :]
+        before = self._tokens
+        if self._step == 1:
+            self._chosen = self._sent = request
+            self._estimate = self._tokens = request_tokens(request)
+            growth = 0
+        else:
+            self._chosen = with_messages(self._chosen, self._chosen.messages + new)
+            self._sent = with_messages(self._sent, self._sent.messages + new)
+            added = sum(map(message_tokens, new))
+            self._estimate += added
+            self._tokens += (growth := round(added * max(1.0, self._scale)))
+            self._alert(before, new)
+            if (request.system, request.tools, request.options) != _prefix(self._seen):
+                self._chosen = with_messages(request, self._chosen.messages)
+        self._seen = request
+        return Situation(
+            view=self._chosen,
+            tokens=self._tokens,
+            window=self.size,
+            step=self._step,
+            turns_since_compaction=self._step - self._compacted_at,
+            tokens_after_compaction=self._tokens_after_compaction,
+            boundaries=_boundaries(new),
+            budget=self._budget(),
+            memory=self.memory,
+            summariser=self._summariser(),
+            scale=self._scale,
+            newest_tokens=growth,
+        )
+
+    def _compact(self, request: Request, situation: Situation) -> Request:
+        try:
+            chosen = self.compactor.compact(request, situation)
+        except (TrialEnded, InfraError, Interrupted):
+            raise
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{frame.filename}, line {frame.lineno}"
+            raise self._fault(f"{type(error).__name__} at {place}: {error}") from error
+        if not isinstance(chosen, Request):
+            raise self._fault(f"it returned {type(chosen).__name__}, not a Request")
+        return with_messages(chosen, chosen.messages) if isinstance(chosen.messages, list) else chosen
+
+    def _rewrite(self, chosen: Request, situation: Situation) -> None:
+        if not all(isinstance(message, Message) for message in chosen.messages):
+            raise self._fault("its view holds something that is not a Message")
+        try:
+            # A thinking block is signed for all that precedes it, and those sent must be an unbroken run.
+            messages, mended = repair(map(without_thinking, chosen.messages))
+        except InvalidView as error:
+            raise self._fault(str(error)) from error
+        before, self._sent = self._sent, with_messages(chosen, self._with_plan(messages))
+        if (before.system, before.tools, before.messages) == (
+            chosen.system,
+            chosen.tools,
+            self._sent.messages,
+        ):
+            return
+        self._archive(situation.view.messages, chosen.messages)
+        self._estimate = request_tokens(self._sent)
+        self._tokens = round(self._estimate * self._scale)
+        details = {**situation.details, **({"repairs": dict(mended)} if mended else {})}
+        self._record(situation.tokens, count_thinking(before.messages), details)
+
+    def _record(self, tokens_before: int, thinking_dropped: int, details: dict[str, Any]) -> None:
+        self._compacted_at, self._tokens_after_compaction = self._step, self._tokens
+        self.trace.write(
+            Compaction(
+                strategy=self._strategy,
+                tokens_before=tokens_before,
+                tokens_after=self._tokens,
+                thinking_dropped=thinking_dropped,
+                details=details,
+            )
+        )
+
+    def _with_plan(self, messages: list[Message]) -> list[Message]:
+        """The plan joins the last message, unless the agent can still read it where it wrote it."""
+        plan = self.memory.plan
+        if not plan or any(plan in call.arguments.values() for message in messages for call in message.calls):
+            return messages
+        return [
+            *messages[:-1],
+            with_blocks(messages[-1], (*messages[-1].blocks, remark(f"Your plan:\n{plan}"))),
+        ]
+
+    def _archive(self, before: Sequence[Message], after: Sequence[Message]) -> None:
+        if not self.memory.can_recall:
+            return
+        kept = {id(block) for message in after for block in message.blocks}
+        for message in before:
+            for block in (block for block in message.blocks if id(block) not in kept):
+                if isinstance(block, ToolResult):
+                    self.memory.keep_result(block)
+                elif text := as_text(block):
+                    self.memory.keep(f"{message.role} message", text)
+
+    def _alert(self, before: int, new: Sequence[Message]) -> None:
+        if self._tokens - before > self.gate.alert_tokens:
+            reason = "growth"
+        elif self.size and before <= self.gate.alert_share * self.size < self._tokens:
+            reason = "share"
+        else:
+            return
+        tools = [result.tool for message in new for result in message.results]
+        self.trace.note("alert", reason=reason, tokens_before=before, tokens_after=self._tokens, tools=tools)
+
+    def _budget(self) -> str:
+        limits, cost = self.ledger.limits, self.ledger.cost_usd
+        used = [
+            f"{self._step - 1} of {limits.max_steps} steps",
+            f"{self.ledger.usage.total:,} of {limits.max_tokens:,} tokens",
+            *([f"${cost:.2f} of ${limits.max_cost_usd:.2f}"] if cost else []),
+        ]
+        return f"Budget used: {', '.join(used)}."
+
+    def _summariser(self) -> Summariser:
+        return Summariser(self.model, self.ledger, self.trace, self.size, self._scale, self._load_summariser)
+
+    @property
+    def _strategy(self) -> str:
+        return str(getattr(self.compactor, "name", type(self.compactor).__name__))
+
+    def _fault(self, problem: str) -> FatalInfraError:
+        """A compactor's bug is not the agent's failure, and would spoil every other trial of the arm."""
+        return FatalInfraError(
+            f"The compactor `{self._strategy}` failed: {problem}. Mend it, then run again."
+        )
+
+
+def _prefix(request: Request) -> tuple[object, ...]:
+    return request.system, request.tools, request.options
+
+
+def _boundaries(new: Sequence[Message]) -> frozenset[str]:
+    results = [result for message in new for result in message.results]
+    reached = {
+        "plan": any(result.details.get("steps_finished") for result in results),
+        "tests": any(result.kind == "test" and not failed(result) for result in results),
+    }
+    return frozenset(name for name, happened in reached.items() if happened)
