@@ -14,6 +14,11 @@ T = TypeVar("T")
 class ToolError(Exception):
     """The action failed. The message goes to the model, and should help it to correct itself."""
 
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.details = details
+        """Facts for the trace."""
+
 
 @dataclass
 class Workspace:

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import NamedTuple, Self
 
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES
@@ -154,16 +153,17 @@ def _rewritten(raw: str, text: str, newline: str) -> Iterator[str]:
     from rapidfuzz.distance import Levenshtein
 
     old, new = split_lines(raw), split_lines(text)
-    offsets = [0, *accumulate(map(len, old))]
-    for tag, old_start, old_end, new_start, new_end in Levenshtein.opcodes(list(map(_shown, old)), new):
-        before, after = raw[offsets[old_start] : offsets[old_end]], "".join(new[new_start:new_end])
-        if tag == "equal":
+    for lines in Levenshtein.opcodes(list(map(_shown, old)), new):
+        before = "".join(old[lines.src_start : lines.src_end])
+        after = "".join(new[lines.dest_start : lines.dest_end])
+        if lines.tag == "equal":
             yield before
         elif len(before) + len(after) > _MAX_ALIGNED_CHARACTERS:
             yield after.replace("\n", newline)
         else:
             units = _CHARACTER.findall(before)
-            for step, start, end, first, last in Levenshtein.opcodes(_shown(before), after):
-                yield (
-                    "".join(units[start:end]) if step == "equal" else after[first:last].replace("\n", newline)
-                )
+            for run in Levenshtein.opcodes(_shown(before), after):
+                if run.tag == "equal":
+                    yield from units[run.src_start : run.src_end]
+                else:
+                    yield after[run.dest_start : run.dest_end].replace("\n", newline)

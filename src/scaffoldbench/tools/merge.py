@@ -1,0 +1,92 @@
+"""Carrying out a SEARCH/REPLACE block on lines that only resemble its SEARCH part."""
+
+import math
+from collections.abc import Sequence
+
+from scaffoldbench.tools.matching import squeezed
+
+_SAME_LINE = 0.6
+_TAB = 4
+
+
+def merged(found: Sequence[str], search: Sequence[str], replace: Sequence[str]) -> list[str] | None:
+    """`found` with the block's change made, or `None` if the block changes a line that is not there.
+
+    Lines that the block leaves alone stay as the file has them, however the model misquoted them.
+    """
+    from rapidfuzz.distance import Levenshtein
+
+    pairs = _pair(search, found)
+    indents = {i: (_indent(search[i]), _indent(found[j])) for i, j in pairs.items() if search[i].strip()}
+    step = math.gcd(*(_width(_indent(line)) for line in [*search, *replace] if line.strip()))
+    lines: list[str] = []
+    done = 0
+    for run in Levenshtein.opcodes(search, replace):
+        quoted = range(run.src_start, run.src_end)
+        present = [pairs[i] for i in quoted if i in pairs]
+        if run.tag != "equal" and any(search[i].strip() and i not in pairs for i in quoted):
+            return None
+        if present:
+            lines += found[done : present[-1] + 1 if run.tag == "equal" else present[0]]
+            done = present[-1] + 1
+        if run.tag != "equal":
+            anchors = [indents[i] for i in sorted(indents, key=lambda i: abs(i - run.src_start + 0.25))]
+            lines += (_reindented(line, anchors, step) for line in replace[run.dest_start : run.dest_end])
+    return [*lines, *found[done:]]
+
+
+def _pair(search: Sequence[str], found: Sequence[str]) -> dict[int, int]:
+    """Which line of the file each quoted line stands for. Both keep their order."""
+    from rapidfuzz.distance import Indel
+
+    ours, theirs = list(map(squeezed, search)), list(map(squeezed, found))
+    pairs = {}
+    gaps = []
+    # Lines with content are settled first: a blank line would pair with any other, and pull them askew.
+    left, right = ([i for i, line in enumerate(lines) if line] for lines in (ours, theirs))
+    last = (-1, -1)
+    for block in Indel.opcodes([ours[i] for i in left], [theirs[j] for j in right]).as_matching_blocks():
+        for offset in range(block.size):
+            i, j = left[block.a + offset], right[block.b + offset]
+            pairs[i] = j
+            gaps.append((range(last[0] + 1, i), range(last[1] + 1, j)))
+            last = (i, j)
+    gaps.append((range(last[0] + 1, len(ours)), range(last[1] + 1, len(theirs))))
+    while gaps:
+        rows, columns = gaps.pop()
+        scored = (
+            (bool(ours[i]), score, -i, -j)
+            for i in rows
+            for j in columns
+            if (score := Indel.normalized_similarity(ours[i], theirs[j])) >= _SAME_LINE
+        )
+        if best := max(scored, default=None):
+            i, j = -best[2], -best[3]
+            pairs[i] = j
+            gaps.append((range(rows.start, i), range(columns.start, j)))
+            gaps.append((range(i + 1, rows.stop), range(j + 1, columns.stop)))
+    return pairs
+
+
+def _reindented(line: str, anchors: Sequence[tuple[str, str]], step: int) -> str:
+    """`anchors` pair the model's indentation of a quoted line with the file's, nearest line first."""
+    if not line.strip() or all(written == real for written, real in anchors):
+        return line
+    indent = _indent(line)
+    written, real = next((anchor for anchor in anchors if anchor[0] == indent), anchors[0])
+    deeper = _width(indent) - _width(written)
+    if not deeper:
+        indent = real
+    elif any("\t" in real for _, real in anchors):
+        indent = "\t" * (real.count("\t") + round(deeper / (step if 2 <= step <= 8 else _TAB)))
+    else:
+        indent = " " * (len(real) + deeper)
+    return indent + line.lstrip(" \t")
+
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def _width(indent: str) -> int:
+    return len(indent.expandtabs(_TAB))

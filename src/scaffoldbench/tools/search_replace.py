@@ -1,0 +1,128 @@
+"""Editing by SEARCH/REPLACE blocks in the reply's text."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import Field
+
+from scaffoldbench.config import Config
+from scaffoldbench.record.messages import Observation, ToolCall
+from scaffoldbench.tools import matching
+from scaffoldbench.tools.blocks import Block, parse_blocks
+from scaffoldbench.tools.edit import applied, create, edits
+from scaffoldbench.tools.matching import Place, Step
+from scaffoldbench.tools.merge import merged
+from scaffoldbench.tools.protocol import ToolError, Workspace
+from scaffoldbench.tools.read import numbered
+from scaffoldbench.tools.textfile import Change, load, relative_path, save, split_lines
+
+_WHAT = "The SEARCH text"
+
+
+class Match(NamedTuple):
+    change: Change
+    step: Step
+    score: float = 1.0
+
+
+@edits("search_replace")
+class SearchReplace(Config):
+    """Edit files with SEARCH/REPLACE blocks."""
+
+    matching: Step = "similar"
+    """The last step that is tried."""
+    threshold: float = Field(default=matching.DEFAULT_THRESHOLD, ge=0.6, le=1)
+
+    parameters: ClassVar[dict[str, Any]] = {
+        "type": "object",
+        "properties": {name: {"type": "string"} for name in ("path", "search", "replace")},
+    }
+
+    def find_calls(self, name: str, text: str) -> list[ToolCall]:
+        return [
+            ToolCall(
+                id=None,
+                name=name,
+                arguments={"path": block.path, "search": block.search, "replace": block.replace},
+                malformed=block.malformed,
+            )
+            for block in parse_blocks(text)
+        ]
+
+    def run(self, arguments: Mapping[str, Any], workspace: Workspace) -> Observation:
+        block = Block(**arguments)
+        if not block.search.strip():
+            return create(workspace, block.path, block.replace)
+        if block.search == block.replace:
+            raise ToolError("SEARCH and REPLACE are the same, so nothing was changed.", outcome="no_change")
+        path = relative_path(workspace, block.path)
+        file = load(workspace, path)
+        change, step, score = self.match(file.text, block._replace(path=path))
+        save(workspace, path, file.edited([change]))
+        line = matching.line_at(file.text, change.start) + 1
+        text = f"Edited {path} at line {line}."
+        if step == "exact":
+            return applied(text, path, match=step, score=score, line=line)
+        return applied(
+            f"{text} The match was not exact. The lines now read:\n{numbered(split_lines(change.text), line)}",
+            path,
+            match=step,
+            score=round(score, 4),
+            line=line,
+            replaced=file.text[change.start : change.end],
+            written=change.text,
+        )
+
+    def match(self, text: str, block: Block) -> Match:
+        """The change that a block makes to `text`, or a `ToolError` that says why it makes none."""
+        if text.endswith("\n"):
+            return self._match(text, block)
+        # Every line of a block ends in a newline. This file's last does not, and that is kept.
+        found = self._match(text + "\n", block)
+        start, end, new = found.change
+        if end > len(text):
+            start, end, new = start if new else max(start - 1, 0), len(text), new.removesuffix("\n")
+        return found._replace(change=Change(start, end, new))
+
+    def _match(self, text: str, block: Block) -> Match:
+        starts = matching.occurrences(text, block.search)
+        if len(starts) > 1:
+            matching.refuse_as_ambiguous(_WHAT, block.path, [matching.line_at(text, at) for at in starts])
+        lines = split_lines(text)
+        if starts:
+            start = starts[0]
+            # Text that begins inside a line's indentation was quoted too shallow, and so was its replacement.
+            if not text[text.rfind("\n", 0, start) + 1 : start].isspace() or block.search[0] == "\n":
+                return Match(Change(start, start + len(block.search), block.replace), "exact")
+            first = matching.line_at(text, start)
+            places = [Place(first, first + block.search.rstrip().count("\n") + 1)]
+        else:
+            places = matching.same_but_for_whitespace(lines, block.search)
+        step: Step = "whitespace" if places else "similar"
+        places = places or matching.most_similar(lines, block.search)
+        if not places or self.matching not in (step, "similar") or places[0].score < self.threshold:
+            matching.refuse_as_missing(_WHAT, block.path, lines, places)
+        rivals = [place.start for place in places if place.score >= places[0].score - matching.RIVAL_MARGIN]
+        if len(rivals) > 1:
+            matching.refuse_as_ambiguous(_WHAT, block.path, sorted(rivals))
+        change = _change_at(lines, places[0], block)
+        if change is None or change.text == text[change.start : change.end]:
+            matching.refuse_as_missing(_WHAT, block.path, lines, places)
+        return Match(change, step, places[0].score)
+
+
+def _change_at(lines: list[str], place: Place, block: Block) -> Change | None:
+    search = split_lines(block.search)
+    start, end, _ = place
+    # Places are found by their content; the blank lines quoted around it belong to them too.
+    for quoted in search:
+        if quoted.strip() or not start or lines[start - 1].strip():
+            break
+        start -= 1
+    for quoted in reversed(search):
+        if quoted.strip() or end == len(lines) or lines[end].strip():
+            break
+        end += 1
+    new = merged(lines[start:end], search, split_lines(block.replace))
+    offset = sum(map(len, lines[:start]))
+    return None if new is None else Change(offset, offset + sum(map(len, lines[start:end])), "".join(new))
