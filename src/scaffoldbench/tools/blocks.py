@@ -100,7 +100,9 @@ def _path_above(lines: Sequence[str], previous: str) -> str:
 
 
 def _path_in(line: str) -> str | None:
-    path = re.sub(r"^(?:#+ |[-*] |\d+\. )?[*`]*(?:(?:file|path)(?:name)?:[* `]*)?|[*`:]+$", "", line, flags=re.I)
+    path = re.sub(
+        r"^(?:#+ |[-*] |\d+\. )?[*`]*(?:(?:file|path)(?:name)?:[* `]*)?|[*`:]+$", "", line, flags=re.I
+    )
     if re.fullmatch(r"[^`:]*[./][^\s`:.]+", path) or re.fullmatch(r"[\w-]+", line):
         return path
     # In a sentence, only a path in backticks is taken for one.

@@ -29,8 +29,7 @@ class Match(NamedTuple):
 class SearchReplace(Config):
     """Edit files with SEARCH/REPLACE blocks."""
 
-    matching: Step = "similar"
-    """The last step that is tried."""
+    last_step: Step = "similar"
     threshold: float = Field(default=matching.DEFAULT_THRESHOLD, ge=0.6, le=1)
 
     parameters: ClassVar[dict[str, Any]] = {
@@ -63,8 +62,9 @@ class SearchReplace(Config):
         text = f"Edited {path} at line {line}."
         if step == "exact":
             return applied(text, path, match=step, score=score, line=line)
+        result = numbered(split_lines(change.text), line) or "[none]"
         return applied(
-            f"{text} The match was not exact. The lines now read:\n{numbered(split_lines(change.text), line)}",
+            f"{text} The match was not exact. The lines now read:\n{result}",
             path,
             match=step,
             score=round(score, 4),
@@ -90,17 +90,18 @@ class SearchReplace(Config):
             matching.refuse_as_ambiguous(_WHAT, block.path, [matching.line_at(text, at) for at in starts])
         lines = split_lines(text)
         if starts:
-            start = starts[0]
-            # Text that begins inside a line's indentation was quoted too shallow, and so was its replacement.
-            if not text[text.rfind("\n", 0, start) + 1 : start].isspace() or block.search[0] == "\n":
-                return Match(Change(start, start + len(block.search), block.replace), "exact")
-            first = matching.line_at(text, start)
-            places = [Place(first, first + block.search.rstrip().count("\n") + 1)]
+            start, end = starts[0], starts[0] + len(block.search)
+            unquoted = text[text.rfind("\n", 0, start) + 1 : start]
+            if not unquoted or (unquoted.strip() and split_lines(block.search)[0].strip()):
+                return Match(Change(start, end, block.replace), "exact")
+            # It matches only by starting inside a line's whitespace: the replacement needs indenting too.
+            first, last = end - len(block.search.lstrip()), start + len(block.search.rstrip())
+            places = [Place(matching.line_at(text, first), matching.line_at(text, last) + 1)]
         else:
             places = matching.same_but_for_whitespace(lines, block.search)
         step: Step = "whitespace" if places else "similar"
         places = places or matching.most_similar(lines, block.search)
-        if not places or self.matching not in (step, "similar") or places[0].score < self.threshold:
+        if not places or self.last_step not in (step, "similar") or places[0].score < self.threshold:
             matching.refuse_as_missing(_WHAT, block.path, lines, places)
         rivals = [place.start for place in places if place.score >= places[0].score - matching.RIVAL_MARGIN]
         if len(rivals) > 1:
