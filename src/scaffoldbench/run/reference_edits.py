@@ -20,7 +20,8 @@ from scaffoldbench.tools.search_replace import SearchReplace
 from scaffoldbench.tools.textfile import Change, TextFile, split_lines
 
 _BEYOND_EDITING = re.compile(
-    rb"^(?:deleted file|old mode|rename from|copy from|GIT binary|new file mode (?!100644)|index \S+ 1[26]0000)",
+    rb"^(?:deleted file|old mode|rename from|copy from|GIT binary"
+    rb"|new file mode (?!100644)|index \S+ 1[26]0000)",
     re.MULTILINE,
 )
 _CONTEXT_LINES = 2
