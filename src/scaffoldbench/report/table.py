@@ -91,7 +91,7 @@ def _widths(table: Table, screen: int) -> list[int]:
     for index, heading in enumerate(table.columns):
         width = max(cell_len(printable(row[index])) for row in table.rows)
         if not table.is_numeric(index):
-            width = min(width, _NARROWEST_TEXT if index else screen // 2)
+            width = min(width, _NARROWEST_TEXT if index else screen // 3)
         words = (min(cell_len(word), screen // 3) for word in printable(heading).split())
         widths.append(max([width, *words]))
     return widths

@@ -1,0 +1,101 @@
+"""pass@k, Pass^k and intervals, with the task as the unit.
+
+Tasks lie along the last axis of every array, so a simulation runs its replications through this same code.
+"""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import betaincinv, stdtrit
+
+from scaffoldbench.record.base import Record
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+ALPHA = 0.05
+
+
+class Estimate(Record):
+    value: float
+    ci: tuple[float, float] | None = None
+    """The 95% interval. `None` where the data cannot give one."""
+
+    @classmethod
+    def of_mean(cls, values: Floats, *, least: float = 0.0) -> Self:
+        low, high = mean_interval(values, least=least)
+        return cls(value=float(values.mean()), ci=(float(low), float(high)))
+
+
+def pass_hat_k(attempts: ArrayLike, solved: ArrayLike, k: int) -> Floats:
+    """Each task's chance that all of k attempts pass: C(c, k) / C(n, k). Yao et al., arXiv 2406.12045."""
+    n, c = np.asarray(attempts), np.asarray(solved)
+    if (n < k).any():
+        raise ValueError(f"undefined with fewer than {k} attempts")
+    drawn = np.arange(k)
+    chance: Floats = (np.maximum(c[..., None] - drawn, 0) / (n[..., None] - drawn)).prod(axis=-1)
+    return chance
+
+
+def pass_at_k(attempts: ArrayLike, solved: ArrayLike, k: int) -> Floats:
+    """Each task's chance that one of k attempts passes. Chen et al., arXiv 2107.03374."""
+    if k == 1:  # the same number as Pass^1, to the last digit
+        return pass_hat_k(attempts, solved, 1)
+    return 1 - pass_hat_k(attempts, np.subtract(attempts, solved), k)
+
+
+def mean_interval(values: Floats, *, least: float = 0.0) -> tuple[Floats, Floats]:
+    """A 95% interval for the mean of values between `least` and 1. On 0s and 1s it is Clopper-Pearson's.
+
+    Each end allows for one more task, as unfavourable as can be, so it never shrinks to a point.
+    """
+    span = 1 - least
+    scaled = (values - least) / span
+    return least + span * _lower_bound(scaled), 1 - span * _lower_bound(1 - scaled)
+
+
+def _lower_bound(values: Floats) -> Floats:
+    # Gaffke's bound: a quantile of the mean of the values and a 0, under uniform Dirichlet weights.
+    # A Beta with the same two moments stands in for that distribution.
+    size = values.shape[-1] + 1
+    mean = values.sum(axis=-1) / size
+    variance = ((values**2).sum(axis=-1) / size - mean**2) / (size + 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        weight = mean * (1 - mean) / variance - 1
+        return np.where(mean > 0, betaincinv(mean * weight, (1 - mean) * weight, ALPHA / 2), 0.0)
+
+
+def ratio_difference(
+    spent: tuple[Floats, Floats], solved: tuple[Floats, Floats] | None = None
+) -> tuple[Floats, Floats, Floats]:
+    """The second arm's spend per solved task (or per trial) less the first's, and a 95% interval.
+
+    Each ratio gets an interval on the log scale, where its errors are near symmetric, and the two are
+    joined with their correlation (Zou and Donner's MOVER). It needs two tasks and positive means.
+    """
+    tasks = spent[0].shape[-1]
+    ratios, errors = [], []
+    for arm in (0, 1):
+        ratio = spent[arm].mean(axis=-1, keepdims=True)
+        error = spent[arm] / ratio - 1
+        if solved is not None:
+            rate = solved[arm].mean(axis=-1, keepdims=True)
+            # Two more tasks, each solved by one arm alone: arms that agreed so far may not always.
+            unseen = np.array([arm, 1 - arm]) / np.maximum(rate, 0.5)
+            error = np.concatenate([error + 1 - solved[arm] / rate, unseen], axis=-1)
+            ratio = ratio / rate
+        ratios.append(ratio[..., 0])
+        errors.append(error / np.sqrt(tasks * (tasks - 1)))
+    spreads = [np.sqrt((error**2).sum(axis=-1)) for error in errors]
+    correlation = (errors[0] * errors[1]).sum(axis=-1) / np.maximum(spreads[0] * spreads[1], 1e-300)
+    quantile = stdtrit(tasks - 1, 1 - ALPHA / 2)
+
+    def reach(direction: int) -> Floats:
+        first = np.abs(ratios[0] * np.expm1(-direction * quantile * spreads[0]))
+        second = np.abs(ratios[1] * np.expm1(direction * quantile * spreads[1]))
+        distance: Floats = np.sqrt(np.maximum(first**2 + second**2 - 2 * correlation * first * second, 0))
+        return distance
+
+    difference = ratios[1] - ratios[0]
+    return difference, difference - reach(-1), difference + reach(1)

@@ -1,0 +1,180 @@
+"""What a run found, arm by arm: the content of the closing table and of `report --json`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from scaffoldbench.analysis.estimators import Estimate, pass_at_k, pass_hat_k
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.manifest import ArmInfo
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.record.usage import Usage, total_cost, total_usage
+
+
+class Rates(Record):
+    """The estimates for one k, over the tasks that have k graded attempts."""
+
+    k: int
+    tasks: int
+    pass_at_k: Estimate | None
+    pass_hat_k: Estimate | None
+
+
+class ArmSummary(Record):
+    arm: str
+    arm_id: str
+    model: str
+    scaffold: str
+    compaction: str
+    measures_model: bool
+    tasks: int
+    """Those with a graded trial."""
+    trials: int
+    """The graded ones. Rates, steps, stops and figures per trial or per solved task count no others."""
+    infra_errors: int
+    ungraded: int
+    missing: int
+    """Planned, and not yet run."""
+    resolved: int
+    resolved_official: int | None
+    official_trials: int
+    """How many trials have an official verdict."""
+    pass_at_k: dict[str, float | None]
+    """`None` unless every one of `tasks` has k graded attempts."""
+    pass_hat_k: dict[str, float | None]
+    rates: list[Rates]
+    usage: Usage
+    """This and the two costs include the trials that were not graded."""
+    usage_estimated: bool
+    cost_usd: float | None
+    private_cost_usd: float | None
+    cost_per_trial_usd: float | None
+    cost_per_solved_usd: float | None
+    mean_steps: float | None
+    stops: dict[str, int]
+    compacted_trials: int
+    alerts: int
+    errors: dict[str, int]
+    """The faults that kept trials from being graded."""
+
+
+class Disagreement(Record):
+    """A trial whose strict and official verdicts differ."""
+
+    arm: str
+    task_id: str
+    attempt: int
+    resolved: bool
+    resolved_official: bool
+    reason: str
+
+
+class RunSummary(Record):
+    name: str
+    tasks: int
+    k: int
+    arms: list[ArmSummary]
+    spent_usd: float | None
+    disagreements: list[Disagreement]
+    stopped_early: dict[str, Any] | None
+
+
+def summarise(run: Run) -> RunSummary:
+    manifest = run.manifest
+    return RunSummary(
+        name=manifest.name,
+        tasks=len(manifest.tasks),
+        k=manifest.k,
+        arms=[_summarise_arm(run, arm) for arm in manifest.arms],
+        spent_usd=run.spent_usd,
+        disagreements=[
+            Disagreement.model_validate(trial, from_attributes=True)
+            for trial in graded(run.trials)
+            if trial.resolved_official not in (None, trial.resolved)
+        ],
+        stopped_early=manifest.stopped_early,
+    )
+
+
+def graded(trials: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.status == "graded" and trial.resolved is not None]
+
+
+def is_imported(run: Run) -> bool:
+    return "imported" in run.manifest.experiment
+
+
+def missing_trials(run: Run, trials: Sequence[Trial]) -> int:
+    """How many of one arm's planned trials have no line. Nothing is known of an imported run's plan."""
+    k = run.manifest.k
+    return 0 if is_imported(run) else len(run.manifest.tasks) * k - sum(trial.attempt < k for trial in trials)
+
+
+def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
+    trials = run.trials_of(arm)
+    counted = graded(trials)
+    tasks = len({trial.task_id for trial in counted})
+    rates = _rates(counted, 1 if is_imported(run) else run.manifest.k, run.manifest.stopped_early is None)
+    solved = sum(trial.resolved is True for trial in counted)
+    official = [trial.resolved_official for trial in counted if trial.resolved_official is not None]
+    infra_errors = sum(trial.status == "infra_error" for trial in trials)
+    cost = total_cost(trial.cost_usd for trial in counted)
+
+    def whole(row: Rates, estimate: Estimate | None) -> float | None:
+        return estimate.value if estimate and row.tasks == tasks else None
+
+    return ArmSummary(
+        arm=arm.label,
+        arm_id=arm.id,
+        model=arm.model,
+        scaffold=arm.scaffold,
+        compaction=arm.compaction,
+        measures_model=arm.measures_model,
+        tasks=tasks,
+        trials=len(counted),
+        infra_errors=infra_errors,
+        ungraded=len(trials) - len(counted) - infra_errors,
+        missing=missing_trials(run, trials),
+        resolved=solved,
+        resolved_official=sum(official) if official else None,
+        official_trials=len(official),
+        pass_at_k={str(row.k): whole(row, row.pass_at_k) for row in rates},
+        pass_hat_k={str(row.k): whole(row, row.pass_hat_k) for row in rates},
+        rates=rates,
+        usage=total_usage(trial.usage for trial in trials),
+        usage_estimated=any(trial.usage_estimated for trial in trials),
+        cost_usd=total_cost(trial.cost_usd for trial in trials),
+        private_cost_usd=total_cost(trial.private_cost_usd for trial in trials),
+        cost_per_trial_usd=_per(cost, len(counted)),
+        cost_per_solved_usd=_per(cost, solved),
+        mean_steps=_per(sum(trial.steps for trial in counted), len(counted)),
+        stops=dict(Counter(trial.stop for trial in counted).most_common()),
+        compacted_trials=sum(trial.counts.get("compactions", 0) > 0 for trial in counted),
+        alerts=sum(trial.counts.get("alerts", 0) for trial in counted),
+        errors=dict(Counter(t.error for t in trials if t.error and t.status != "graded").most_common()),
+    )
+
+
+def _rates(trials: Sequence[Trial], planned_k: int, with_intervals: bool) -> list[Rates]:
+    attempted = Counter(trial.task_id for trial in trials)
+    passed = Counter(trial.task_id for trial in trials if trial.resolved)
+    attempts = np.array(list(attempted.values()), dtype=int)
+    solved = np.array([passed[task] for task in attempted], dtype=int)
+    rates = []
+    for k in range(1, attempts.max(initial=planned_k) + 1):
+        enough = attempts >= k
+        any_pass = all_pass = None
+        if enough.any():
+            any_pass, all_pass = (
+                Estimate.of_mean(values) if with_intervals else Estimate(value=values.mean())
+                for values in (rate(attempts[enough], solved[enough], k) for rate in (pass_at_k, pass_hat_k))
+            )
+        rates.append(Rates(k=k, tasks=int(enough.sum()), pass_at_k=any_pass, pass_hat_k=all_pass))
+    return rates
+
+
+def _per(total: float | None, units: int) -> float | None:
+    return total / units if units and total is not None else None

@@ -1,0 +1,50 @@
+"""A run as a pandas DataFrame."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.record.usage import Usage
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_OF_ARM = ("model", "scaffold", "compaction", "measures_model")
+_OF_TASK = ("repo", "category", "difficulty")
+# Left to itself, pandas makes objects of a column with a gap in it.
+_NULLABLE = {
+    "resolved": "boolean",
+    "resolved_official": "boolean",
+    "cost_usd": "float64",
+    "private_cost_usd": "float64",
+    "spent_usd": "float64",
+}
+
+
+def load_run(path: str | os.PathLike[str]) -> "DataFrame":
+    """A row for each trial of a run folder, with its arm's and its task's descriptions.
+
+    The columns are the keys of `trials.jsonl`, with `usage` spread over `usage_input` and so on, and
+    `counts` over `count_compactions` and so on. A missing verdict is `<NA>`, and an unknown cost `NaN`.
+    """
+    return trial_frame(Run.load(Path(path)))
+
+
+def trial_frame(run: Run) -> "DataFrame":
+    from pandas import DataFrame
+
+    trials = run.trials
+    arms = {arm.id: arm for arm in run.manifest.arms}
+    tasks = {task.id: task for task in run.manifest.tasks}
+    plain = [name for name in Trial.model_fields if name not in ("usage", "counts")]
+    tallies = sorted({name for trial in trials for name in trial.counts})
+    columns = {
+        **{name: [getattr(trial, name) for trial in trials] for name in plain},
+        **{name: [getattr(arms[trial.arm_id], name) for trial in trials] for name in _OF_ARM},
+        **{name: [getattr(tasks[trial.task_id], name) for trial in trials] for name in _OF_TASK},
+        **{f"usage_{name}": [getattr(trial.usage, name) for trial in trials] for name in Usage.model_fields},
+        **{f"count_{name}": [trial.counts.get(name, 0) for trial in trials] for name in tallies},
+    }
+    return DataFrame(columns).astype(_NULLABLE)

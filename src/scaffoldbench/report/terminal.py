@@ -1,0 +1,201 @@
+"""The closing table of a run."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from scaffoldbench.analysis.estimators import Estimate
+from scaffoldbench.analysis.summary import ArmSummary, Rates, RunSummary, summarise
+from scaffoldbench.record.folder import Run
+from scaffoldbench.report.table import (
+    UNDEFINED,
+    Table,
+    count,
+    dollars,
+    percent,
+    plural,
+    print_tables,
+    some,
+)
+
+_EVERY_K_UP_TO = 10
+_ROUND_KS = (1, 2, 3, 4, 5, 10, 20, 50, 100)
+_ERRORS_SHOWN = 3
+
+
+def print_report(run: Run) -> None:
+    print_tables(summary_tables(summarise(run)))
+
+
+def summary_tables(summary: RunSummary) -> list[Table]:
+    builders = (_rates, _not_counted, _verdicts, _disagreements, _tokens, _costs, _stops)
+    return [table for build in builders if (table := build(summary))]
+
+
+def rate_with_interval(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return UNDEFINED
+    interval = f" [{estimate.ci[0] * 100:.0f}, {estimate.ci[1] * 100:.0f}]" if estimate.ci else ""
+    return percent(estimate.value) + interval
+
+
+def harness_check_note(models: Sequence[str]) -> list[str]:
+    """What every table says of the built-in models among its arms."""
+    names = some([f"`{model}`" for model in dict.fromkeys(models)])
+    return [f"{names}: these figures check the harness and measure no model."] if models else []
+
+
+def _harness_check(arms: Sequence[ArmSummary]) -> list[str]:
+    return harness_check_note([arm.model or arm.arm for arm in arms if not arm.measures_model])
+
+
+def _rates(summary: RunSummary) -> Table:
+    rows = [
+        [
+            *([arm.arm, f"{arm.resolved} of {arm.trials}"] if rates.k == 1 else ["", ""]),
+            str(rates.k),
+            *(
+                rate_with_interval(estimate if rates.tasks == arm.tasks else None)
+                for estimate in (rates.pass_at_k, rates.pass_hat_k)
+            ),
+        ]
+        for arm in summary.arms
+        for rates in _shown(arm.rates)
+    ]
+    notes = ["pass@k: one of k attempts passes. Pass^k: all k pass."]
+    if summary.stopped_early:
+        notes.append(f"{summary.stopped_early.get('conclusion', 'The run stopped early.')}")
+        notes.append("Ordinary intervals do not hold after an early stop, so none is given.")
+    else:
+        notes[0] += " [95% interval]"
+    notes += [note for arm in summary.arms for note in _short_of_attempts(arm, summary.tasks)]
+    return Table(
+        f"{summary.name}: {plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each",
+        ["arm", "solved", "k", "pass@k", "Pass^k"],
+        rows,
+        [*notes, *_harness_check(summary.arms)],
+    )
+
+
+def _shown(rates: Sequence[Rates]) -> list[Rates]:
+    return [row for row in rates if len(rates) <= _EVERY_K_UP_TO or row.k in (*_ROUND_KS, len(rates))]
+
+
+def _short_of_attempts(arm: ArmSummary, planned_tasks: int) -> Iterator[str]:
+    if arm.tasks < planned_tasks:
+        yield f"{arm.arm}: only {arm.tasks} of {plural(planned_tasks, 'task')} have a graded trial."
+    for rates in _shown(arm.rates):
+        if rates.tasks < arm.tasks:
+            note = (
+                f"{arm.arm}: undefined at k={rates.k}, since only {rates.tasks} of "
+                f"{plural(arm.tasks, 'task')} have {rates.k} graded attempts."
+            )
+            if not (rates.pass_at_k and rates.pass_hat_k):
+                yield note
+                return
+            any_pass, all_pass = percent(rates.pass_at_k.value), percent(rates.pass_hat_k.value)
+            yield f"{note} On those alone: pass@{rates.k} {any_pass}, Pass^{rates.k} {all_pass}."
+
+
+def _not_counted(summary: RunSummary) -> Table | None:
+    arms = [arm for arm in summary.arms if arm.infra_errors or arm.ungraded or arm.missing]
+    if not arms:
+        return None
+    errors = sum((Counter(arm.errors) for arm in arms), Counter[str]())
+    return Table(
+        "Trials that count as neither a pass nor a failure",
+        ["arm", "infrastructure errors", "not graded", "not run"],
+        [[arm.arm, count(arm.infra_errors), count(arm.ungraded), count(arm.missing)] for arm in arms],
+        [f"{plural(times, 'trial')}: {error:.300}" for error, times in errors.most_common(_ERRORS_SHOWN)],
+    )
+
+
+def _verdicts(summary: RunSummary) -> Table | None:
+    arms = [arm for arm in summary.arms if arm.official_trials]
+    if not arms:
+        return None
+    differing = Counter(disagreement.arm for disagreement in summary.disagreements)
+    return Table(
+        "Trials resolved, by each verdict",
+        ["arm", "strict", "official", "disagreements"],
+        [
+            [
+                arm.arm,
+                f"{arm.resolved} of {arm.trials}",
+                f"{arm.resolved_official} of {arm.official_trials}",
+                count(differing[arm.arm]),
+            ]
+            for arm in arms
+        ],
+        ["All other figures use the strict verdict.", *_harness_check(arms)],
+    )
+
+
+def _disagreements(summary: RunSummary) -> Table | None:
+    words = {True: "resolved", False: "not resolved"}
+    notes = [
+        f"{item.task_id} ({item.arm}, attempt {item.attempt}): official {words[item.resolved_official]}, "
+        f"strict {words[item.resolved]}: {item.reason or 'no reason was recorded'}"
+        for item in summary.disagreements
+    ]
+    return Table("Where the verdicts disagree", notes=notes) if notes else None
+
+
+def _tokens(summary: RunSummary) -> Table | None:
+    arms = summary.arms
+    if not any(arm.usage.total or arm.mean_steps for arm in arms):
+        return None
+    rows = [[arm.arm, *(_marked(arm, count(tokens)) for _, tokens in arm.usage)] for arm in arms]
+    notes = ["~ includes estimates, where no provider counted."] * any(arm.usage_estimated for arm in arms)
+    columns = ["arm", "input (uncached)", "cache read", "cache write", "output"]
+    return Table("Tokens", columns, rows, [*notes, *_harness_check(arms)])
+
+
+def _costs(summary: RunSummary) -> Table | None:
+    arms = summary.arms
+    if not any(arm.usage.total or arm.mean_steps or arm.cost_usd for arm in arms):
+        return None
+
+    def money(arm: ArmSummary, amount: float | None, units: int = 1) -> str:
+        if not units:
+            return UNDEFINED
+        return _marked(arm, dollars(amount)) if amount else dollars(amount)
+
+    columns = {
+        "arm": [arm.arm for arm in arms],
+        "cost": [money(arm, arm.cost_usd) for arm in arms],
+        "with a private cache": [money(arm, arm.private_cost_usd) for arm in arms],
+        "per trial": [money(arm, arm.cost_per_trial_usd, arm.trials) for arm in arms],
+        "per solved task": [money(arm, arm.cost_per_solved_usd, arm.resolved) for arm in arms],
+    }
+    notes = [f"The run spent {dollars(summary.spent_usd)} in all."]
+    if summary.spent_usd is None:
+        notes = ["What the run spent is unknown, since a price is. docs/models.md says how to add one."]
+    if any(arm.private_cost_usd for arm in arms):
+        notes.append("With a private cache: had no trial read what another one cached.")
+    else:
+        del columns["with a private cache"]
+    rows = list(zip(*columns.values(), strict=True))
+    return Table("Cost", list(columns), rows, [*notes, *_harness_check(arms)])
+
+
+def _stops(summary: RunSummary) -> Table | None:
+    arms = summary.arms
+    if not any(arm.mean_steps or arm.usage.total or len(arm.stops) > 1 for arm in arms):
+        return None
+    rows = [
+        [
+            arm.arm,
+            count(arm.mean_steps, 1),
+            f"{arm.compacted_trials} of {arm.trials}",
+            count(arm.alerts),
+            ", ".join(f"{stop} {times:,}" for stop, times in arm.stops.items()) or "-",
+        ]
+        for arm in arms
+    ]
+    notes = ["An alert is one turn that grew the context past its threshold."] * any(a.alerts for a in arms)
+    columns = ["arm", "mean steps", "compacted", "alerts", "stopped by"]
+    return Table("How trials went", columns, rows, [*notes, *_harness_check(arms)])
+
+
+def _marked(arm: ArmSummary, figure: str) -> str:
+    return f"~{figure}" if arm.usage_estimated and figure != "0" else figure
