@@ -27,6 +27,8 @@ class GateSettings(Config):
     """A longer result is cut to its head and tail, or summarised."""
     kinds: tuple[ResultKind, ...] | None = None
     """What `failures` (by default, test runs) or `summary` (commands too) treats. The rest is just cut."""
+    exempt: tuple[ResultKind, ...] = ("file", "skill", "recall")
+    """What passes whole. The tools behind these page their own output."""
     failure_tokens: int = Field(default=16_000, ge=50)
     """In `failures`, the most that a failure may take."""
     model: str | None = None
@@ -51,8 +53,7 @@ def admit(result: ToolResult, gate: GateSettings, memory: Memory, summariser: Su
         if not failed(result):
             return _last_line(result, memory)
         limit = gate.failure_tokens
-    # A recalled page was asked for, and cutting it would leave a part of the archive out of reach.
-    if gate.mode == "off" or result.kind == "recall" or text_tokens(result.text) <= limit:
+    if gate.mode == "off" or result.kind in gate.exempt or text_tokens(result.text) <= limit:
         return result
     hint = memory.hint(memory.keep_result(result))
     if gate.mode == "summary" and result.kind in (gate.kinds or ("command", "test")):

@@ -19,7 +19,15 @@ from scaffoldbench.lab import import_object, is_reference, source_hash
 from scaffoldbench.record.messages import Request
 
 BUILTIN = {
-    "none": "none:NoCompaction",
+    "none": "drop:NoCompaction",
+    "drop_thinking": "drop:DropThinking",
+    "fifo": "drop:Fifo",
+    "mask": "mask:Mask",
+    "selective": "mask:Selective",
+    "summary": "summary:Summary",
+    "hybrid": "summary:Hybrid",
+    "state": "summary:State",
+    "server": "server:Server",
 }
 
 

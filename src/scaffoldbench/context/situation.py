@@ -1,7 +1,8 @@
 """What a compactor knows, and the means it has."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from scaffoldbench.context.memory import Memory
@@ -14,6 +15,7 @@ from scaffoldbench.context.turns import (
     split,
     with_blocks,
     with_messages,
+    with_results,
     without_thinking,
 )
 from scaffoldbench.context.validity import DROPPED
@@ -24,6 +26,7 @@ STUB = "stub"
 """The key in a result's details that says nothing of its text is left."""
 
 _FULL = 0.9
+_ROOMY = 0.75
 _AFTER_FITTING = 0.6
 # No provider has counted the newest turn, and logs or hashes can cost twice what prose does.
 _CAUTION = 2
@@ -40,8 +43,6 @@ class Situation:
     """The size of the request if nothing is changed."""
     window: int | None
     step: int
-    turns_since_compaction: int
-    tokens_after_compaction: int
     boundaries: frozenset[str]
     """What the last turn finished: `plan` for a step of the plan, `tests` for a passing test run."""
     budget: str
@@ -71,6 +72,11 @@ class Situation:
         hint = self.memory.hint(self.memory.keep_result(result))
         return self.memory.remnant(result, f"[{notice}{hint}]", **{STUB: True})
 
+    def turns_within(self, turns: Sequence[Turn], tokens: float, *, most: int) -> int:
+        """How many of the latest turns fit in `tokens`. The last always counts: it is still unanswered."""
+        sizes = accumulate(self.scale * _estimate(turn) for turn in reversed(turns[-most:]))
+        return min(len(turns), max(1, sum(size <= tokens for size in sizes)))
+
     def drop_oldest(self, view: Request, tokens: float) -> Request:
         """`view` without as many turns as it takes to come within `tokens`. The opening and the last stay."""
         opening, turns = split(view)
@@ -94,7 +100,9 @@ class Situation:
             return view
         full, dense = _FULL * self.window, _CAUTION * max(1.0, self.scale)
         *earlier, last = turns
-        if self.count(join(view, opening, earlier)) + dense * _estimate(last) > full:
+        # Scraping under the limit would mean compacting, and voiding the cache, at every step from now on.
+        scraping = self.crowded and self.count(view) > _ROOMY * self.window
+        if scraping or self.count(join(view, opening, earlier)) + dense * _estimate(last) > full:
             room = int((full - self.count(join(view, opening, ()))) / dense)
             if _estimate(last) > room:
                 last = self._cut(last, room - _SMALLEST_RESULT)
@@ -115,10 +123,7 @@ class Situation:
             text = Text(text=transcript(turn, max(_SMALLEST_RESULT, room - 20)), segment="tool_results")
             placeholder = Message(role="assistant", blocks=(remark("[My last turn, shortened:]"),))
             return placeholder, Message(role="user", blocks=(text,))
-        return tuple(
-            with_blocks(m, (self._clip(b, cap) if isinstance(b, ToolResult) else b for b in m.blocks))
-            for m in turn
-        )
+        return with_results(turn, lambda result: self._clip(result, cap))
 
     def _clip(self, result: ToolResult, tokens: int) -> ToolResult:
         if text_tokens(result.text) <= tokens:

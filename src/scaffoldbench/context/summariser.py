@@ -14,7 +14,9 @@ from scaffoldbench.record.trace import TraceWriter
 EXTRACTIVE = "extractive"
 """Stands where a model's name would, for a summary made by rule."""
 
-_ASSUMED_WINDOW = 128_000
+ASSUMED_WINDOW = 128_000
+"""What a share is taken of when the window is unknown."""
+
 # The rest is for the instructions, the answer, and text that is denser than estimated.
 _INPUT_SHARE = 0.55
 
@@ -43,7 +45,7 @@ class Summariser:
     def room(self, spec: str | None = None) -> int:
         """How many estimated tokens of text one request can carry."""
         own = context_window(spec) if spec and spec != EXTRACTIVE else None
-        window = min(filter(None, (own, self.window)), default=_ASSUMED_WINDOW)
+        window = min(filter(None, (own, self.window)), default=ASSUMED_WINDOW)
         return int(window * _INPUT_SHARE / max(1.0, self.scale))
 
     def ask(self, instructions: str, text: str, spec: str | None = None) -> str | None:
@@ -51,7 +53,9 @@ class Summariser:
         if (model := self._choose(spec)) is None:
             return None
         request = Request(
-            system=(Text(text=instructions),), messages=(Message.user(text, "summaries_and_memory"),)
+            system=(Text(text=instructions),),
+            messages=(Message.user(text, "summaries_and_memory"),),
+            options={"cache": False},  # no later request begins as this one does
         )
         try:
             reply = self.ledger.ask(model, request, self.trace, role="summariser")

@@ -1,6 +1,6 @@
 """A conversation as an opening and turns, which are the only places where it can be cut."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from scaffoldbench.record.messages import Block, Message, Request, Text, Thinking, ToolCall, ToolResult
@@ -29,6 +29,13 @@ def with_blocks(message: Message, blocks: Iterable[Block]) -> Message:
     """The same object if nothing changed, which keeps comparing views cheap."""
     blocks = tuple(blocks)
     return message if blocks == message.blocks else Message(role=message.role, blocks=blocks)
+
+
+def with_results(turn: Turn, change: Callable[[ToolResult], ToolResult]) -> Turn:
+    return tuple(
+        with_blocks(message, (change(b) if isinstance(b, ToolResult) else b for b in message.blocks))
+        for message in turn
+    )
 
 
 def without_thinking(message: Message) -> Message:

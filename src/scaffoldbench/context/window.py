@@ -23,7 +23,7 @@ from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, Trial
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.record.events import Compaction
-from scaffoldbench.record.messages import Message, Reply, Request, ToolResult
+from scaffoldbench.record.messages import Message, ProviderBlock, Reply, Request, ToolResult
 from scaffoldbench.record.tokens import message_tokens, request_tokens
 from scaffoldbench.record.trace import TraceWriter
 
@@ -60,8 +60,8 @@ class Window:
         self._tokens = 0
         self._scale = 1.0
         self._step = 0
-        self._compacted_at = 1
-        self._tokens_after_compaction = 0
+        self._cleared_by_server = 0
+        self._server_took_plan = False
 
     def admit(self, result: ToolResult) -> ToolResult:
         return admit(result, self.gate, self.memory, self._summariser())
@@ -78,16 +78,20 @@ class Window:
         else:
             self._sent = with_messages(chosen, self._sent.messages)
         self._chosen = chosen
-        if self.size is not None and self._tokens > self.size:
+        # A server that manages the context has yet to act on the newest turn.
+        pending = situation.newest_tokens if "context_management" in chosen.options else 0
+        if self.size is not None and self._tokens - pending > self.size:
             detail = f"the next request has about {self._tokens:,} tokens, and the window {self.size:,}"
             raise TrialEnded("context_overflow", detail)
         return self._sent
 
     def observe(self, request: Request, reply: Reply) -> None:
         """Learn from the provider's count of the view that was just sent."""
-        counted = reply.context_tokens or reply.bill.usage.prompt
+        expected, counted = self._tokens, reply.context_tokens or reply.bill.usage.prompt
         if counted and self._estimate and not reply.bill.estimated:
             self._tokens, self._scale = counted, counted / self._estimate
+        if "context_management" in request.options:
+            self._record_server_edits(expected, request, reply)
 
     def _advance(self, request: Request) -> Situation:
         """Take in the turns since the last step."""
@@ -99,6 +103,8 @@ class Window:
             growth = 0
         else:
             self._chosen = with_messages(self._chosen, self._chosen.messages + new)
+            if self._server_took_plan:
+                new, self._server_took_plan = tuple(self._with_plan(list(new))), False
             self._sent = with_messages(self._sent, self._sent.messages + new)
             added = sum(map(message_tokens, new))
             self._estimate += added
@@ -112,8 +118,6 @@ class Window:
             tokens=self._tokens,
             window=self.size,
             step=self._step,
-            turns_since_compaction=self._step - self._compacted_at,
-            tokens_after_compaction=self._tokens_after_compaction,
             boundaries=_boundaries(new),
             budget=self._budget(),
             memory=self.memory,
@@ -144,20 +148,20 @@ class Window:
         except InvalidView as error:
             raise self._fault(str(error)) from error
         before, self._sent = self._sent, with_messages(chosen, self._with_plan(messages))
-        if (before.system, before.tools, before.messages) == (
-            chosen.system,
-            chosen.tools,
-            self._sent.messages,
-        ):
+        if _shown(before) == _shown(self._sent):
             return
-        self._archive(situation.view.messages, chosen.messages)
         self._estimate = request_tokens(self._sent)
         self._tokens = round(self._estimate * self._scale)
+        thinking = count_thinking(before.messages)
+        if _shown(chosen) == _shown(situation.view):  # the scaffold changed its tools, which is no compaction
+            if thinking:
+                self.trace.note("thinking_dropped", blocks=thinking)
+            return
+        self._archive(situation.view.messages, chosen.messages)
         details = {**situation.details, **({"repairs": dict(mended)} if mended else {})}
-        self._record(situation.tokens, count_thinking(before.messages), details)
+        self._record(situation.tokens, thinking, details)
 
     def _record(self, tokens_before: int, thinking_dropped: int, details: dict[str, Any]) -> None:
-        self._compacted_at, self._tokens_after_compaction = self._step, self._tokens
         self.trace.write(
             Compaction(
                 strategy=self._strategy,
@@ -167,6 +171,19 @@ class Window:
                 details=details,
             )
         )
+
+    def _record_server_edits(self, tokens_before: int, request: Request, reply: Reply) -> None:
+        edits = reply.details.get("applied_edits") or []
+        # The server clears afresh on every request, so only a rise in what it clears is a new compaction.
+        cleared = sum(edit.get("cleared_tool_uses", 0) for edit in edits)
+        summarised = any(
+            isinstance(block, ProviderBlock) and block.wire.get("type") == "compaction"
+            for block in reply.message.blocks
+        )
+        if summarised or cleared > self._cleared_by_server:
+            self._archive(request.messages, ())
+            self._record(tokens_before, 0, {"server": "compact" if summarised else "clear", "edits": edits})
+        self._cleared_by_server, self._server_took_plan = cleared, summarised
 
     def _with_plan(self, messages: list[Message]) -> list[Message]:
         """The plan joins the last message, unless the agent can still read it where it wrote it."""
@@ -224,6 +241,10 @@ class Window:
 
 def _prefix(request: Request) -> tuple[object, ...]:
     return request.system, request.tools, request.options
+
+
+def _shown(request: Request) -> tuple[object, ...]:
+    return request.system, request.tools, request.messages
 
 
 def _boundaries(new: Sequence[Message]) -> frozenset[str]:

@@ -1,0 +1,56 @@
+"""Anthropic's own context management. The whole history is sent, and the server edits what the model sees."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from scaffoldbench.config import Config
+from scaffoldbench.context.situation import Situation
+from scaffoldbench.context.strategies.trigger import DEFAULT_SHARE, Size, in_tokens
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.messages import Request
+
+_LEAST_COMPACTION_TRIGGER = 50_000
+_HUGE_TURN_SHARE = 0.25
+
+
+class Server(Config):
+    name: ClassVar[str] = "server"
+
+    mode: Literal["clear", "compact"] = "clear"
+    """`clear` stubs old results; `compact` has the server write a summary, and bills for it."""
+    at: Size = Field(default=DEFAULT_SHARE, gt=0)
+    keep: int = Field(default=3, ge=0)
+    """In `clear`, how many tool uses stay."""
+    clear_at_least: Size = 0.1
+
+    def check(self, model: str, window: int | None) -> None:
+        if model.startswith("openai/"):
+            raise InputError(
+                f"compaction `server` is Anthropic's, and `{model}` lacks it. Use `mask` instead."
+            )
+        if self.mode == "compact" and (trigger := in_tokens(self.at, window)) < _LEAST_COMPACTION_TRIGGER:
+            raise InputError(
+                f"compaction `server:mode=compact` would act at {trigger:,} tokens, but the API's least is "
+                f"{_LEAST_COMPACTION_TRIGGER:,}. Raise `at` or the window, or use `mode=clear`."
+            )
+
+    def compact(self, request: Request, situation: Situation) -> Request:
+        view, window = situation.view, situation.window
+        # We step in only where the server cannot: it has left the context full, or one turn would fill it.
+        left_full = situation.tokens - situation.newest_tokens > in_tokens(self.at, window)
+        if window and (left_full or situation.newest_tokens > _HUGE_TURN_SHARE * window):
+            view = situation.fit(view)
+        options = {**view.options, "context_management": {"edits": [self._edit(window)]}}
+        return view.model_copy(update={"options": options})
+
+    def _edit(self, window: int | None) -> dict[str, Any]:
+        trigger = {"type": "input_tokens", "value": in_tokens(self.at, window)}
+        if self.mode == "compact":
+            return {"type": "compact_20260112", "trigger": trigger}
+        return {
+            "type": "clear_tool_uses_20250919",
+            "trigger": trigger,
+            "keep": {"type": "tool_uses", "value": self.keep},
+            "clear_at_least": {"type": "input_tokens", "value": in_tokens(self.clear_at_least, window)},
+        }
