@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Literal
 
 from scaffoldbench.record.usage import Bill
@@ -11,18 +13,60 @@ FailureKind = Literal["rate_limit", "outage", "unreachable", "overflow", "reject
 _MAX_MESSAGE_CHARS = 600
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
 _SECRET_SHAPE = re.compile(r"\bsk-[\w*-]{8,}|(?<=://)[^/\s@]+(?=@)|(?<=Bearer )[^\s'\"]+")
+_OVERFLOW = re.compile(
+    r"prompt is too long|context_length_exceeded|maximum context length|exceed_context_size"
+    r"|exceeds? (the )?(available )?context (size|window|limit)|context size has been exceeded"
+    r"|longer than the maximum model length",
+    re.IGNORECASE,
+)
+_OUT_OF_MONEY = re.compile(
+    r"spend[ _]limit|usage limits|credit balance|insufficient_quota|billing_|contract_", re.IGNORECASE
+)
+_FATAL_HINTS = {
+    401: "Check the API key",
+    402: "Check the account's billing",
+    403: "Check what the API key may use",
+    404: "Check the model's name and the base URL",
+}
 
 
 class CallFailed(Exception):
     """What a client raises. The ledger books `bill`, then retries or gives up according to `kind`."""
 
     def __init__(
-        self, kind: FailureKind, message: str, *, bill: Bill | None = None, retry_after: float | None = None
+        self, kind: FailureKind, message: str, bill: Bill | None = None, retry_after: float | None = None
     ) -> None:
         super().__init__(safe_message(message))
         self.kind = kind
         self.bill = bill or Bill(cost_usd=0.0)
         self.retry_after = retry_after
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return CallFailed, (self.kind, str(self), self.bill, self.retry_after)
+
+
+def refused(status: int, detail: str, headers: Mapping[str, str]) -> CallFailed:
+    """What an error from a server means. Within a stream the status is 200, and only `detail` tells."""
+    message = f"HTTP {status}: {detail}" if status != 200 else f"The stream failed: {detail}"
+    if status in _FATAL_HINTS or _OUT_OF_MONEY.search(detail):
+        hint = _FATAL_HINTS.get(status, "Raise the account's limit")
+        return CallFailed("fatal", f"{hint}, then resume the run. {message}")
+    kind: FailureKind = "rejected"
+    if status == 413 or _OVERFLOW.search(detail):
+        kind = "overflow"
+    elif status == 429 or "rate_limit" in detail:
+        kind = "rate_limit"
+    elif status in (200, 408, 409) or status >= 500 or headers.get("x-should-retry") == "true":
+        kind = "outage"
+    return CallFailed(kind, message, retry_after=None if status == 200 else _retry_after(headers))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name]) * unit) > 0:
+                return seconds
+    return None
 
 
 def safe_message(text: str) -> str:

@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from scaffoldbench.config import Spec
 from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
-from scaffoldbench.model.budget import Budget, Reservation
+from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.failure import CallFailed, FailureKind
 from scaffoldbench.model.limiter import Lane, Limiter
 from scaffoldbench.model.protocol import Model
-from scaffoldbench.model.quote import Metered, Quote, Quoter
+from scaffoldbench.model.quote import Quoter
 from scaffoldbench.record.events import Role
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.messages import Reply, Request
@@ -30,6 +30,8 @@ class Ledger:
         """What the trial is charged. `None` once a price is unknown."""
         self.spent_usd: float | None = 0.0
         """The part of that which this trial paid itself."""
+        self.waited = 0.0
+        """Seconds spent waiting for a rate limit, an outage or the run's budget."""
         self._known_cost = 0.0
         self._budget = budget
         self._limiter = limiter
@@ -39,20 +41,19 @@ class Ledger:
 
     @property
     def seconds(self) -> float:
-        """The trial's own time, without its waits for a rate limit, an outage or the run's budget."""
-        return time.monotonic() - self._started
+        """The trial's own time: all but what it waited."""
+        return time.monotonic() - self._started - self.waited
 
     @property
     def seconds_left(self) -> float:
         return max(0.0, self.limits.max_seconds - self.seconds)
 
-    def charge(self, bill: Bill, seconds: float = 0.0) -> None:
-        """Add a bill that another trial paid, and the time that it took."""
+    def charge(self, bill: Bill) -> None:
+        """Add a bill that another trial paid."""
         self.usage += bill.usage
         self.estimated |= bill.estimated
         self.cost_usd = total_cost((self.cost_usd, bill.cost_usd))
         self._known_cost += bill.cost_usd or 0.0
-        self._started -= seconds
 
     def check(self) -> None:
         """Raise if the trial may not make another call."""
@@ -71,24 +72,21 @@ class Ledger:
         self.check()
         lane = self._limiter.lane(Spec.parse(model.name).name)
         quoter = self._quoters[trace.span, role, model.name]
-        quote = quoter.quote(model, request)
+        quote = quoter.quote(model.name, request)
         failures: Counter[FailureKind] = Counter()
         asked_at, own_seconds = time.monotonic(), 0.0
         try:
             while True:
                 with lane.place(self._cancel):
-                    reservation = self._reserve(quote)
-                    short_of_money = reservation.usd < quote.most
-                    capped = model
-                    if short_of_money and isinstance(model, Metered):
-                        capped = model.capped(quote.affordable_output(reservation.usd))
+                    reserved = self._budget.reserve(quote.most, quote.least, self._cancel)
+                    sent = quote.within(reserved, request)
                     sent_at = time.monotonic()
-                    outcome = self._attempt(capped, request, reservation)
+                    outcome = self._attempt(model, sent, reserved)
                     seconds = time.monotonic() - sent_at
                     if isinstance(outcome, Reply):
                         lane.succeeded()
                         break
-                    trace.call(role, model.name, request, outcome.bill, seconds=seconds, error=str(outcome))
+                    trace.call(role, model.name, sent, outcome.bill, seconds=seconds, error=str(outcome))
                     failures[outcome.kind] += 1
                     delay = self._limiter.patience.delay(failures.total(), outcome.retry_after)
                     if outcome.kind == "rate_limit":
@@ -98,23 +96,17 @@ class Ledger:
                 self._cancel.wait(delay)
             own_seconds = seconds
         finally:
-            self._started += time.monotonic() - asked_at - own_seconds
-        trace.call(role, model.name, request, outcome, seconds=seconds)
+            self.waited += time.monotonic() - asked_at - own_seconds
+        trace.call(role, model.name, sent, outcome, seconds=seconds)
         quoter.observe(request, outcome)
-        if short_of_money and outcome.stop == "max_tokens":
+        if sent is not request and outcome.stop == "max_tokens":
             # The cut was the run's doing, so it must not count against the trial.
             raise Interrupted("The run's budget ran out within a reply. Raise --max-cost, then resume.")
         if outcome.stop == "overflow":
             raise TrialEnded("context_overflow", "The reply ran into the end of the context window.")
         return outcome
 
-    def _reserve(self, quote: Quote) -> Reservation:
-        while not self._cancel.is_set():
-            if reservation := self._budget.reserve(quote.most, quote.least):
-                return reservation
-        raise Interrupted("The run was cancelled.")
-
-    def _attempt(self, model: Model, request: Request, reservation: Reservation) -> Reply | CallFailed:
+    def _attempt(self, model: Model, request: Request, reserved: float) -> Reply | CallFailed:
         bill = Bill(cost_usd=0.0)
         try:
             outcome = _complete(model, request, self._cancel)
@@ -123,7 +115,7 @@ class Ledger:
         finally:
             self.charge(bill)
             self.spent_usd = total_cost((self.spent_usd, bill.cost_usd))
-            self._budget.settle(reservation, bill.cost_usd)
+            self._budget.settle(reserved, bill.cost_usd)
 
     def _is_final(
         self, failure: CallFailed, failures: Counter[FailureKind], waited: float, lane: Lane

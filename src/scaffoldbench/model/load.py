@@ -2,79 +2,81 @@
 
 import inspect
 import os
+import threading
 from pathlib import Path
 from typing import cast
 
-from scaffoldbench.config import Spec, suggest, validate
+from scaffoldbench.config import Spec, suggest
 from scaffoldbench.errors import InputError
 from scaffoldbench.lab import import_object, is_reference
+from scaffoldbench.model.anthropic import AnthropicModel
+from scaffoldbench.model.openai import OpenAIModel
 from scaffoldbench.model.prices import listing
 from scaffoldbench.model.protocol import Model
-from scaffoldbench.model.settings import AnthropicSettings, ModelSettings, OpenAISettings
+from scaffoldbench.model.remote import RemoteModel
+from scaffoldbench.model.settings import PROVIDERS, AnthropicSettings, OpenAISettings, settings_of
 
 DEFAULT_MODEL = "anthropic/claude-sonnet-5-5"
 
-_SETTINGS: dict[str, type[ModelSettings]] = {"anthropic": AnthropicSettings, "openai": OpenAISettings}
 _ANTHROPIC_CREDENTIALS = (
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_PROFILE",
     "ANTHROPIC_FEDERATION_RULE_ID",
 )
+_ANTHROPIC_PROFILES = ("active_config", "configs/default.json")
 
 
 def load_model(spec: str) -> Model:
     """Quick, and makes no request: a client imports its SDK at the first call, or in `warm_up`."""
-    settings = model_settings(spec)
+    settings = settings_of(spec)
     if isinstance(settings, AnthropicSettings):
-        from scaffoldbench.model.anthropic import AnthropicModel
-
         if not has_credentials():
             raise InputError(
                 f"`{spec}` needs a key. Set ANTHROPIC_API_KEY (to anything, for a local server that "
                 "checks none), or use `--model reference` to try the harness without one."
             )
-        return AnthropicModel(Spec.parse(spec), settings)
+        return AnthropicModel(spec.strip(), settings)
     if isinstance(settings, OpenAISettings):
-        from scaffoldbench.model.openai import OpenAIModel
-
         if not _is_set("OPENAI_API_KEY") and not _is_set("OPENAI_BASE_URL"):
             raise InputError(
                 f"`{spec}` needs a server. Set OPENAI_BASE_URL to one, such as http://localhost:8000/v1, "
                 "or OPENAI_API_KEY to use OpenAI's."
             )
-        return OpenAIModel(Spec.parse(spec), settings)
-    return _users_model(Spec.parse(spec))
-
-
-def model_settings(spec: str) -> ModelSettings | None:
-    """Check a name and its parameters without needing a key. `None` for a user's own model."""
+        return OpenAIModel(spec.strip(), settings)
     parsed = Spec.parse(spec)
-    provider, _, model_id = parsed.name.partition("/")
-    if provider in _SETTINGS and model_id:
-        return validate(_SETTINGS[provider], parsed.parameters, f"model `{spec}`")
-    if is_reference(parsed.name) and (not model_id or ".py:" in parsed.name):
-        return None
-    known = [f"{name}/{model_id or 'ID'}" for name in _SETTINGS] + ["reference", "nothing", "replay/PATH"]
-    hint = suggest(parsed.name, known)
-    if parsed.name.startswith(("claude", "gpt")):
-        hint = f"Did you mean `{'anthropic' if parsed.name.startswith('claude') else 'openai'}/{spec}`?"
-    raise InputError(f"There is no model `{spec}`. {hint}")
+    if is_reference(parsed.name) and ("/" not in parsed.name or ".py:" in parsed.name):
+        return _users_model(parsed)
+    raise InputError(f"There is no model `{spec}`. {_hint(parsed.name)}")
+
+
+def warm_up(model: Model) -> None:
+    """Import a model's SDK in the background, which takes about as long as starting a sandbox."""
+    if isinstance(model, RemoteModel):
+        threading.Thread(target=model.warm_up, name="warm-up", daemon=True).start()
 
 
 def has_credentials() -> bool:
     """Whether the Anthropic SDK would find a key or a profile. It takes seconds to import, so we look."""
     folder = Path(os.environ.get("ANTHROPIC_CONFIG_DIR") or Path.home() / ".config" / "anthropic")
-    return any(map(_is_set, _ANTHROPIC_CREDENTIALS)) or any(folder.glob("configs/*.json"))
+    return any(map(_is_set, _ANTHROPIC_CREDENTIALS)) or any(
+        (folder / name).is_file() for name in _ANTHROPIC_PROFILES
+    )
 
 
 def context_window(spec: str) -> int | None:
-    if Spec.parse(spec).name.partition("/")[0] not in _SETTINGS:
+    settings = settings_of(spec)
+    if settings is None:
         return None
-    if (settings := model_settings(spec)) and settings.window:
-        return settings.window
     listed = listing(spec)
-    return listed.context_window if listed else None
+    return settings.window or (listed.context_window if listed else None)
+
+
+def _hint(name: str) -> str:
+    if name.startswith(("claude", "gpt")):
+        return f"Did you mean `{'anthropic' if name.startswith('claude') else 'openai'}/{name}`?"
+    model_id = name.partition("/")[2] or "ID"
+    return suggest(name, [*(f"{p}/{model_id}" for p in PROVIDERS), "reference", "nothing", "replay/PATH"])
 
 
 def _is_set(variable: str) -> bool:

@@ -2,33 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
 
 from scaffoldbench.model.prices import price
-from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.settings import settings_of
 from scaffoldbench.record.messages import Message, Reply, Request
 from scaffoldbench.record.usage import Usage
 
 # Providers put instructions of their own before the tools.
 _HIDDEN_PROMPT_TOKENS = 1000
-_SHORTEST_USEFUL_REPLY = 1100
-
-
-@runtime_checkable
-class Metered(Model, Protocol):
-    """A model behind an API, whose replies can be capped."""
-
-    @property
-    def max_output(self) -> int: ...
-
-    @property
-    def min_output(self) -> int:
-        """The lowest cap that the API accepts."""
-
-    @property
-    def cache_ttl(self) -> str | None: ...
-
-    def capped(self, max_output: int) -> Model: ...
 
 
 @dataclass(frozen=True)
@@ -42,9 +23,13 @@ class Quote:
     longest: int = 0
     shortest: int = 0
 
-    def affordable_output(self, usd: float) -> int:
+    def within(self, usd: float, request: Request) -> Request:
+        """The request, with its reply capped if that is what it takes to cost at most `usd`."""
+        if usd >= self.most:
+            return request
         share = (usd - self.least) / (self.most - self.least)
-        return self.shortest + int(share * (self.longest - self.shortest))
+        cap = self.shortest + int(share * (self.longest - self.shortest))
+        return request.model_copy(update={"options": {**request.options, "max_tokens": cap}})
 
 
 class Quoter:
@@ -62,19 +47,21 @@ class Quoter:
             self._counted = request
             self._count = (reply.context_tokens or reply.bill.usage.prompt) + reply.bill.usage.output
 
-    def quote(self, model: Model, request: Request) -> Quote:
-        if not isinstance(model, Metered):
+    def quote(self, model: str, request: Request) -> Quote:
+        settings = settings_of(model)
+        if settings is None:
             return Quote(self._dearest, self._dearest)
         prompt = self._prompt_bound(request)
-        shortest = min(model.max_output, max(model.min_output, _SHORTEST_USEFUL_REPLY))
+        longest = request.options.get("max_tokens", settings.max_output)
+        shortest = min(longest, settings.min_output)
         # A server that compacts reads the prompt and writes once for that, and then again for the reply.
         passes = 2 if "compact" in str(request.options.get("context_management", "")) else 1
-        uncached = Usage(cache_write=prompt) if model.cache_ttl else Usage(input=prompt)
+        uncached = Usage(cache_write=prompt) if settings.cache_ttl else Usage(input=prompt)
         most, least = (
-            passes * (price(model.name, uncached + Usage(output=output), model.cache_ttl) or 0.0)
-            for output in (model.max_output, shortest)
+            passes * (price(model, uncached + Usage(output=output), settings.cache_ttl) or 0.0)
+            for output in (longest, shortest)
         )
-        return Quote(most, least, model.max_output, shortest)
+        return Quote(most, least, longest, shortest)
 
     def _prompt_bound(self, request: Request) -> int:
         last = self._counted

@@ -1,0 +1,208 @@
+"""Anthropic's Messages API."""
+
+import json
+from collections import defaultdict
+from itertools import chain
+from types import ModuleType
+from typing import Any
+
+from scaffoldbench.model.remote import Draft, RemoteModel, variable
+from scaffoldbench.model.settings import AnthropicSettings, ModelSettings
+from scaffoldbench.model.wire import Encoder, Json, parse_call, plain_text, result_text, sendable_name
+from scaffoldbench.record.messages import (
+    Block,
+    Message,
+    ProviderBlock,
+    Reply,
+    ReplyStop,
+    Request,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
+from scaffoldbench.record.tokens import text_tokens
+from scaffoldbench.record.usage import Bill, Usage, total_cost, total_usage
+
+_STOPS: dict[str, ReplyStop] = {
+    "max_tokens": "max_tokens",
+    "pause_turn": "pause",
+    "compaction": "pause",
+    "server_timeout": "max_tokens",
+    "refusal": "refusal",
+    "schema_enforcement_failed": "malformed",
+    "model_context_window_exceeded": "overflow",
+}
+_THINKING = ("thinking", "redacted_thinking")
+
+
+class AnthropicModel(RemoteModel[AnthropicSettings]):
+    sdk = "anthropic"
+    variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL")
+
+    def connect(self, sdk: ModuleType) -> Any:
+        key, token, url = map(variable, self.variables)
+        return sdk.Anthropic(api_key=key, auth_token=token, base_url=url, max_retries=0, open_telemetry=False)
+
+    def post(self, request: Request) -> tuple[str, bytes, Json]:
+        settings, options = self.settings, dict(request.options)
+        system = [block for text in request.system for block in _wire_block(text)]
+        fields: Json = {"model": self.id, "max_tokens": settings.max_output, "stream": True}
+        if options.pop("cache", True) and settings.cache_ttl:
+            # One entry for what all trials of an arm share, and one that follows the end of the conversation.
+            fields["cache_control"] = {"type": "ephemeral", "ttl": settings.cache_ttl}
+            if system:
+                system[-1]["cache_control"] = fields["cache_control"]
+        if system:
+            fields["system"] = system
+        if request.tools:
+            fields["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in request.tools
+            ]
+        if settings.effort:
+            fields["output_config"] = {"effort": settings.effort}
+        if settings.thinking:
+            fields["thinking"] = _thinking(settings.thinking)
+        body = _encoder.body(fields | options, request.messages)
+        betas = _betas(options)
+        return "/v1/messages", body, {"headers": {"anthropic-beta": betas} if betas else {}}
+
+    def draft(self, request: Request) -> Draft:
+        return _Draft(self.name, self.settings, request)
+
+
+def _thinking(setting: str | int) -> Json:
+    if isinstance(setting, int):
+        return {"type": "enabled", "budget_tokens": setting}
+    return {"type": "adaptive", "display": setting} if setting == "summarized" else {"type": setting}
+
+
+def _betas(options: Json) -> str:
+    needed = {
+        "compact-2026-01-12" if edit["type"].startswith("compact") else "context-management-2025-06-27"
+        for edit in options.get("context_management", {}).get("edits", ())
+    }
+    return ",".join(sorted(needed))
+
+
+def _wire_message(message: Message) -> list[Json]:
+    content = list(chain.from_iterable(map(_wire_block, message.blocks)))
+    content.sort(key=lambda block: block["type"] != "tool_result")
+    # The API refuses an empty message, and one that ends in thought. It merges the neighbours of a gap.
+    while content and content[-1]["type"] in _THINKING:
+        content.pop()
+    return [{"role": message.role, "content": content}] if content else []
+
+
+def _wire_block(block: Block) -> list[Json]:
+    if (text := plain_text(block)) is not None:
+        return [{"type": "text", "text": text}]
+    match block:
+        case ToolCall(id=str()):
+            return [
+                {"type": "tool_use", "id": block.id, "name": sendable_name(block), "input": block.arguments}
+            ]
+        case ToolResult():
+            result = {"type": "tool_result", "tool_use_id": block.call_id, "content": result_text(block)}
+            return [{**result, "is_error": True} if block.is_error else result]
+        case Thinking() | ProviderBlock() if "type" in block.wire:
+            return [block.wire]
+        case _:
+            return []
+
+
+_encoder = Encoder(_wire_message)
+
+
+class _Draft(Draft):
+    def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
+        super().__init__(model, settings, request)
+        self._blocks: dict[int, Json] = {}
+        self._pieces: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        self._usage: Json | None = None
+        self._details: Json = {}
+
+    def feed(self, event: Json) -> None:
+        match event.get("type"):
+            case "message_start":
+                self._usage = dict(event["message"].get("usage") or {})
+                self._details["served_by"] = event["message"].get("model")
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+            case "content_block_delta":
+                for field, piece in event["delta"].items():
+                    if field != "type" and isinstance(piece, str):
+                        self._pieces[event["index"]][field].append(piece)
+            case "message_delta":
+                # These are running totals, so they replace what came before.
+                self._usage = (self._usage or {}) | _present(event.get("usage") or {})
+                self._details |= _present(event["delta"])
+                if edits := (event.get("context_management") or {}).get("applied_edits"):
+                    self._details["applied_edits"] = edits
+
+    def bill(self) -> Bill | None:
+        if self._usage is None:
+            return None
+        passes = [_usage(counts) for counts in self._usage.get("iterations") or [self._usage]]
+        usage = total_usage(passes)
+        streamed = "".join(piece for fields in self._pieces.values() for piece in chain(*fields.values()))
+        if not usage.prompt:
+            return self.guess(usage.output or text_tokens(streamed))
+        if streamed and "stop_reason" not in self._details:
+            output = max(usage.output, text_tokens(streamed))
+            return self.priced(usage.model_copy(update={"output": output}), estimated=True)
+        # Each pass is a request of its own, and falls into its own tier of prices.
+        cost = total_cost(self.priced(counts).cost_usd for counts in passes)
+        return Bill(usage=usage, cost_usd=cost, cache_ttl=self.settings.cache_ttl)
+
+    def reply(self) -> Reply | None:
+        if self._usage is None or "stop_reason" not in self._details:
+            return None
+        stop = _STOPS.get(self._details["stop_reason"], "end")
+        blocks = () if stop in ("refusal", "malformed") else self._content(cut=stop != "end")
+        message = Message(role="assistant", blocks=blocks)
+        details, context_tokens = _present(self._details), None
+        if passes := self._usage.get("iterations"):
+            details["iterations"] = [{"type": each["type"], **_usage(each).model_dump()} for each in passes]
+            answers = [each for each in passes if each["type"] == "message"]
+            context_tokens = _usage(answers[-1] if answers else self._usage).prompt
+        return Reply(
+            message=message,
+            stop="tool_use" if stop == "end" and message.calls else stop,
+            bill=self.bill() or self.guess(),
+            context_tokens=context_tokens,
+            details=details,
+        )
+
+    def _content(self, *, cut: bool) -> tuple[Block, ...]:
+        blocks: list[Block] = []
+        taken: set[str] = set()
+        for index, start in self._blocks.items():
+            wire = start | {
+                field: (start.get(field) or "") + "".join(pieces)
+                for field, pieces in self._pieces[index].items()
+            }
+            if wire["type"] == "text":
+                blocks.append(Text(text=wire["text"]))
+            elif wire["type"] == "tool_use":
+                text = wire.get("partial_json") or (json.dumps(wire["input"]) if wire.get("input") else "")
+                blocks.append(parse_call(wire.get("id"), wire["name"], text, taken=taken, cut=cut))
+            elif wire["type"] in _THINKING:
+                blocks.append(Thinking(text=wire.get("thinking", ""), wire=wire))
+            else:
+                blocks.append(ProviderBlock(wire=wire))
+        return tuple(blocks)
+
+
+def _usage(counts: Json) -> Usage:
+    return Usage(
+        input=counts.get("input_tokens") or 0,
+        cache_read=counts.get("cache_read_input_tokens") or 0,
+        cache_write=counts.get("cache_creation_input_tokens") or 0,
+        output=counts.get("output_tokens") or 0,
+    )
+
+
+def _present(values: Json) -> Json:
+    return {key: value for key, value in values.items() if value is not None}

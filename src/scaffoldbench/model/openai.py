@@ -1,0 +1,173 @@
+"""Chat completions, as OpenAI, vLLM, llama.cpp and Ollama serve them."""
+
+import json
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.model.prices import listing
+from scaffoldbench.model.remote import Draft, RemoteModel, variable
+from scaffoldbench.model.settings import ModelSettings, OpenAISettings
+from scaffoldbench.model.wire import Encoder, Json, parse_call, plain_text, result_text, sendable_name
+from scaffoldbench.record.messages import Block, Message, Reply, ReplyStop, Request, Text, Thinking
+from scaffoldbench.record.tokens import text_tokens
+from scaffoldbench.record.usage import Bill, Usage
+
+_STOPS: dict[str, ReplyStop] = {"length": "max_tokens", "content_filter": "refusal"}
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+
+class OpenAIModel(RemoteModel[OpenAISettings]):
+    sdk = "openai"
+    variables = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
+
+    def connect(self, sdk: ModuleType) -> Any:
+        key, url = map(variable, self.variables)
+        return sdk.OpenAI(api_key=key or "none", base_url=url, max_retries=0)
+
+    def post(self, request: Request) -> tuple[str, bytes, Json]:
+        settings, options = self.settings, dict(request.options)
+        if "context_management" in options:
+            raise InputError(f"`{self.name}` has no server-side context management. Use another compaction.")
+        # OpenAI's models refuse the old name, and Ollama knows only that.
+        at_openai = not variable("OPENAI_BASE_URL") or (listing(self.name) and "oss" not in self.id)
+        options.pop("cache", None)
+        limit = options.pop("max_tokens", settings.max_output)
+        fields = {
+            "model": self.id,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "max_completion_tokens" if at_openai else "max_tokens": limit,
+            "reasoning_effort": settings.effort,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "tools": [{"type": "function", "function": tool.model_dump()} for tool in request.tools] or None,
+        }
+        system = "\n\n".join(filter(None, map(plain_text, request.system)))
+        body = _encoder.body(
+            {key: value for key, value in fields.items() if value is not None} | options,
+            request.messages,
+            first=[{"role": "system", "content": system}] if system else [],
+        )
+        return "/chat/completions", body, {"security": {"bearer_auth": True}}
+
+    def draft(self, request: Request) -> Draft:
+        return _Draft(self.name, self.settings, request)
+
+
+def _wire_message(message: Message) -> list[Json]:
+    text = "\n\n".join(filter(None, map(plain_text, message.blocks)))
+    if message.role == "user":
+        results = [
+            {"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)}
+            for result in message.results
+            if result.call_id is not None
+        ]
+        return [*results, {"role": "user", "content": text}] if text else results
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {
+                "name": sendable_name(call),
+                "arguments": json.dumps(call.arguments, ensure_ascii=False),
+            },
+        }
+        for call in message.calls
+        if call.id is not None
+    ]
+    # Many chat templates insist that roles alternate, so an empty reply cannot be left out.
+    wire: Json = {"role": "assistant", "content": text or ("" if calls else "(no reply)")}
+    if calls:
+        wire["tool_calls"] = calls
+    for block in message.blocks:
+        if isinstance(block, Thinking) and "field" in block.wire:
+            wire[block.wire["field"]] = block.text
+    return [wire]
+
+
+_encoder = Encoder(_wire_message)
+
+
+@dataclass
+class _Call:
+    id: str | None
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class _Draft(Draft):
+    def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
+        super().__init__(model, settings, request)
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._reasoning_field = ""
+        self._calls: list[_Call] = []
+        self._open_calls: dict[int | None, _Call] = {}
+        self._usage: Json | None = None
+        self._details: Json = {}
+
+    def feed(self, event: Json) -> None:
+        self._details["served_by"] = event.get("model") or self._details.get("served_by")
+        self._usage = event.get("usage") or self._usage
+        for choice in event.get("choices") or ():
+            delta = choice.get("delta") or {}
+            self._text.append(delta.get("content") or "")
+            if name := next(filter(delta.get, _REASONING_FIELDS), None):
+                self._reasoning_field = name
+                self._reasoning.append(delta[name])
+            if delta.get("refusal"):
+                self._details["refusal"] = self._details.get("refusal", "") + delta["refusal"]
+            for piece in delta.get("tool_calls") or ():
+                self._extend_call(piece)
+            if choice.get("finish_reason"):
+                self._details["stop_reason"] = choice["finish_reason"]
+
+    def _extend_call(self, piece: Json) -> None:
+        function, call = piece.get("function") or {}, self._open_calls.get(piece.get("index"))
+        # Some servers give every call the same index, or none.
+        if call is None or (function.get("name") and call.name and piece.get("id") != call.id):
+            call = self._open_calls[piece.get("index")] = _Call(piece.get("id"))
+            self._calls.append(call)
+        call.name = function.get("name") or call.name
+        arguments = function.get("arguments") or ""
+        call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+    def bill(self) -> Bill | None:
+        if not self._details:
+            return None
+        if not self._usage or not self._usage.get("prompt_tokens"):
+            arguments = [piece for call in self._calls for piece in call.arguments]
+            return self.guess(text_tokens("".join(self._text + self._reasoning + arguments)))
+        prompt, parts = self._usage["prompt_tokens"], self._usage.get("prompt_tokens_details") or {}
+        read = min(prompt, parts.get("cached_tokens") or self._usage.get("prompt_cache_hit_tokens") or 0)
+        written = min(prompt - read, parts.get("cache_write_tokens") or 0)
+        # Gemini leaves reasoning out of `completion_tokens`, but not out of the total.
+        output = max(
+            self._usage.get("completion_tokens") or 0, (self._usage.get("total_tokens") or 0) - prompt
+        )
+        return self.priced(
+            Usage(input=prompt - read - written, cache_read=read, cache_write=written, output=output)
+        )
+
+    def reply(self) -> Reply | None:
+        if "stop_reason" not in self._details:
+            return None
+        stop = "refusal" if "refusal" in self._details else _STOPS.get(self._details["stop_reason"], "end")
+        blocks: list[Block] = []
+        if self._reasoning:
+            blocks.append(Thinking(text="".join(self._reasoning), wire={"field": self._reasoning_field}))
+        if text := "".join(self._text):
+            blocks.append(Text(text=text))
+        taken: set[str] = set()
+        for call in self._calls:
+            blocks.append(
+                parse_call(call.id, call.name, "".join(call.arguments), taken=taken, cut=stop != "end")
+            )
+        return Reply(
+            message=Message(role="assistant", blocks=() if stop == "refusal" else tuple(blocks)),
+            stop="tool_use" if stop == "end" and self._calls else stop,
+            bill=self.bill() or self.guess(),
+            details=self._details,
+        )
