@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betainc, betaincinv, stdtrit
 
 from scaffoldbench.record.base import Record
 
@@ -55,15 +55,25 @@ def mean_interval(values: Floats, *, least: float = 0.0) -> tuple[Floats, Floats
     return least + span * _lower_bound(scaled), 1 - span * _lower_bound(1 - scaled)
 
 
+def p_above(differences: Floats, bound: float) -> float:
+    """The level at which the interval of a mean difference would just clear `bound`: a two-sided p-value."""
+    shape = _pessimistic_mean((differences + 1) / 2)
+    return min(1.0, 2 * float(np.nan_to_num(betainc(*shape, (bound + 1) / 2), nan=1.0)))
+
+
 def _lower_bound(values: Floats) -> Floats:
-    # Gaffke's bound: a quantile of the mean of the values and a 0, under uniform Dirichlet weights.
-    # A Beta with the same two moments stands in for that distribution.
+    return np.where(values.any(axis=-1), betaincinv(*_pessimistic_mean(values), ALPHA / 2), 0.0)
+
+
+def _pessimistic_mean(values: Floats) -> tuple[Floats, Floats]:
+    # Gaffke's bound is a quantile of the mean of the values and a 0, under uniform Dirichlet weights.
+    # These are the parameters of the Beta distribution with the same two moments.
     size = values.shape[-1] + 1
     mean = values.sum(axis=-1) / size
     variance = ((values**2).sum(axis=-1) / size - mean**2) / (size + 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         weight = mean * (1 - mean) / variance - 1
-        return np.where(mean > 0, betaincinv(mean * weight, (1 - mean) * weight, ALPHA / 2), 0.0)
+    return mean * weight, (1 - mean) * weight
 
 
 def ratio_difference(

@@ -1,0 +1,158 @@
+"""Lining up two arms task by task, and saying what else differed between them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, get_args
+
+import numpy as np
+
+from scaffoldbench.analysis.estimators import Floats, Ints, pass_hat_k
+from scaffoldbench.analysis.results import ArmResults, Measure, Results, TaskResult
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.manifest import ArmInfo
+
+_LONGEST_VALUE_SHOWN = 48
+
+
+class Spend(NamedTuple):
+    mean: Floats
+    log_mean: Floats
+
+
+@dataclass(frozen=True)
+class Side:
+    """One arm's numbers for the paired tasks."""
+
+    attempts: Ints
+    solved: Ints
+    spend: Mapping[Measure, Spend] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, tasks: Sequence[TaskResult]) -> Self:
+        spend = {
+            measure: Spend(*np.array([task.spend[measure] for task in tasks]).T)
+            for measure in get_args(Measure)
+            if tasks and all(measure in task.spend for task in tasks)
+        }
+        attempts, solved = [task.attempts for task in tasks], [task.solved for task in tasks]
+        return cls(np.array(attempts, dtype=int), np.array(solved, dtype=int), spend)
+
+    def rates(self, k: int = 1) -> Floats:
+        return pass_hat_k(self.attempts, self.solved, k)
+
+
+@dataclass(frozen=True)
+class Paired:
+    baseline: Side
+    candidate: Side
+
+    def gains(self, k: int = 1) -> Floats:
+        """Each task's Pass^k, candidate less baseline."""
+        return self.candidate.rates(k) - self.baseline.rates(k)
+
+    @property
+    def k(self) -> int:
+        """The attempts that both arms have at most tasks."""
+        fewer = np.sort(np.minimum(self.baseline.attempts, self.candidate.attempts))
+        return int(fewer[len(fewer) // 2])
+
+    def having(self, k: int) -> "Paired":
+        """The outcomes of only the tasks at which both arms have k attempts."""
+        keep = np.minimum(self.baseline.attempts, self.candidate.attempts) >= k
+        return Paired(*(Side(s.attempts[keep], s.solved[..., keep]) for s in (self.baseline, self.candidate)))
+
+    def first_known(self, *measures: Measure) -> Measure | None:
+        """The first measure of which both arms spent a known amount, above zero."""
+        sides = self.baseline.spend, self.candidate.spend
+        return next((m for m in measures if all(m in side and side[m].mean.any() for side in sides)), None)
+
+
+class LeftOut(Record):
+    why: str
+    tasks: list[str]
+
+
+class Flip(Record):
+    """A task at which two arms' solve rates differ. Each side is solved trials, then attempts."""
+
+    task_id: str
+    baseline: tuple[int, int]
+    candidate: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    baseline: ArmResults
+    candidate: ArmResults
+    task_ids: Sequence[str]
+    numbers: Paired
+    left_out: list[LeftOut]
+
+    @classmethod
+    def of(cls, baseline: ArmResults, candidate: ArmResults) -> Self:
+        old, new = baseline.tasks, candidate.tasks
+        shared = [task for task in new if task in old and same_task(old[task].hash, new[task].hash)]
+        paired = set(shared)
+        reasons = {
+            "no graded trial in the candidate": [task for task in old if task not in new],
+            "no graded trial in the baseline": [task for task in new if task not in old],
+            "the task itself changed": [task for task in new if task in old and task not in paired],
+        }
+        numbers = Paired(*(Side.of([tasks[task] for task in shared]) for tasks in (old, new)))
+        left_out = [LeftOut(why=why, tasks=tasks) for why, tasks in reasons.items() if tasks]
+        return cls(baseline, candidate, shared, numbers, left_out)
+
+    def flips(self, direction: int) -> list[Flip]:
+        """The tasks that rose (1) or fell (-1), the largest change first."""
+        changes = direction * self.numbers.gains()
+        flips = []
+        for index in np.argsort(-changes, kind="stable")[: (changes > 0).sum()]:
+            task = self.task_ids[index]
+            old, new = self.baseline.tasks[task], self.candidate.tasks[task]
+            flips.append(
+                Flip(task_id=task, baseline=(old.solved, old.attempts), candidate=(new.solved, new.attempts))
+            )
+        return flips
+
+
+def same_task(one_hash: str, other_hash: str) -> bool:
+    """An imported task has no hash, and is taken at its word."""
+    return one_hash == other_hash or not (one_hash and other_hash)
+
+
+def counterparts(baseline: Sequence[ArmInfo], candidate: Sequence[ArmInfo]) -> list[tuple[int, int]]:
+    """The positions of the arms that pair across two runs."""
+    if len(baseline) == len(candidate) == 1:
+        return [(0, 0)]
+    positions = {arm.names: index for index, arm in enumerate(baseline)}
+    return [(positions[arm.names], index) for index, arm in enumerate(candidate) if arm.names in positions]
+
+
+def what_differed(baseline: Results, candidate: Results, pairing: Pairing) -> list[str]:
+    """Everything recorded that was not the same for two arms of different runs."""
+
+    def setting(results: Results, arm: ArmInfo) -> dict[str, Any]:
+        around = {"limits": results.limits, "runner": results.runner, "version": results.versions}
+        return {"model": arm.model, **arm.content, **around}
+
+    old, new = setting(baseline, pairing.baseline.info), setting(candidate, pairing.candidate.info)
+    images = [(baseline.images.get(task), candidate.images.get(task)) for task in pairing.task_ids]
+    rebuilt = sum(one != other for one, other in images if one and other)
+    return [
+        *_changes(old, new),
+        *[f"images: changed for {rebuilt:,} of {len(images):,} tasks"] * (rebuilt > 0),
+    ]
+
+
+def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict) and old and new:
+        for name in {**old, **new}:
+            yield from _changes(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+    elif old != new and not {repr(old), repr(new)} <= {"None", "''", "{}"}:
+        was, now = ("not recorded" if value in (None, "", {}) else str(value) for value in (old, new))
+        if "not recorded" in (was, now) and max(len(was), len(now)) > _LONGEST_VALUE_SHOWN:
+            yield f"{key}: only in the {'candidate' if was == 'not recorded' else 'baseline'}"
+        elif max(len(was), len(now)) > _LONGEST_VALUE_SHOWN or "\n" in was + now:
+            yield f"{key}: changed"
+        else:
+            yield f"{key}: {was} -> {now}"

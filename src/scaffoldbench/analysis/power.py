@@ -1,0 +1,47 @@
+"""What an experiment of a given size can detect, and what size a question needs."""
+
+from math import ceil, log10, sqrt
+
+import numpy as np
+from scipy.special import ndtri
+
+from scaffoldbench.analysis.estimators import ALPHA, Floats
+from scaffoldbench.analysis.significance import sign_flip_p
+
+POWER = 0.8
+
+# Most tasks are nearly always or nearly never solved. This Beta gives an attempt a variance of 0.075, at
+# which one run of 500 tasks has a standard deviation of about 1.2 points.
+_DIFFICULTY = 3 / 14
+_REPLICATIONS = 400
+_MOST_TASKS_SIMULATED = 500
+
+
+def detectable_difference(tasks: int, k: int, comparisons: int = 1) -> float | None:
+    """The least true difference in pass@1 that `compare` finds 80% of the time. `None` if there is none."""
+    simulated = min(tasks, _MOST_TASKS_SIMULATED)
+
+    def is_found(difference: float) -> bool:
+        random = np.random.default_rng(0)
+        chances = random.beta(_DIFFICULTY, _DIFFICULTY, (_REPLICATIONS, simulated)) * (1 - difference)
+        gains = (random.binomial(k, chances + difference) - random.binomial(k, chances)) / k
+        return bool((sign_flip_p(gains) <= ALPHA / comparisons).mean() >= POWER)
+
+    if not tasks or not is_found(1.0):
+        return None
+    missed, found = 0.0, 1.0
+    while found - missed > found / 50:
+        middle = (missed + found) / 2
+        missed, found = (missed, middle) if is_found(middle) else (middle, found)
+    return found * sqrt(simulated / tasks)
+
+
+def more_tasks_needed(gains: Floats, effect: float, level: float) -> int:
+    """Tasks like these to add, for an 80% chance of showing an effect of this size at a two-sided level."""
+    tasks = len(gains)
+    # As in the interval, one more task is allowed to differ: agreement so far does not mean no noise.
+    variance = (gains.var() * tasks + 1) / tasks
+    total = (ndtri(1 - level / 2) + ndtri(POWER)) ** 2 * variance / effect**2
+    # The second term is the continuity correction, which exact tests need.
+    more = max(1, ceil(total + 2 / effect) - tasks)
+    return round(more, 1 - int(log10(more)))

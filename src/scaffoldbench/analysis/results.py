@@ -1,0 +1,184 @@
+"""Runs reduced to a few numbers for each arm and task. Stored as a file, this is a baseline."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal, Self
+
+from pydantic import Field, FiniteFloat, model_validator
+
+from scaffoldbench.analysis.summary import graded, missing_trials
+from scaffoldbench.config import suggest, validate
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import parse_json, read_text, write_atomically
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.manifest import ArmInfo, TaskInfo
+from scaffoldbench.record.trial import Trial
+
+BASELINE_VERSION = 1
+MAX_BASELINE_BYTES = 256 << 20
+
+Measure = Literal["private_cost", "cost", "tokens"]
+
+_NEXT_TO_NOTHING = 1e-6
+
+
+class TaskResult(Record):
+    hash: str = ""
+    attempts: int = Field(gt=0)
+    solved: int = Field(ge=0)
+    spend: dict[Measure, tuple[FiniteFloat, FiniteFloat]] = Field(default_factory=dict)
+    """For each measure known of every attempt: its mean, and the mean of its logarithm."""
+
+    @model_validator(mode="after")
+    def _solved_were_attempted(self) -> Self:
+        if self.solved > self.attempts:
+            raise ValueError("more are solved than were attempted. Set the baseline again.")
+        return self
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial]) -> Self:
+        measures: dict[Measure, list[float | None]] = {
+            "private_cost": [trial.private_cost_usd for trial in trials],
+            "cost": [trial.cost_usd for trial in trials],
+            "tokens": [trial.usage.total for trial in trials],
+        }
+        spend = {}
+        for measure, values in measures.items():
+            known = [value for value in values if value is not None]
+            if len(known) == len(values):
+                logs = [math.log(max(value, _NEXT_TO_NOTHING)) for value in known]
+                spend[measure] = round(fmean(known), 9), round(fmean(logs), 6)
+        solved = sum(trial.resolved is True for trial in trials)
+        return cls(hash=trials[0].task_hash, attempts=len(trials), solved=solved, spend=spend)
+
+
+class ArmResults(Record):
+    info: ArmInfo
+    not_counted: int = 0
+    """Planned trials with no verdict."""
+    tasks: dict[str, TaskResult]
+    """Those with a graded trial, in the planned order."""
+
+
+class Results(Record):
+    format_version: int = BASELINE_VERSION
+    runs: tuple[str, ...]
+    """Each run's name and time."""
+    limits: dict[str, Any] = Field(default_factory=dict)
+    runner: dict[str, Any] = Field(default_factory=dict)
+    versions: dict[str, str] = Field(default_factory=dict)
+    images: dict[str, str] = Field(default_factory=dict)
+    stopped_early: bool = False
+    arms: tuple[ArmResults, ...] = Field(min_length=1)
+
+    @classmethod
+    def of(cls, *runs: Run) -> Self:
+        """One run, or several pooled. Where they differ in a task or a setting, the newest stands."""
+        runs = tuple(sorted(runs, key=lambda run: run.manifest.created_at))
+        newest = runs[-1].manifest
+        tasks = {task.id: task for run in runs for task in _usable_tasks(run)}
+        return cls(
+            runs=tuple(map(run_name, runs)),
+            limits=newest.limits,
+            runner=newest.runner,
+            versions=newest.versions,
+            images={task.id: task.image_id for task in tasks.values() if task.image_id},
+            stopped_early=any(run.manifest.stopped_early for run in runs),
+            arms=tuple(_pool(members, list(tasks.values())) for members in _same_arms(runs)),
+        )
+
+    def arm(self, label: str) -> ArmResults:
+        return self.arms[arm_index([arm.info for arm in self.arms], label)]
+
+
+def arm_index(arms: Sequence[ArmInfo], label: str) -> int:
+    labels = [arm.label for arm in arms]
+    if label not in labels:
+        raise InputError(f"There is no arm `{label}` to use as the baseline. {suggest(label, labels)}")
+    return labels.index(label)
+
+
+def run_name(run: Run) -> str:
+    return f"{run.manifest.name} of {run.manifest.created_at:%Y-%m-%d %H:%M:%S}"
+
+
+def baseline_of(runs: Sequence[Run]) -> Results:
+    """The runs pooled, unless they would mislead as a baseline."""
+    seen: dict[object, Path] = {}
+    for run in runs:
+        if run.manifest.stopped_early:
+            raise InputError(f"{run.path} stopped early, which biases it. Use a run that went to its end.")
+        if not graded(run.trials):
+            raise InputError(f"{run.path} has no graded trial. Resume it, or use another run.")
+        if (identity := (run.manifest.name, run.manifest.created_at)) in seen:
+            raise InputError(f"{run.path} is the same run as {seen[identity]}. Name it once.")
+        seen[identity] = run.path
+    if len({frozenset(arm.model for arm in run.manifest.arms) for run in runs}) > 1:
+        raise InputError(
+            f"{', '.join(map(str, seen.values()))} used different models. Pool one model's runs."
+        )
+    return Results.of(*runs)
+
+
+def load_baseline(path: Path) -> Results:
+    """From a baseline file, or straight from a run's folder."""
+    if path.is_dir():
+        return baseline_of([Run.load(path)])
+    remedy = f"Set it with: scaffoldbench baseline RUN --out {path}"
+    if not path.exists():
+        raise InputError(f"There is no baseline at {path}. {remedy}")
+    data = parse_json(read_text(path, limit=MAX_BASELINE_BYTES), path)
+    if not isinstance(data, dict) or "runs" not in data:
+        raise InputError(f"{path} is not a baseline. Name a baseline file or a run's folder.")
+    if isinstance(version := data.get("format_version"), int) and version > BASELINE_VERSION:
+        raise InputError(f"{path} has format {version}, newer than this scaffoldbench reads. Upgrade it.")
+    return validate(Results, data, path)
+
+
+def save_baseline(baseline: Results, path: Path) -> None:
+    write_atomically(path, (_json_with_a_line_a_task(baseline.model_dump(mode="json")) + "\n").encode())
+
+
+def _json_with_a_line_a_task(value: Any, indent: str = "") -> str:
+    """A baseline is committed, so its diff should show which tasks moved."""
+    inner = indent + " "
+    if isinstance(value, dict) and value and not {"solved", "label"} & value.keys():
+        lines = [f"{json.dumps(key)}: {_json_with_a_line_a_task(item, inner)}" for key, item in value.items()]
+        brackets = "{}"
+    elif isinstance(value, list) and value:
+        lines, brackets = [_json_with_a_line_a_task(item, inner) for item in value], "[]"
+    else:
+        return json.dumps(value)
+    return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{brackets[1]}"
+
+
+def _usable_tasks(run: Run) -> Sequence[TaskInfo]:
+    # Of the tasks after an early stop only the quick ones finished, and speed goes with the outcome.
+    return run.manifest.tasks[: (run.manifest.stopped_early or {}).get("tasks")]
+
+
+def _same_arms(runs: Sequence[Run]) -> list[list[tuple[Run, ArmInfo]]]:
+    one_each = all(len(run.manifest.arms) == 1 for run in runs)
+    groups: dict[object, list[tuple[Run, ArmInfo]]] = defaultdict(list)
+    for run in runs:
+        for arm in run.manifest.arms:
+            groups[one_each or (arm.id if len(runs) == 1 else arm.names)].append((run, arm))
+    return list(groups.values())
+
+
+def _pool(members: Sequence[tuple[Run, ArmInfo]], tasks: Sequence[TaskInfo]) -> ArmResults:
+    by_task: dict[tuple[str, str], list[Trial]] = defaultdict(list)
+    not_counted = 0
+    for run, arm in members:
+        trials = run.trials_of(arm)
+        counted = graded(trials)
+        not_counted += len(trials) - len(counted) + missing_trials(run, trials)
+        for trial in counted:
+            by_task[trial.task_id, trial.task_hash].append(trial)
+    results = {task.id: TaskResult.of(found) for task in tasks if (found := by_task[task.id, task.hash])}
+    return ArmResults(info=members[-1][1], not_counted=not_counted, tasks=results)

@@ -1,0 +1,150 @@
+"""Tests that stay valid however often one looks, so that a run can stop as soon as they have decided.
+
+A stake of 1 is bet on each task in turn. If the hypothesis holds, Ville's inequality says that the stake
+ever reaches 1/p with a chance of at most p. Waudby-Smith and Ramdas, arXiv 2010.09686.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scaffoldbench.analysis.estimators import ALPHA, Floats
+from scaffoldbench.analysis.pairing import counterparts, same_task
+from scaffoldbench.analysis.results import ArmResults, arm_index, load_baseline
+from scaffoldbench.analysis.settings import EarlyStop
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.manifest import ArmInfo, Manifest, TaskInfo
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.record.usage import total_cost
+
+EARLY_ALPHA = ALPHA / 2
+"""The part of the gate's false alarms that early stopping may use. Its final checks get the rest."""
+
+# Shares of the largest safe bet. Splitting the stake among them spares choosing one for the effect's size.
+_BETS = np.array([0.1, 0.2, 0.35, 0.6, 0.9])
+
+
+def anytime_p(values: Floats, bound: ArrayLike = 0.0) -> Floats:
+    """After each task, a one-sided p-value against a mean of `bound` or less. Values are from -1 to 1."""
+    bound = np.asarray(bound)[..., None, None]
+    growth = np.log1p(_BETS / (1 + bound) * (values[..., None] - bound)).cumsum(axis=-2)
+    log_stakes = np.logaddexp.reduce(growth, axis=-1) - np.log(len(_BETS))
+    p_values: Floats = np.exp(-np.maximum.accumulate(np.maximum(log_stakes, 0), axis=-1))
+    return p_values
+
+
+def anytime_interval(values: Floats) -> tuple[float, float]:
+    """A 95% interval for the mean that holds wherever the run stopped: the means that no bet refuted."""
+
+    def lower(signed: Floats) -> float:
+        refuted, standing = -1.0, float(signed.mean())
+        while standing - refuted > 1e-4:
+            middle = (refuted + standing) / 2
+            if anytime_p(signed, middle)[-1] <= ALPHA / 2:
+                refuted = middle
+            else:
+                standing = middle
+        return refuted
+
+    return lower(values), -lower(-values)
+
+
+@dataclass
+class _Contest:
+    candidate: ArmInfo
+    baseline: ArmInfo | ArmResults
+    gains: list[float] = field(default_factory=list)
+    finding: str = ""
+
+
+class SequentialTest:
+    """Give it each trial's last line, in any order. It looks at whole tasks, in the planned order alone."""
+
+    def __init__(self, settings: EarlyStop, manifest: Manifest) -> None:
+        self._settings = settings
+        self._manifest = manifest
+        self._contests = _contests(settings, manifest)
+        self._trials: dict[str, dict[tuple[str, int], Trial]] = defaultdict(dict)
+        self._tasks_seen = 0
+        self.decided = False
+
+    def add(self, trial: Trial) -> None:
+        if trial.attempt < self._manifest.k and trial.stop != "interrupted":
+            self._trials[trial.task_id][trial.arm_id, trial.attempt] = trial
+        tasks = self._manifest.tasks
+        while not self.decided and self._tasks_seen < len(tasks) and self._is_whole(tasks[self._tasks_seen]):
+            self._look(tasks[self._tasks_seen])
+
+    def outcome(self) -> dict[str, Any] | None:
+        """For the manifest's `stopped_early`, once no trial is in flight. `None` if nothing was saved."""
+        manifest = self._manifest
+        finished = [trial for trials in self._trials.values() for trial in trials.values()]
+        planned = len(manifest.tasks) * len(manifest.arms) * manifest.k
+        saved = planned - len(finished)
+        if not self.decided or saved <= 0:
+            return None
+        cost = total_cost(trial.cost_usd for trial in finished)
+        saved_usd = None if cost is None else cost / len(finished) * saved
+        findings = "; ".join(contest.finding for contest in self._contests if contest.finding)
+        conclusion = (
+            f"Stopped early, after {self._tasks_seen:,} of {len(manifest.tasks):,} tasks: {findings}. "
+            f"That saved {saved:,} of {planned:,} trials{f', about ${saved_usd:,.2f}' if saved_usd else ''}."
+        )
+        return {
+            "tasks": self._tasks_seen,
+            "trials_saved": saved,
+            "saved_usd": saved_usd,
+            "conclusion": conclusion,
+        }
+
+    def _is_whole(self, task: TaskInfo) -> bool:
+        return len(self._trials[task.id]) >= len(self._manifest.arms) * self._manifest.k
+
+    def _look(self, task: TaskInfo) -> None:
+        self._tasks_seen += 1
+        for contest in self._contests:
+            old, new = self._rate(contest.baseline, task), self._rate(contest.candidate, task)
+            if old is not None and new is not None and not contest.finding:
+                contest.gains.append(new - old)
+                contest.finding = self._finding(contest)
+        enough = any if self._settings.baseline else all
+        self.decided = enough(contest.finding for contest in self._contests)
+
+    def _rate(self, arm: ArmInfo | ArmResults, task: TaskInfo) -> float | None:
+        if isinstance(arm, ArmResults):
+            stored = arm.tasks.get(task.id)
+            return stored.solved / stored.attempts if stored and same_task(stored.hash, task.hash) else None
+        trials = self._trials[task.id].values()
+        verdicts = [t.resolved for t in trials if t.arm_id == arm.id and t.resolved is not None]
+        return fmean(verdicts) if verdicts else None
+
+    def _finding(self, contest: _Contest) -> str:
+        gains, margin = np.array(contest.gains), self._settings.margin
+        if isinstance(contest.baseline, ArmResults):
+            level = EARLY_ALPHA / len(self._contests)
+            claims = {"worse than its baseline": anytime_p(-gains, (margin or 0) / 100)}
+        else:
+            level, other = ALPHA / 2 / len(self._contests), f"`{contest.baseline.label}`"
+            claims = {f"better than {other}": anytime_p(gains)}
+            if margin is not None:
+                claims[f"no worse than {other}, within {margin:g} points"] = anytime_p(gains, -margin / 100)
+            claims[f"worse than {other}"] = anytime_p(-gains)
+        return next((f"`{contest.candidate.label}` is {c}" for c, p in claims.items() if p[-1] <= level), "")
+
+
+def _contests(settings: EarlyStop, manifest: Manifest) -> list[_Contest]:
+    arms = manifest.arms
+    if settings.baseline:
+        stored = load_baseline(settings.baseline).arms
+        pairs = counterparts([arm.info for arm in stored], arms)
+        contests = [_Contest(arms[new], stored[old]) for old, new in pairs]
+    else:
+        first = arms[arm_index(arms, settings.baseline_arm) if settings.baseline_arm else 0]
+        contests = [_Contest(arm, first) for arm in arms if arm is not first]
+    if not contests:
+        raise InputError("`early_stop` has nothing to compare. Add an arm, or a `baseline` with these arms.")
+    return contests

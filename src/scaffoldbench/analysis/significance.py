@@ -1,0 +1,97 @@
+"""Tests on paired tasks. As with the estimators, tasks lie along the last axis."""
+
+from collections.abc import Sequence
+from math import comb
+
+import numpy as np
+from scipy.special import bdtr, stdtr
+
+from scaffoldbench.analysis.estimators import Floats, Ints, pass_hat_k
+
+SMALLEST_P = 1e-12
+"""Below this, a convolution's rounding error would show."""
+
+_FINEST_LATTICE = 120
+
+
+def mcnemar_p(differences: Floats) -> Floats:
+    """Exact and two-sided, for one attempt a task."""
+    gained, lost = (differences > 0).sum(axis=-1), (differences < 0).sum(axis=-1)
+    return np.minimum(1.0, 2 * bdtr(np.minimum(gained, lost), gained + lost, 0.5))
+
+
+def sign_flip_p(differences: Floats) -> Floats:
+    """Two-sided: of all the ways to give each task's difference a sign, the share with a sum as large."""
+    steps = np.rint(differences * _lattice(differences)).astype(int)
+    sizes, counts = _tally(np.abs(steps))
+    outcomes = [(np.array([-size, size]), np.array([0.5, 0.5])) for size in sizes]
+    return np.minimum(1.0, 2 * _upper_tail(outcomes, counts, np.abs(steps.sum(axis=-1))))
+
+
+def shuffle_p(attempts: tuple[Ints, Ints], solved: tuple[Ints, Ints], k: int, tolerance: float) -> Floats:
+    """One-sided: the chance that Pass^k falls this far, less `tolerance`, from the first arm to the second.
+
+    The chance is over all the ways to deal each task's passes among both arms' attempts. That is exact for
+    unequal numbers of attempts too, and for one attempt each it is McNemar's test. The question is about
+    these very tasks, so repeated attempts are evidence even in a suite of a few.
+    """
+    shape = (attempts[0].max() + 1, attempts[1].max() + 1, (attempts[0] + attempts[1]).max() + 1)
+    kinds, counts = _tally(np.asarray(np.ravel_multi_index((*attempts, solved[0] + solved[1]), shape)))
+    deals = [_deals(*map(int, np.unravel_index(kind, shape)), k=k) for kind in kinds]
+    scale = _lattice(np.concatenate([drops for drops, _ in deals]))
+    outcomes = [(np.rint(drops * scale).astype(int), chances) for drops, chances in deals]
+    seen = np.rint((pass_hat_k(attempts[0], solved[0], k) - pass_hat_k(attempts[1], solved[1], k)) * scale)
+    return _upper_tail(outcomes, counts, seen.sum(axis=-1) - tolerance * scale * seen.shape[-1])
+
+
+def t_test_p(values: Floats) -> Floats:
+    """One-sided, against a mean of zero or less."""
+    tasks = values.shape[-1]
+    error = np.maximum(values.std(axis=-1, ddof=1) / np.sqrt(tasks), 1e-9)
+    return np.maximum(stdtr(tasks - 1, -values.mean(axis=-1) / error), SMALLEST_P)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false finding among them stays at the level of one."""
+    adjusted = [0.0] * len(p_values)
+    highest = 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = adjusted[index] = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))
+    return adjusted
+
+
+def _deals(first: int, second: int, passes: int, *, k: int) -> tuple[Floats, Floats]:
+    """The drops in Pass^k that one task could show, and the chance of each."""
+    shares = range(max(0, passes - second), min(first, passes) + 1)
+    chances = [comb(first, n) * comb(second, passes - n) / comb(first + second, passes) for n in shares]
+    solved = np.array(shares)
+    return pass_hat_k(first, solved, k) - pass_hat_k(second, passes - solved, k), np.array(chances)
+
+
+def _lattice(values: Floats) -> int:
+    """The least multiplier that makes the values whole. Failing that they are rounded: a test stays exact."""
+    distinct = np.unique(values)
+    for scale in range(1, _FINEST_LATTICE):
+        if np.abs(distinct * scale - np.rint(distinct * scale)).max() < 1e-9:
+            return scale
+    return _FINEST_LATTICE
+
+
+def _tally(labels: Ints) -> tuple[Ints, Ints]:
+    """The distinct labels, and how many tasks have each."""
+    distinct = np.unique(labels)
+    return distinct, np.stack([(labels == label).sum(axis=-1) for label in distinct], axis=-1)
+
+
+def _upper_tail(outcomes: Sequence[tuple[Ints, Floats]], counts: Ints, threshold: Floats | Ints) -> Floats:
+    """The chance that a sum reaches `threshold`, with `counts[i]` of its terms drawn from `outcomes[i]`."""
+    # By Hoeffding's inequality the sum stays this near its mean, so a circular convolution loses nothing.
+    reach = 4.2 * np.sqrt(np.max(counts @ np.array([np.ptp(values) ** 2 for values, _ in outcomes])))
+    size = 1 << int(2 * reach + 4).bit_length()
+    spectra = np.fft.rfft([np.bincount(values % size, chances, size) for values, chances in outcomes])
+    chances = np.fft.irfft(np.exp(counts @ np.log(np.where(spectra == 0, 1e-300, spectra))), size)
+    lowest = np.rint(counts @ np.array([values @ chances for values, chances in outcomes])) - size // 2
+    sums = (np.arange(size) - lowest[..., None]) % size + lowest[..., None]
+    reached = sums >= np.asarray(threshold)[..., None] - 1e-9
+    tail: Floats = np.clip((chances * reached).sum(axis=-1), SMALLEST_P, 1.0)
+    return tail

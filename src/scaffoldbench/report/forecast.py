@@ -1,0 +1,40 @@
+"""What `run --dry-run` shows: the trials, their likely cost, and what they could detect."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from scaffoldbench.analysis.forecast import earlier_runs, forecast
+from scaffoldbench.analysis.power import POWER, detectable_difference
+from scaffoldbench.record.manifest import Manifest
+from scaffoldbench.record.usage import total_cost
+from scaffoldbench.report.table import UNKNOWN, Table, count, dollars, percent, plural
+
+
+def forecast_table(planned: Manifest, results: Path, pending: Mapping[str, int] | None = None) -> Table:
+    """`pending` has the trials left to run by arm id, for a run that resumes."""
+    earlier = earlier_runs(results) if any(arm.measures_model for arm in planned.arms) else []
+    tasks, comparisons = len(planned.tasks), max(1, len(planned.arms) - 1)
+    rows, costs, total = [], [], 0
+    for arm in planned.arms:
+        trials = tasks * planned.k if pending is None else pending.get(arm.id, 0)
+        likely = forecast(planned, arm, earlier)
+        costs.append(None if likely.cost_per_trial_usd is None else likely.cost_per_trial_usd * trials)
+        rows.append([arm.label, count(trials), _about(costs[-1]), likely.basis])
+        total += trials
+    difference = detectable_difference(tasks, planned.k, comparisons)
+    reach = f"none, with only {plural(tasks, 'task')}."
+    if difference is not None:
+        reach = f"about {difference * 100:.1f} points of pass@1, found {percent(POWER, 0)} of the time."
+    return Table(
+        f"{plural(total, 'trial')} to run",
+        ["arm", "trials", "likely cost", "judging by"],
+        rows,
+        [
+            f"Likely cost in all: {_about(total_cost(costs))}.",
+            f"Smallest difference between two arms that it can detect: {reach}",
+        ],
+    )
+
+
+def _about(cost: float | None) -> str:
+    return UNKNOWN if cost is None else "~" * (cost > 0) + dollars(cost)
