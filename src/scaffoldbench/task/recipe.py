@@ -1,26 +1,61 @@
 """How a task's environment is made."""
 
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from scaffoldbench.config import Config
 from scaffoldbench.files import content_hash
+from scaffoldbench.task.tree import tree_hash
 
 
 class FolderSource(Config):
     path: Path
+
+    @property
+    def identity(self) -> str:
+        return tree_hash(self.path)
 
 
 class GitSource(Config):
     git: str
     commit: str
 
+    @field_validator("commit")
+    @classmethod
+    def _is_whole(cls, commit: str) -> str:
+        if not re.fullmatch(r"[0-9a-f]{40}", commit.lower()):
+            raise ValueError("must be a whole commit id of 40 digits. `git rev-parse NAME` prints it.")
+        return commit.lower()
+
+    @property
+    def identity(self) -> str:
+        return self.commit
+
 
 class SdistSource(Config):
     sdist: str
     """`name==version`."""
     sha256: str
+
+    @field_validator("sdist")
+    @classmethod
+    def _is_pinned(cls, sdist: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]* *== *[\w.!+-]+", sdist):
+            raise ValueError("must be `name==version`.")
+        return sdist.replace(" ", "")
+
+    @field_validator("sha256")
+    @classmethod
+    def _is_a_digest(cls, sha256: str) -> str:
+        if not re.fullmatch(r"[0-9a-f]{64}", sha256.lower()):
+            raise ValueError("must be 64 hexadecimal digits. `sha256sum FILE` prints them.")
+        return sha256.lower()
+
+    @property
+    def identity(self) -> str:
+        return self.sha256
 
 
 Source = FolderSource | GitSource | SdistSource
@@ -44,7 +79,27 @@ class Recipe(Config):
     """Shell code run once in each sandbox. Every command inherits what it exports."""
     workdir: str = "/testbed"
 
+    @field_validator("workdir")
+    @classmethod
+    def _is_absolute(cls, workdir: str) -> str:
+        if not workdir.startswith("/"):
+            raise ValueError("must be an absolute path, such as `/testbed`.")
+        return str(PurePosixPath(workdir))
+
+    @property
+    def needs_base(self) -> bool:
+        return not (self.image or self.dockerfile)
+
     @property
     def hash(self) -> str:
-        settings = self.model_dump(mode="json", exclude={"seed_patch"}, exclude_defaults=True)
-        return content_hash(settings, self.seed_patch)
+        """Of content alone: the same on every machine, wherever the files lie."""
+        by_content = {"source", "seed_patch", "dockerfile"}
+        settings = self.model_dump(mode="json", exclude=by_content, exclude_defaults=True)
+        return content_hash(
+            settings, self.source and self.source.identity, self.seed_patch, self.context_hash
+        )
+
+    @property
+    def context_hash(self) -> str | None:
+        """Of the Dockerfile and the folder that it is built in."""
+        return self.dockerfile and content_hash(self.dockerfile.name, tree_hash(self.dockerfile.parent))

@@ -1,0 +1,56 @@
+"""What a local sandbox sees of this machine: its programs, read-only, and nothing of the user's."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from functools import cache
+from pathlib import Path
+
+from scaffoldbench.files import cache_dir
+from scaffoldbench.lab import builtin_root
+
+_PROGRAMS = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "nix/store")
+_CONFIGURATION = (
+    *("alternatives", "fonts", "group", "hosts", "java-*", "ld.so.*", "localtime", "mime.types"),
+    *("nsswitch.conf", "os-release", "passwd", "pki/ca-trust", "pki/tls/certs", "protocols", "python3*"),
+    *("resolv.conf", "services", "ssl/certs", "ssl/openssl.cnf"),
+)
+
+
+@cache
+def problem() -> str | None:
+    """Why bubblewrap cannot isolate a sandbox here."""
+    if not shutil.which("bwrap"):
+        return "bubblewrap is not installed"
+    trial = subprocess.run([*command(network=False), "true"], capture_output=True, text=True, check=False)
+    return f"bubblewrap does not work here ({trial.stderr.strip()})" if trial.returncode else None
+
+
+def command(*, network: bool) -> list[str]:
+    """To be followed by the sandbox's own mounts, and a program."""
+    # Not --die-with-parent, which watches the thread that started it. The shell ends with its input instead.
+    arguments = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--as-pid-1", "--cap-drop", "ALL"]
+    arguments += ["--share-net"] if network else []
+    arguments += ["--proc", "/proc", "--dev", "/dev"]
+    shown = [path for name in _PROGRAMS if (path := Path("/", name)).exists()]
+    for path in shown:
+        how = ["--symlink", str(path.readlink())] if path.is_symlink() else ["--ro-bind", str(path)]
+        arguments += [*how, str(path)]
+    for pattern in _CONFIGURATION:
+        for path in Path("/etc").glob(pattern):
+            arguments += ["--ro-bind-try", str(path), str(path)]
+    python = Path(sys.base_prefix).resolve()
+    arguments += _masks([Path.home(), Path.cwd(), cache_dir("")], within=shown)
+    if python not in (Path("/"), Path("/usr")):
+        arguments += ["--ro-bind", str(python), str(python)]
+    # Installed packages hold the built-in tasks' fixes, and later releases of the libraries under test.
+    packages = sysconfig.get_path("purelib", vars={"base": str(python)})
+    return arguments + _masks([builtin_root(), Path(sys.prefix), Path(packages)], within=[*shown, python])
+
+
+def _masks(private: list[Path], *, within: list[Path]) -> list[str]:
+    """Cover those of the user's folders that lie inside one that is shown, as /usr/src/app does."""
+    needed = {*within, *(Path("/usr", name) for name in ("bin", "lib", "local"))}
+    paths = sorted({path.resolve() for path in private if path.is_dir()} - needed)
+    return [word for path in paths if needed & set(path.parents) for word in ("--tmpfs", str(path))]

@@ -1,0 +1,223 @@
+"""Sandboxes as folders on this machine, for where there is no Docker engine.
+
+An image is a folder of `repo`, `venv`, `home`, `tmp` and `private`, which each sandbox gets a copy of. What pip
+installed is not copied but shared, through the link `packages`.
+"""
+
+import contextlib
+import importlib.util
+import os
+import platform
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import venv
+from pathlib import Path
+from typing import Literal
+
+from scaffoldbench.errors import InfraError
+from scaffoldbench.files import cache_dir, content_hash
+from scaffoldbench.sandbox import bubblewrap
+from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Stream
+from scaffoldbench.sandbox.locks import locked
+from scaffoldbench.sandbox.owner import Owner, remove_tree
+from scaffoldbench.sandbox.settings import SandboxSettings
+
+_SITE = Path("venv", "lib", f"python{sys.version_info.major}.{sys.version_info.minor}", "site-packages")
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class LocalBackend:
+    kind: Literal["docker", "local"] = "local"
+
+    def __init__(self, settings: SandboxSettings, *, isolate: bool = True) -> None:
+        problem = bubblewrap.problem() if isolate else "isolation is turned off"
+        self.settings = settings
+        self.isolated = problem is None
+        self.description = f"local, NOT isolated: {problem}" if problem else "local, isolated by bubblewrap"
+        self.owner = Owner.new(engine=None)
+
+    def base(self) -> str:
+        key = content_hash("local", 1, sys.base_prefix, sys.version, self.isolated)
+        with locked(key):
+            if not self.find(key):
+                draft = self.owner.new_path()
+                for name in ("repo", "home", "tmp", "private"):
+                    (draft / name).mkdir(parents=True)
+                _make_venv(draft / "venv")
+                draft.rename(cache_dir("environments") / key)
+        return key
+
+    def pull(self, name: str) -> str:
+        raise InfraError(f"The image {name} needs Docker. `scaffoldbench doctor` says what is missing.")
+
+    def build(self, dockerfile: Path, key: str) -> str:
+        raise InfraError(f"{dockerfile} needs Docker. `scaffoldbench doctor` says what is missing.")
+
+    def release(self, layers: list[str], *, keep: set[str]) -> None:
+        """Nothing was pulled, so nothing counts against the budget."""
+
+    def find(self, key: str) -> str | None:
+        return key if self._folder(key).is_dir() else None
+
+    def start(self, image: str, *, workdir: str, env: dict[str, str], network: bool) -> "LocalBox":
+        root = self.owner.new_path()
+        try:
+            _copy(self._folder(image), root)
+            return LocalBox(self, root, workdir, env, network)
+        except OSError as error:
+            remove_tree(root)
+            raise InfraError(f"A local sandbox cannot be started: {error}") from error
+
+    def discard(self, snapshot: str) -> None:
+        remove_tree(self._folder(snapshot))
+
+    def free_bytes(self) -> int | None:
+        return shutil.disk_usage(self.owner.folder).free
+
+    def close(self) -> None:
+        self.owner.leave()
+
+    def _folder(self, image: str) -> Path:
+        return (self.owner.folder if image.startswith("snapshot-") else cache_dir("environments")) / image
+
+
+class LocalBox:
+    def __init__(
+        self, backend: LocalBackend, root: Path, workdir: str, env: dict[str, str], network: bool
+    ) -> None:
+        self._backend = backend
+        self._root = root
+        self._shells: list[subprocess.Popen[bytes]] = []
+        own = {"repo": workdir, "venv": "/opt/venv", "home": "/home/agent", "tmp": "/tmp", "private": TMPDIR}
+        shared = {"/opt/pip/pip": _pip_folder(), "/opt/packages": (root / "packages").resolve()}
+        if backend.isolated:
+            self._command = bubblewrap.command(network=network)
+            for name in ("tmp", "home", "private", "venv", "repo"):
+                self._command += ["--bind", str(root / name), own[name]]
+            for inside, outside in shared.items():
+                self._command += ["--ro-bind-try", str(outside), inside]
+            self._command += ["--remount-ro", "/", "--chdir", "/"]
+            libraries = ["/opt/packages", "/opt/pip"]
+        else:
+            self._command = []
+            own = {name: str(root / name) for name in own}
+            libraries = [str(root / "packages"), str(root / "pip")]
+            _relocate(root)
+        (root / _SITE / "~shared.pth").write_text(
+            "".join(f"import site; site.addsitedir({folder!r})\n" for folder in libraries)
+        )
+        self.workdir, self.tmpdir = own["repo"], own["private"]
+        # Recipes are written for a container, where the repository and the venv have fixed paths.
+        env = {name: value.replace(workdir, self.workdir) for name, value in env.items()}
+        path = _SYSTEM_PATH if backend.isolated else os.environ.get("PATH", _SYSTEM_PATH)
+        self._env = {"HOME": own["home"], "TMPDIR": own["tmp"], "LANG": "C.UTF-8", "VIRTUAL_ENV": own["venv"]}
+        self._env |= {"PATH": f"{own['venv']}/bin:{path}", **env}
+        self.stream = self.connect()
+
+    def connect(self) -> Stream:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            shell = subprocess.Popen(
+                [*self._command, *SHELL[:-1], f"ulimit {self._limits()} 2>/dev/null; {SHELL[-1]}"],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=theirs.fileno(),
+                cwd=self._root,
+                env=self._env,
+                start_new_session=True,
+            )
+        self._shells.append(shell)
+        return Stream(ours)
+
+    def is_to_blame(self, *, ended: bool) -> bool:
+        # Process 1 of a namespace can be killed only from outside it.
+        return not (ended and self._backend.isolated)
+
+    def bytes_written(self) -> int:
+        usage = subprocess.run(["du", "-sk", self._root], capture_output=True, check=False).stdout.split()
+        return int(usage[0]) << 10 if usage else 0
+
+    def save(self, key: str, *, packages: bool = False) -> str:
+        draft, image = self._backend.owner.new_path(), cache_dir("environments") / key
+        if packages:
+            (self._root / _SITE / "~shared.pth").unlink()
+            shared = cache_dir("environments") / f"{key}-packages"
+            remove_tree(shared)
+            (self._root / _SITE).rename(shared)
+            (self._root / _SITE).mkdir()
+            (self._root / "packages").symlink_to(shared.resolve())
+        _copy(self._root, draft)
+        draft.rename(image)
+        return key
+
+    def snapshot(self) -> str:
+        folder = self._backend.owner.new_path()
+        folder = folder.with_name(f"snapshot-{folder.name}")
+        try:
+            _copy(self._root, folder)
+        except OSError as error:
+            raise InfraError(f"The sandbox cannot be copied: {error}") from error
+        return folder.name
+
+    def remove(self) -> None:
+        # The first shell ends every process in the sandbox when its input closes: give it time to.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._shells[0].wait(5)
+        for shell in self._shells:
+            if shell.poll() is None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(shell.pid, signal.SIGKILL)
+                shell.wait()
+        remove_tree(self._root)
+
+    def _limits(self) -> str:
+        settings = self._backend.settings
+        limits = f"-c 0 -f {settings.disk >> 10} -d {settings.memory >> 10}"
+        # Before Linux 5.14, and outside a user namespace, the count takes in all the user's processes.
+        kernel = tuple(int(part) for part in platform.release().replace("-", ".").split(".")[:2])
+        return f"{limits} -u {settings.pids}" if self._backend.isolated and kernel >= (5, 14) else limits
+
+
+def _make_venv(folder: Path) -> None:
+    venv.create(folder, symlinks=True)
+    for script in [*folder.glob("bin/[aA]ctivate*"), *folder.glob("bin/python*")]:
+        script.unlink()
+    # By its real path, which is the one that bubblewrap shows.
+    python = Path(sys.executable).resolve()
+    for name in ("python", "python3", _SITE.parent.name):
+        (folder / "bin" / name).symlink_to(python)
+    (folder / "pyvenv.cfg").write_text(f"home = {python.parent}\ninclude-system-site-packages = false\n")
+    for name in ("pip", "pip3"):
+        (folder / "bin" / name).write_text('#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n')
+        (folder / "bin" / name).chmod(0o755)
+
+
+def _pip_folder() -> Path:
+    spec = importlib.util.find_spec("pip")
+    if spec is None or spec.origin is None:
+        raise InfraError("pip is not installed beside scaffoldbench. Run: python -m ensurepip")
+    return Path(spec.origin).parent
+
+
+def _relocate(root: Path) -> None:
+    """With no mounts, each sandbox has a path of its own: point scripts and editable installs at it."""
+    note = root / "path"
+    if note.exists():
+        old = note.read_bytes()
+        for path in [*root.glob("venv/bin/*"), *(root / _SITE).glob("*")]:
+            if path.is_file() and not path.is_symlink() and old in (content := path.read_bytes()):
+                path.write_bytes(content.replace(old, bytes(root)))
+    note.write_bytes(bytes(root))
+    (root / "pip").mkdir(exist_ok=True)
+    (root / "pip" / "pip").unlink(missing_ok=True)
+    (root / "pip" / "pip").symlink_to(_pip_folder())
+
+
+def _copy(source: Path, target: Path) -> None:
+    # Several times quicker than `shutil.copytree`, and it copes with sockets and pipes.
+    copy = subprocess.run(["cp", "-RPp", source, target], capture_output=True, text=True, check=False)
+    if copy.returncode:
+        raise OSError(copy.stderr.strip())

@@ -1,0 +1,24 @@
+"""Keeping the head and tail of output of any length."""
+
+
+class CappedOutput:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._head = bytearray()
+        self._tail = bytearray()
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        room = self._limit // 2 - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: max(0, len(self._head) + len(self._tail) - self._limit)]
+
+    @property
+    def omitted(self) -> int:
+        return max(0, self.size - self._limit)
+
+    def __bytes__(self) -> bytes:
+        notice = f"\n[... {self.omitted:,} bytes omitted ...]\n".encode() if self.omitted else b""
+        return b"".join([self._head, notice, self._tail])

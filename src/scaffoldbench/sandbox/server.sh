@@ -1,0 +1,124 @@
+# shellcheck shell=bash
+# The sandbox's end of the channel (see channel.py, which sets _token and _workdir).
+#
+# A request is two fields, each ended by NUL: "TOKEN verb" and an argument. What comes back is the output of
+# commands, with lines "TOKEN word number" among it. The server never waits for a command, so it always hears a
+# timeout, and the end of its input. Names start with _ to stay clear of the variables of the image.
+
+unset BASH_ENV CDPATH
+_cat=$(type -P cat) _head=$(type -P head) _mkdir=$(type -P mkdir)
+_locale="LC_ALL=${LC_ALL-}"
+LC_ALL=C # so that `read` takes bytes
+
+_say() { printf '%s %s %s\n' "$_token" "$1" "${2-0}"; }
+
+# Fills _parent and _session, by process id. It forks nothing, so it works when the process table is full.
+_list_processes() {
+    local file line
+    _parent=() _session=()
+    for file in /proc/[0-9]*/stat; do
+        line=
+        read -r -d '' line <"$file"
+        [[ $line ]] || continue
+        set -- "${line%% *}" ${line##*) }
+        _parent[$1]=$3 _session[$1]=$5
+    done
+}
+
+# The job's process group, and descendants that left it, as `timeout` and `setsid` do.
+_kill_job() {
+    local pid ancestor
+    kill -STOP -- "-$_job"
+    _list_processes
+    for pid in "${!_parent[@]}"; do
+        ancestor=$pid
+        while ((ancestor > 1 && ancestor != _job)); do ancestor=${_parent[ancestor]-0}; done
+        ((ancestor == _job)) && kill -KILL -- "-$pid" "$pid"
+    done
+    kill -KILL -- "-$_job"
+}
+
+_kill_everything() {
+    local pid
+    if (($$ == 1)); then
+        kill -KILL -1 # process 1 of a namespace: nothing outside the sandbox is in reach
+        return
+    fi
+    _list_processes
+    for pid in "${!_session[@]}"; do
+        ((_session[pid] == $$ && pid != $$)) && kill -KILL "$pid"
+    done
+}
+
+_is_usable() {
+    [[ -x $BASH && -x $_cat ]] && { cd "$_workdir" || { "$_mkdir" -p "$_workdir" && cd "$_workdir"; }; }
+}
+
+# Each command writes to a pipe of its own, so that a job it leaves behind cannot write into the next one's output.
+_run() {
+    exec 4> >(exec "$_cat")
+    _relay=$!
+    _say start
+    (
+        trap : HUP INT TERM # outlive `kill 0`
+        eval "$_locale; $_exports"
+        "$BASH" --norc -c "$1" bash 2>&1
+        _say end $?
+    ) </dev/null >&4 4>&- &
+    _job=$!
+}
+
+_finish() {
+    exec 4>&-
+    wait "$_job"
+    _job=
+    kill -0 "$_relay" || return
+    # Something may still hold the pipe. Drain it, or that job would die at its next write.
+    { "$_cat" <&5 >/dev/null & } 5<"/proc/$_relay/fd/0" && disown
+    kill -KILL "$_relay"
+    while kill -0 "$_relay"; do :; done
+}
+
+# Takes "SIZE command". The command gets the next SIZE bytes of the channel as its input.
+_feed() {
+    _say start
+    "$_head" -c "${1%% *}" | {
+        (eval "${1#* }") 2>&1
+        _status=$?
+        ((_status)) && "$_cat" >/dev/null
+        _say end $_status
+    }
+}
+
+_serve() {
+    set -m
+    echo 1000 >/proc/self/oom_score_adj # when memory runs out, the supervisor goes last
+    _say ready
+    # What precedes the first `export` was meant for a server that died.
+    while IFS= read -r -d '' _verb && [[ $_verb != *"$_token export" ]]; do :; done
+    IFS= read -r -d '' _exports
+    while IFS= read -r -d '' _verb; do
+        IFS= read -r -d '' _argument
+        case ${_verb#"$_token "} in
+        export) _exports=$_argument ;;
+        run) if _is_usable; then _run "$_argument"; else _say broken; fi ;;
+        feed) if _is_usable; then _feed "$_argument"; else _say broken; fi ;;
+        poll) [[ -z $_job ]] || kill -0 "$_job" || wait "$_job" || exit 1 ;;
+        kill) [[ -z $_job ]] || { _kill_job; _say end 137 >&4; } ;;
+        finish) [[ -z $_job ]] || _finish ;;
+        esac
+    done
+    [[ -z $_job ]] || _kill_job
+    exit 0
+}
+
+# The supervisor. If the server is killed, stopped or cannot fork, it clears the sandbox and starts another.
+exec 2>/dev/null
+trap : HUP INT TERM
+set -m
+while :; do
+    (_serve)
+    _status=$?
+    _kill_everything
+    ((_status)) || exit 0
+done

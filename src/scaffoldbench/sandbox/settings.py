@@ -1,0 +1,35 @@
+"""The `[sandbox]` table of a runner file."""
+
+from typing import Annotated, Literal
+
+from pydantic import ByteSize, Field
+
+from scaffoldbench.config import Config
+
+Size = Annotated[ByteSize, Field(ge=16 << 20)]
+
+
+class SandboxSettings(Config):
+    kind: Literal["auto", "docker", "local"] = "auto"
+    """`auto` is Docker if an engine answers and a base image can be had, else local."""
+    memory: Size = ByteSize(4 << 30)
+    """Bytes, or text such as `"4GiB"`."""
+    cpus: float = Field(default=2, ge=0.01)
+    pids: int = Field(default=1024, ge=16)
+    """Processes and threads."""
+    disk: Size = ByteSize(10 << 30)
+    """What one sandbox may write."""
+    allow_unisolated: bool = False
+    """Let a real model run in a local sandbox that bubblewrap does not isolate."""
+    grading_network: bool = True
+    """Grade SWE-bench rows with the network, as the official harness does."""
+    image_budget_gb: float | None = Field(default=None, ge=0)
+    """Past this, the images that this run pulled and has finished with are removed."""
+    platform: str | None = Field(default=None, pattern=r"^\w+/\w+(/\w+)?$")
+    """Such as `linux/amd64`. By default the engine's own, or the one that an image exists for."""
+    base_image: str = "docker.io/library/debian:bookworm-slim"
+    """Debian, for tasks that name no image."""
+    debian_mirror: str | None = None
+    """Where the base image is bootstrapped from. By default, mmdebstrap's choice."""
+    build_timeout: float = Field(default=1800, gt=0)
+    """Seconds for each step of building an environment."""

@@ -1,0 +1,204 @@
+"""The `Sandbox` of every kind: commands and files over a channel into a box."""
+
+import errno
+import os
+import shlex
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from scaffoldbench.errors import InfraError, Interrupted
+from scaffoldbench.sandbox.backend import Box, Stream
+from scaffoldbench.sandbox.channel import GRACE_SECONDS, Channel, Unresponsive
+from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, SandboxBroken
+
+MAX_ARGUMENT_BYTES = 32 << 10
+"""A longer command goes by file: the kernel limits an argument, and bash reads a request byte by byte."""
+SETUP_SECONDS = 300
+
+_REGULAR_ONLY = (
+    'if [[ -d $path ]]; then echo "Is a directory"; exit 1;'
+    ' elif [[ -e $path && ! -f $path ]]; then echo "Invalid argument"; exit 1; fi'
+)
+
+
+class ShellSandbox:
+    def __init__(self, box: Box, on_close: Callable[[Self], None]) -> None:
+        self.box = box
+        self._on_close = on_close
+        self._exports = b""
+        self._streams = [box.stream]
+        self._talking = threading.RLock()
+        self._closing = threading.Lock()
+        self._failure: Exception | None = None
+
+    def open(self, activate: str) -> None:
+        """Start the server and activate the environment. Nothing that goes wrong here is an agent's fault."""
+        try:
+            with self._conversation():
+                self._channel = Channel(self.box.stream, self.workdir)
+                try:
+                    self._channel.wait_until_ready()
+                except EOFError:
+                    if greeting := bytes(self._channel.greeting).decode(errors="replace").strip():
+                        raise InfraError(f"The sandbox did not start: {greeting}") from None
+                    raise
+            self._activate(activate)
+        except SandboxBroken as error:
+            raise InfraError(f"The sandbox did not start: {error}. It needs bash and coreutils.") from error
+
+    @property
+    def workdir(self) -> str:
+        return self.box.workdir
+
+    @property
+    def tmpdir(self) -> str:
+        return self.box.tmpdir
+
+    def run(self, command: str, *, timeout: float, max_output: int = MAX_OUTPUT_BYTES) -> Completed:
+        script = _encode(command)
+        if b"\0" in script:
+            return Completed(2, b"bash: a command cannot contain a NUL byte\n")
+        if len(script) > MAX_ARGUMENT_BYTES:
+            path = f"{self.tmpdir}/command-{uuid.uuid4().hex}"
+            try:
+                self.write(path, script)
+            except OSError as error:
+                return Completed(2, f"bash: the command cannot be stored: {error.strerror}\n".encode())
+            script = _encode('eval "$(cat {0}; rm -f {0})"'.format(shlex.quote(path)))
+        with self._conversation():
+            return self._channel.run(script, timeout=timeout, max_output=max_output)
+
+    def read(self, path: str, *, limit: int = MAX_FILE_BYTES) -> bytes:
+        script = f'{_about(path)}; LC_ALL=C; exec head -c {limit + 1} <"$path"'
+        result = self.run(script, timeout=SETUP_SECONDS, max_output=limit + 4096)
+        if not result.ok:
+            raise _os_error(result, path)
+        if len(result.output) > limit:
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), path)
+        return result.output
+
+    def write(self, path: str, data: bytes) -> None:
+        folder = shlex.quote(os.path.dirname(path) or ".")  # noqa: PTH120 (a path in the sandbox)
+        script = (
+            f"{_about(path)}; export LC_ALL=C; trap '' XFSZ; [[ -e {folder} ]] || mkdir -p -- {folder} || exit;"
+            ' exec cat >"$path"'
+        )
+        with self._conversation():
+            result = self._channel.feed(_encode(script), data)
+        if not result.ok:
+            raise _os_error(result, path)
+
+    def spawn(self, command: str) -> "ShellProcess":
+        with self._conversation():
+            stream = self.box.connect()
+            self._streams.append(stream)
+        start = f"cd {shlex.quote(self.workdir)} && exec bash --norc -c {shlex.quote(command)}"
+        process = ShellProcess(stream)
+        process.send(b"exec 2>/dev/null; unset BASH_ENV\n%s\n%s\0" % (self._exports, _encode(start)))
+        return process
+
+    def snapshot(self) -> str:
+        with self._conversation():
+            return self.box.snapshot()
+
+    def close(self) -> None:
+        self.abort(Interrupted("The sandbox was closed."))
+
+    def abort(self, reason: Exception) -> None:
+        """Remove the sandbox. Whoever is using it, or tries to, gets `reason`."""
+        with self._closing:
+            if self._failure:
+                return
+            self._failure = reason
+        for stream in self._streams:
+            stream.hang_up()
+        self._on_close(self)
+
+    def remove(self) -> None:
+        """The slow part of closing."""
+        self.box.remove()
+        with self._talking:
+            for stream in self._streams:
+                stream.close()
+
+    def _activate(self, code: str) -> None:
+        script = f"mkdir -p {shlex.quote(self.tmpdir)}"
+        if code:
+            # On success, print the exports alone: some images' start-up files complain and carry on.
+            script += (
+                f" && _log={shlex.quote(self.tmpdir)}/activation && exec 9>&1 || exit\n"
+                f'trap \'cat "$_log" >&9; exit 1\' EXIT; eval {shlex.quote(code)} >"$_log" 2>&1 || exit\n'
+                'trap - EXIT; rm -f "$_log"; unset PWD OLDPWD SHLVL BASH_ENV; export -p; export -pf'
+            )
+        result = self.run(script, timeout=SETUP_SECONDS)
+        if not result.ok:
+            raise InfraError(f"The environment cannot be activated with `{code}`:\n{result.text[-2000:]}")
+        if code:
+            self._exports = result.output
+            with self._conversation():
+                self._channel.export(self._exports)
+
+    @contextmanager
+    def _conversation(self) -> Iterator[None]:
+        with self._talking:
+            if self._failure:
+                raise self._failure
+            try:
+                yield
+            except (EOFError, Unresponsive) as error:
+                reason = self._failure or self._diagnose(ended=isinstance(error, EOFError))
+                self.abort(reason)
+                raise reason from None
+            except KeyboardInterrupt:
+                self.close()  # half a conversation cannot be taken up again
+                raise
+
+    def _diagnose(self, *, ended: bool) -> Exception:
+        what = "ended" if ended else "stopped answering"
+        if self.box.is_to_blame(ended=ended):
+            return SandboxBroken(f"the sandbox's shell {what}")
+        return InfraError(f"The sandbox {what}: it was stopped from outside, or its engine went away.")
+
+
+class ShellProcess:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def send(self, data: bytes) -> None:
+        try:
+            self._stream.send(data, GRACE_SECONDS)
+        except EOFError as error:
+            raise BrokenPipeError(errno.EPIPE, "The process has ended") from error
+
+    def receive(self, timeout: float) -> bytes:
+        try:
+            return self._stream.receive(timeout)
+        except EOFError:
+            return b""
+
+    def close(self) -> None:
+        self._stream.hang_up()
+
+
+def _encode(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")  # a file's name need not be UTF-8
+    except UnicodeEncodeError:
+        return text.encode(errors="replace")
+
+
+def _about(path: str) -> str:
+    if "\0" in path:
+        raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), path)
+    if len(path) > 4096:
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), path)
+    return f"path={shlex.quote(path)}; {_REGULAR_ONLY}"
+
+
+def _os_error(result: Completed, path: str) -> OSError:
+    message = result.output[-500:].decode(errors="replace").strip()
+    number = next((n for n in errno.errorcode if message.endswith(os.strerror(n))), None)
+    return OSError(number, os.strerror(number), path) if number else OSError(errno.EIO, message, path)

@@ -1,0 +1,113 @@
+"""From a recipe to running sandboxes: the one door to both kinds."""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+from weakref import WeakKeyDictionary
+
+from scaffoldbench.sandbox.backend import Backend, Progress
+from scaffoldbench.sandbox.choose import choose_backend
+from scaffoldbench.sandbox.pool import Pool
+from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.sandbox.settings import SandboxSettings
+from scaffoldbench.sandbox.shell import ShellSandbox
+from scaffoldbench.task.build import Builder
+from scaffoldbench.task.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Environment:
+    id: str
+    """For Docker, the image's id."""
+    recipe: Recipe
+    _environments: "Environments" = field(repr=False)
+    _is_snapshot: bool = False
+
+    def start(self, *, network: bool = False) -> Sandbox:
+        return self._environments._start(self, network)
+
+    def discard(self) -> None:
+        """Remove a snapshot. Sandboxes that were started from it carry on."""
+        if self._is_snapshot:
+            self._environments.backend.discard(self.id)
+
+
+class Environments:
+    """Thread-safe. Leaving it removes all its sandboxes and snapshots."""
+
+    def __init__(self, backend: Backend, settings: SandboxSettings, progress: Progress) -> None:
+        self.backend = backend
+        self._pool = Pool(backend, disk_limit=settings.disk)
+        self._builder = Builder(backend, self._pool, progress, settings.build_timeout)
+        self._layers: dict[str, list[str]] = {}
+        self._preparing: dict[str, threading.Lock] = {}
+        self._origins: WeakKeyDictionary[Sandbox, Environment] = WeakKeyDictionary()
+
+    @classmethod
+    def open(
+        cls,
+        settings: SandboxSettings,
+        *,
+        progress: Progress = lambda _: None,
+        recipes: Iterable[Recipe] | None = None,
+    ) -> Self:
+        """Given the `recipes`, `auto` spares itself the base image if none of them needs it."""
+        needs_base = recipes is None or any(recipe.needs_base for recipe in recipes)
+        return cls(choose_backend(settings, progress, needs_base=needs_base), settings, progress)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def kind(self) -> Literal["docker", "local"]:
+        return self.backend.kind
+
+    @property
+    def isolated(self) -> bool:
+        return self.backend.isolated
+
+    @property
+    def description(self) -> str:
+        return self.backend.description
+
+    def prepare(self, recipe: Recipe) -> Environment:
+        """Pull or build its image, unless that is cached. Calls for different recipes run side by side."""
+        name = repr(recipe)
+        with self._preparing.setdefault(name, threading.Lock()):
+            if name not in self._layers:
+                self._layers[name] = self._builder.build(recipe, self._base(recipe))
+            return Environment(self._layers[name][-1], recipe, self)
+
+    def release(self, recipe: Recipe) -> None:
+        """Say that the run has finished with it, so that its image may go if the disk budget is passed."""
+        if layers := self._layers.pop(repr(recipe), None):
+            self.backend.release(layers, keep={image for kept in [*self._layers.values()] for image in kept})
+
+    def snapshot(self, sandbox: Sandbox) -> Environment:
+        """The sandbox's files as they are now, `tmpdir` included. Its processes are not kept."""
+        assert isinstance(sandbox, ShellSandbox)
+        return replace(self._origins[sandbox], id=sandbox.snapshot(), _is_snapshot=True)
+
+    def close_sandboxes(self) -> None:
+        self._pool.close_sandboxes()
+
+    def close(self) -> None:
+        self._pool.close()
+        self.backend.close()
+
+    def _base(self, recipe: Recipe) -> str:
+        if recipe.dockerfile:
+            return self.backend.build(recipe.dockerfile, str(recipe.context_hash))
+        return self.backend.pull(recipe.image) if recipe.image else self.backend.base()
+
+    def _start(self, environment: Environment, network: bool) -> Sandbox:
+        recipe = environment.recipe
+        sandbox = self._pool.start(
+            environment.id, workdir=recipe.workdir, env=recipe.env, activate=recipe.activate, network=network
+        )
+        self._origins[sandbox] = environment
+        return sandbox

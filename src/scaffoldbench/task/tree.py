@@ -1,0 +1,75 @@
+"""The files of a folder, as a hash and as an archive that are the same on every machine."""
+
+import io
+import os
+import subprocess
+import tarfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import content_hash
+
+MAX_TREE_BYTES = 1 << 30
+_LITTER = {".git", "__pycache__", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+_MODIFIED = 1_600_000_000  # in the past, so that an edit is always newer; after 1980, as zip files need
+
+
+class Entry(NamedTuple):
+    name: str
+    content: bytes
+    """For a link, its target."""
+    executable: bool = False
+    link: bool = False
+
+
+def tree_hash(folder: Path) -> str:
+    return content_hash([(e.name, content_hash(e.content), e.executable, e.link) for e in entries(folder)])
+
+
+def entries(folder: Path) -> Iterator[Entry]:
+    """Its files and links, less caches, and less what git ignores if it is the top of a repository."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder. Check the path.")
+    total = 0
+    for name in sorted(_names(folder)):
+        path = folder / name
+        try:
+            if path.is_symlink():
+                yield Entry(name, bytes(path.readlink()), link=True)
+            elif path.is_file():
+                status = path.stat()
+                if (total := total + status.st_size) > MAX_TREE_BYTES:
+                    raise InputError(
+                        f"{folder}: larger than the limit of {MAX_TREE_BYTES >> 30} GiB. Trim it."
+                    )
+                yield Entry(name, path.read_bytes(), executable=bool(status.st_mode & 0o100))
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+
+
+def pack(files: Iterable[Entry]) -> bytes:
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for entry in files:
+            member = tarfile.TarInfo(entry.name)
+            member.mtime, member.mode = _MODIFIED, 0o755 if entry.executable else 0o644
+            if entry.link:
+                member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(entry.content)
+            else:
+                member.size = len(entry.content)
+            tar.addfile(member, io.BytesIO(entry.content))
+    return archive.getvalue()
+
+
+def _names(folder: Path) -> Iterator[str]:
+    if (folder / ".git").exists():
+        command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--deduplicate"]
+        listing = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        if listing.returncode == 0:
+            yield from (os.fsdecode(name) for name in listing.stdout.split(b"\0") if name)
+            return
+    for parent, folders, files in os.walk(folder):
+        folders[:] = set(folders) - _LITTER
+        yield from (str(Path(parent, name).relative_to(folder)) for name in {*folders, *files} - _LITTER)

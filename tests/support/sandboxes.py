@@ -1,0 +1,58 @@
+"""Real sandboxes for tests, on a dict of files.
+
+    with sandbox_with({"a.py": "x = 1\\n"}) as sandbox: ...
+    environment = environment_with({"a.py": "x = 1\\n"}, kind="docker", pip=(PYTEST,))
+
+Environments are cached by content, so only the first use of a set of files builds anything.
+"""
+
+import atexit
+import tempfile
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from scaffoldbench.sandbox.settings import SandboxSettings
+from scaffoldbench.task.environment import Environments
+from scaffoldbench.task.recipe import FolderSource, Recipe
+
+KINDS = ["local", pytest.param("docker", marks=pytest.mark.docker)]
+"""For `pytest.mark.parametrize("kind", KINDS)`."""
+PYTEST = "pytest==8.3.5"
+"""Tests that need pytest in a sandbox share one layer by asking for `pip=(PYTEST,)`."""
+
+
+@cache
+def environments(kind="local"):
+    """One for each kind and test process, closed at exit."""
+    opened = Environments.open(SandboxSettings(kind=kind))
+    atexit.register(opened.close)
+    return opened
+
+
+def recipe_with(files, **recipe):
+    """A recipe whose repository holds `files`: paths to text or bytes. Text that starts `#!` is executable."""
+    folder = Path(tempfile.mkdtemp(dir=_scratch().name))
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        if isinstance(content, str) and content.startswith("#!"):
+            path.chmod(0o755)
+    return Recipe(source=FolderSource(path=folder), **recipe)
+
+
+def environment_with(files, kind="local", **recipe):
+    return environments(kind).prepare(recipe_with(files, **recipe))
+
+
+def sandbox_with(files, kind="local", **recipe):
+    """A context manager."""
+    return closing(environment_with(files, kind, **recipe).start())
+
+
+@cache
+def _scratch():
+    return tempfile.TemporaryDirectory(prefix="scaffoldbench-tests-")
