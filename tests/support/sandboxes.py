@@ -33,7 +33,7 @@ def environments(kind="local"):
 
 
 def recipe_with(files, **recipe):
-    """A recipe whose repository holds `files`: paths to text or bytes. Text that starts `#!` is executable."""
+    """A recipe whose repository holds `files`: paths to text or bytes. Text with `#!` is executable."""
     folder = Path(tempfile.mkdtemp(dir=_scratch().name))
     for name, content in files.items():
         path = folder / name

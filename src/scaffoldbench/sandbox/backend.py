@@ -11,6 +11,8 @@ SHELL = ("bash", "--norc", "-c", 'IFS= read -r -d "" _script && eval "$_script"'
 TMPDIR = "/var/tmp/scaffoldbench"
 
 Progress = Callable[[str], None]
+Network = Literal["off", "on", "host"]
+"""`host` is for builds, which must reach whatever index or proxy this machine does."""
 
 
 class Stream:
@@ -67,7 +69,7 @@ class Box(Protocol):
     def bytes_written(self) -> int: ...
 
     def save(self, key: str, *, packages: bool = False) -> str:
-        """Keep its files in the cache, as an image. `packages` says that they are Python packages to share."""
+        """Keep its files in the cache, as an image. With `packages`, what pip installed is to be shared."""
 
     def snapshot(self) -> str:
         """Keep its files as an image, until that is discarded or the run ends."""
@@ -93,11 +95,14 @@ class Backend(Protocol):
     def find(self, key: str) -> str | None:
         """The image saved under `key`."""
 
-    def start(self, image: str, *, workdir: str, env: dict[str, str], network: bool) -> Box: ...
+    def start(self, image: str, *, workdir: str, env: dict[str, str], network: Network) -> Box: ...
 
     def discard(self, snapshot: str) -> None: ...
 
     def free_bytes(self) -> int | None:
         """Free space where sandboxes write, if it can be seen from here."""
+
+    def cancel(self) -> None:
+        """Stop the pulls and builds that are under way."""
 
     def close(self) -> None: ...

@@ -1,7 +1,7 @@
 """Sandboxes as folders on this machine, for where there is no Docker engine.
 
-An image is a folder of `repo`, `venv`, `home`, `tmp` and `private`, which each sandbox gets a copy of. What pip
-installed is not copied but shared, through the link `packages`.
+An image is a folder of `repo`, `venv`, `home`, `tmp` and `private`, which each sandbox gets a copy of. What
+pip installed is not copied but shared, through the link `packages`.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from typing import Literal
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import cache_dir, content_hash
 from scaffoldbench.sandbox import bubblewrap
-from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Stream
+from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Network, Stream
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.owner import Owner, remove_tree
 from scaffoldbench.sandbox.settings import SandboxSettings
@@ -62,11 +62,11 @@ class LocalBackend:
     def find(self, key: str) -> str | None:
         return key if self._folder(key).is_dir() else None
 
-    def start(self, image: str, *, workdir: str, env: dict[str, str], network: bool) -> "LocalBox":
+    def start(self, image: str, *, workdir: str, env: dict[str, str], network: Network) -> "LocalBox":
         root = self.owner.new_path()
         try:
             _copy(self._folder(image), root)
-            return LocalBox(self, root, workdir, env, network)
+            return LocalBox(self, root, workdir, env, network != "off")
         except OSError as error:
             remove_tree(root)
             raise InfraError(f"A local sandbox cannot be started: {error}") from error
@@ -76,6 +76,9 @@ class LocalBackend:
 
     def free_bytes(self) -> int | None:
         return shutil.disk_usage(self.owner.folder).free
+
+    def cancel(self) -> None:
+        """All that it builds, it builds in sandboxes."""
 
     def close(self) -> None:
         self.owner.leave()

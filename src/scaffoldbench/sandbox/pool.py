@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from scaffoldbench.errors import InfraError, Interrupted
-from scaffoldbench.sandbox.backend import Backend
+from scaffoldbench.sandbox.backend import Backend, Network
 from scaffoldbench.sandbox.protocol import SandboxBroken
 from scaffoldbench.sandbox.shell import ShellSandbox
 
@@ -25,7 +25,7 @@ class Pool:
         self._watcher.start()
 
     def start(
-        self, image: str, *, workdir: str, env: dict[str, str], activate: str = "", network: bool = False
+        self, image: str, *, workdir: str, env: dict[str, str], activate: str = "", network: Network
     ) -> ShellSandbox:
         if self._closed.is_set():
             raise Interrupted("The run is ending.")
@@ -43,6 +43,7 @@ class Pool:
         return sandbox
 
     def close_sandboxes(self) -> None:
+        self._backend.cancel()
         for sandbox in self._sandboxes():
             sandbox.close()
 

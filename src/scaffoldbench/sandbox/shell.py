@@ -2,12 +2,12 @@
 
 import errno
 import os
+import posixpath
 import shlex
 import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Self
 
 from scaffoldbench.errors import InfraError, Interrupted
 from scaffoldbench.sandbox.backend import Box, Stream
@@ -25,7 +25,7 @@ _REGULAR_ONLY = (
 
 
 class ShellSandbox:
-    def __init__(self, box: Box, on_close: Callable[[Self], None]) -> None:
+    def __init__(self, box: Box, on_close: Callable[["ShellSandbox"], None]) -> None:
         self.box = box
         self._on_close = on_close
         self._exports = b""
@@ -81,10 +81,10 @@ class ShellSandbox:
         return result.output
 
     def write(self, path: str, data: bytes) -> None:
-        folder = shlex.quote(os.path.dirname(path) or ".")  # noqa: PTH120 (a path in the sandbox)
+        folder = shlex.quote(posixpath.dirname(path) or ".")
         script = (
-            f"{_about(path)}; export LC_ALL=C; trap '' XFSZ; [[ -e {folder} ]] || mkdir -p -- {folder} || exit;"
-            ' exec cat >"$path"'
+            f"{_about(path)}; export LC_ALL=C; trap '' XFSZ;"
+            f' [[ -e {folder} ]] || mkdir -p -- {folder} || exit; exec cat >"$path"'
         )
         with self._conversation():
             result = self._channel.feed(_encode(script), data)

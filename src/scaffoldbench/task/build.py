@@ -10,7 +10,7 @@ from contextlib import closing
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import content_hash
-from scaffoldbench.sandbox.backend import Backend, Progress
+from scaffoldbench.sandbox.backend import Backend, Network, Progress
 from scaffoldbench.sandbox.debian import apt_install
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.pool import Pool
@@ -61,13 +61,11 @@ class Builder:
 
     def _layer(self, parent: str, recipe: Recipe, step: Callable[[Sandbox, Recipe], None]) -> str:
         key = content_hash(LAYER_VERSION, parent, step.__name__, recipe.hash)
-        is_repository = step == self._make_repository
+        network: Network = "off" if step == self._make_repository else "host"
         with locked(key):
             if image := self._backend.find(key):
                 return image
-            sandbox = self._pool.start(
-                parent, workdir=recipe.workdir, env=recipe.env, network=not is_repository
-            )
+            sandbox = self._pool.start(parent, workdir=recipe.workdir, env=recipe.env, network=network)
             with closing(sandbox):
                 try:
                     step(sandbox, recipe)
@@ -93,8 +91,8 @@ class Builder:
             variables["PIP_FIND_LINKS"] = f"{variables.get('PIP_FIND_LINKS', '')} {scratch}/wheels".strip()
         sandbox.write(f"{scratch}/requirements.txt", "\n".join(recipe.pip).encode())
         script = (
-            f'{recipe.activate}\n{_exports(variables)}"$(type -P python3 || echo python)" -m pip install --quiet'
-            f" --no-cache-dir --disable-pip-version-check -r {shlex.quote(scratch)}/requirements.txt"
+            f'{recipe.activate}\n{_exports(variables)}"$(type -P python3 || echo python)" -m pip install'
+            f" -q --no-cache-dir --disable-pip-version-check -r {shlex.quote(scratch)}/requirements.txt"
         )
         self._run(sandbox, "pip install", f"{script} && rm -r {shlex.quote(scratch)}")
 
@@ -155,5 +153,5 @@ def _check_installed(packages: tuple[str, ...]) -> None:
     names = [package.partition("=")[0] for package in packages]
     if missing := [name for name in names if f"installed {name}" not in installed and not shutil.which(name)]:
         raise InfraError(
-            f"The task needs packages that this machine lacks. Use Docker, or run: apt install {' '.join(missing)}"
+            f"This machine lacks packages of the task. Use Docker, or run: apt install {' '.join(missing)}"
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 from weakref import WeakKeyDictionary
 
-from scaffoldbench.sandbox.backend import Backend, Progress
+from scaffoldbench.sandbox.backend import Backend, Network, Progress
 from scaffoldbench.sandbox.choose import choose_backend
 from scaffoldbench.sandbox.pool import Pool
 from scaffoldbench.sandbox.protocol import Sandbox
@@ -25,7 +25,7 @@ class Environment:
     _is_snapshot: bool = False
 
     def start(self, *, network: bool = False) -> Sandbox:
-        return self._environments._start(self, network)
+        return self._environments._start(self, "on" if network else "off")
 
     def discard(self) -> None:
         """Remove a snapshot. Sandboxes that were started from it carry on."""
@@ -104,7 +104,7 @@ class Environments:
             return self.backend.build(recipe.dockerfile, str(recipe.context_hash))
         return self.backend.pull(recipe.image) if recipe.image else self.backend.base()
 
-    def _start(self, environment: Environment, network: bool) -> Sandbox:
+    def _start(self, environment: Environment, network: Network) -> Sandbox:
         recipe = environment.recipe
         sandbox = self._pool.start(
             environment.id, workdir=recipe.workdir, env=recipe.env, activate=recipe.activate, network=network

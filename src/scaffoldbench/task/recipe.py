@@ -102,4 +102,6 @@ class Recipe(Config):
     @property
     def context_hash(self) -> str | None:
         """Of the Dockerfile and the folder that it is built in."""
-        return self.dockerfile and content_hash(self.dockerfile.name, tree_hash(self.dockerfile.parent))
+        if self.dockerfile is None:
+            return None
+        return content_hash(self.dockerfile.name, tree_hash(self.dockerfile.parent))

@@ -1,0 +1,116 @@
+"""One container, whose first process is the channel's shell.
+
+Its standard input is attached once. When that connection closes, for whatever reason, the shell ends and the
+engine removes the container: even `kill -9` of the harness leaves none running.
+"""
+
+import contextlib
+from datetime import datetime
+from typing import Any
+
+from docker.errors import DockerException, NotFound
+from docker.types import LogConfig, Ulimit
+
+from scaffoldbench.errors import InfraError
+from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Network, Stream
+from scaffoldbench.sandbox.engine import OWNER_LABEL, Engine, EngineStream, engine_errors
+from scaffoldbench.sandbox.images import REPOSITORY
+from scaffoldbench.sandbox.settings import SandboxSettings
+
+_NETWORK_MODES = {"off": "none", "on": "default", "host": "host"}
+
+
+def host_config(engine: Engine, settings: SandboxSettings, network: Network) -> Any:
+    can_limit_cpus = engine.info.get("CpuCfsQuota", True)
+    return engine.api.create_host_config(
+        auto_remove=True,
+        network_mode=_NETWORK_MODES[network],
+        mem_limit=int(settings.memory),
+        memswap_limit=int(settings.memory),
+        nano_cpus=int(min(settings.cpus, engine.info["NCPU"]) * 1e9) if can_limit_cpus else None,
+        pids_limit=settings.pids,
+        ulimits=[
+            Ulimit(name="core", soft=0, hard=0),
+            Ulimit(name="fsize", soft=int(settings.disk), hard=int(settings.disk)),
+        ],
+        cap_drop=["MKNOD", "NET_RAW"],
+        security_opt=["no-new-privileges"],
+        init=False,  # the shell must be process 1, which nothing inside can kill
+        log_config=LogConfig(type="none"),
+    )
+
+
+class Container:
+    tmpdir = TMPDIR
+
+    def __init__(self, engine: Engine, image: str, workdir: str, owner: str, **options: Any) -> None:
+        self.workdir = workdir
+        self._engine = engine
+        self._api = engine.api
+        self._owner = owner
+        with engine_errors("A container cannot be created"):
+            self.id: str = self._api.create_container(
+                image,
+                list(SHELL),
+                entrypoint=[""],
+                user="0",
+                stdin_open=True,
+                labels={OWNER_LABEL: owner},
+                healthcheck={"test": ["NONE"]},
+                use_config_proxy=False,  # a proxy's address may hold a password
+                **options,
+            )["Id"]
+        try:
+            with engine_errors("A container cannot be started (its image needs bash)"):
+                streams = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
+                self.stream: Stream = EngineStream(self._api.attach_socket(self.id, streams))
+                self._api.start(self.id)
+        except BaseException:
+            self.remove()
+            raise
+
+    def connect(self) -> Stream:
+        with engine_errors("A process cannot be started in the container"):
+            execution = self._api.exec_create(self.id, list(SHELL), stdin=True)
+            return EngineStream(self._api.exec_start(execution, socket=True))
+
+    def is_to_blame(self, *, ended: bool) -> bool:
+        try:
+            if not ended:
+                return bool(self._api.inspect_container(self.id)["State"]["Status"] == "running")
+            events = self._last_events()
+        except (DockerException, OSError):
+            return False
+        if "kill" in events or "die" not in events:
+            return False
+        # It exits with 0 when its connection is cut, and a signal reaches it only from outside or for memory.
+        status = int(events["die"]["exitCode"])
+        return "oom" in events if status == 137 else status != 0
+
+    def bytes_written(self) -> int:
+        with engine_errors("A container cannot be measured"):
+            found = self._api.containers(size=True, filters={"id": self.id})
+        return int(found[0].get("SizeRw", 0)) if found else 0
+
+    def save(self, key: str, *, packages: bool = False) -> str:
+        return self._commit(owner="", repository=REPOSITORY, tag=key)
+
+    def snapshot(self) -> str:
+        return self._commit(owner=self._owner)
+
+    def remove(self) -> None:
+        with contextlib.suppress(InfraError):  # it ends by itself, and the last sweep looks again
+            self._engine.remove_container(self.id)
+
+    def _commit(self, *, owner: str, **name: str) -> str:
+        config = {"Cmd": ["bash"], "Labels": {OWNER_LABEL: owner}}
+        with engine_errors("A container cannot be saved as an image"):
+            return str(self._api.commit(self.id, conf=config, **name)["Id"])
+
+    def _last_events(self) -> dict[str, dict[str, str]]:
+        """The container has removed itself, so only the engine's recent events say how it ended."""
+        with contextlib.suppress(NotFound):
+            self._api.wait(self.id, timeout=30, condition="removed")
+        now = datetime.fromisoformat(self._api.info()["SystemTime"]).timestamp()
+        events = self._api.events(since=1, until=f"{now:.6f}", filters={"container": self.id}, decode=True)
+        return {event["Action"]: event["Actor"]["Attributes"] for event in events}

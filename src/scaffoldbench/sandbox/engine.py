@@ -1,0 +1,108 @@
+"""The connection to a Docker engine."""
+
+import contextlib
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import docker
+from docker.errors import APIError, DockerException, NotFound
+from urllib3.exceptions import HTTPError
+
+from scaffoldbench.errors import InfraError
+from scaffoldbench.sandbox.backend import Stream
+from scaffoldbench.sandbox.owner import Owner
+
+OWNER_LABEL = "scaffoldbench.owner"
+CONNECT_SECONDS = 15
+REQUEST_SECONDS = 600
+
+_HEADER_BYTES = 8
+
+
+@contextmanager
+def engine_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, HTTPError, OSError) as error:
+        raise InfraError(f"{doing}: {explain(error)}") from error
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, APIError):
+        return str(error.explanation or error)
+    # The SDK wraps the system's one-line reason in three layers of others.
+    while not getattr(error, "strerror", None) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    return getattr(error, "strerror", None) or str(error)
+
+
+class Engine:
+    def __init__(self) -> None:
+        """Connect as the `docker` command would: by `DOCKER_HOST`, else the current context."""
+        with engine_errors("No Docker engine answers"):
+            self.api: Any = docker.from_env(timeout=CONNECT_SECONDS).api
+            self.info: dict[str, Any] = self.api.info()
+            version = self.api.version()
+        self.api.timeout = REQUEST_SECONDS
+        self.id = str(self.info.get("Name"))
+        self.version: str = version["Version"]
+        self.platform = f"{version['Os']}/{version['Arch']}"
+        if version["Os"] != "linux":
+            raise InfraError("The Docker engine runs Windows containers. Switch it to Linux containers.")
+
+    def remove_container(self, container: str) -> None:
+        with engine_errors("A container cannot be removed"), contextlib.suppress(NotFound):
+            try:
+                self.api.remove_container(container, force=True, v=True)
+            except APIError as error:
+                if error.status_code != 409:
+                    raise
+                self.api.wait(container, timeout=120, condition="removed")  # it is removing itself
+
+    def sweep(self, owner: Owner) -> tuple[int, int]:
+        """Remove an owner's containers and snapshots, and count them."""
+        its = {"label": f"{OWNER_LABEL}={owner.id}"}
+        with engine_errors("The engine cannot be swept"):
+            containers = self.api.containers(all=True, quiet=True, filters=its)
+            for container in containers:
+                self.remove_container(container["Id"])
+            images = self.api.images(all=True, filters=its)
+            # Removing a snapshot of a snapshot takes its parent along.
+            parents = {image["ParentId"] for image in images}
+            for image in images:
+                if image["Id"] not in parents:
+                    with contextlib.suppress(NotFound):
+                        self.api.remove_image(image["Id"], force=True)
+        return len(containers), len(images)
+
+
+class EngineStream(Stream):
+    """An attached connection. The engine puts a header before each piece of output."""
+
+    def __init__(self, attached: Any) -> None:
+        super().__init__(attached._sock if isinstance(attached, socket.SocketIO) else attached)  # type: ignore[attr-defined]
+        self._attached = attached
+        self._header = b""
+        self._left_in_frame = 0
+
+    def receive(self, timeout: float) -> bytes:
+        pieces: list[bytes] = []
+        while not pieces:
+            data, at = super().receive(timeout), 0
+            while at < len(data):
+                piece = data[at : at + (self._left_in_frame or _HEADER_BYTES - len(self._header))]
+                at += len(piece)
+                if self._left_in_frame:
+                    pieces.append(piece)
+                    self._left_in_frame -= len(piece)
+                elif len(header := self._header + piece) < _HEADER_BYTES:
+                    self._header = header
+                else:
+                    self._header, self._left_in_frame = b"", int.from_bytes(header[4:])
+        return b"".join(pieces)
+
+    def close(self) -> None:
+        super().close()
+        self._attached._response.close()

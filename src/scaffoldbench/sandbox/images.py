@@ -1,0 +1,157 @@
+"""Getting images into an engine, and out again under a disk budget."""
+
+import contextlib
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError, NotFound
+from docker.utils import parse_repository_tag
+
+from scaffoldbench.errors import InfraError, Interrupted
+from scaffoldbench.sandbox.backend import Progress
+from scaffoldbench.sandbox.engine import Engine, engine_errors
+from scaffoldbench.sandbox.locks import locked
+from scaffoldbench.sandbox.settings import SandboxSettings
+
+REPOSITORY = "scaffoldbench-env"
+RETRY_SECONDS = (1.0, 4.0, 15.0, 60.0)
+PROGRESS_SECONDS = 5.0
+FALLBACK_PLATFORM = "linux/amd64"
+"""Most benchmarks' images exist for this one alone. An ARM engine emulates it."""
+
+_HOPELESS = ("not found", "manifest unknown", "denied", "unauthorized", "invalid reference", "no space left")
+
+
+class Images:
+    def __init__(self, engine: Engine, settings: SandboxSettings, progress: Progress) -> None:
+        self._engine = engine
+        self._settings = settings
+        self._progress = progress
+        self._cancelled = threading.Event()
+        self._lock = threading.Lock()
+        self._pulled: dict[str, tuple[set[str], int]] = {}
+        """The names and size of each image that this run pulled."""
+        self._finished: dict[str, list[str]] = {}
+        """Those that it has finished with, each with the images built on it."""
+
+    def inspect(self, name: str) -> dict[str, Any] | None:
+        with engine_errors(f"The image {name} cannot be looked up"):
+            try:
+                return dict(self._engine.api.inspect_image(name))
+            except NotFound:
+                return None
+
+    def find(self, key: str) -> str | None:
+        image = self.inspect(f"{REPOSITORY}:{key}")
+        return image["Id"] if image else None
+
+    def pull(self, name: str, *, patient: bool = True) -> str:
+        """The image's id, which stays the same if the name is later given to another."""
+        with locked(f"pull {name}"):
+            image, wanted = self.inspect(name), self._settings.platform
+            if not image or (wanted and not wanted.startswith(platform_of(image))):
+                self._pull_with_retries(name, RETRY_SECONDS if patient else ())
+                if not (image := self.inspect(name)):
+                    raise InfraError(f"The image {name} was pulled, but the engine does not have it.")
+                with self._lock:
+                    self._pulled.setdefault(image["Id"], (set(), image["Size"]))[0].add(name)
+        with self._lock:
+            self._finished.pop(image["Id"], None)
+        return str(image["Id"])
+
+    def build(self, dockerfile: Path, key: str) -> str:
+        with locked(key):
+            if image := self.find(key):
+                return image
+            self._progress(f"Building {dockerfile}")
+            cancelled, log = self._cancelled, ""
+            with engine_errors(f"{dockerfile} cannot be built"):
+                for event in self._engine.api.build(
+                    path=str(dockerfile.parent),
+                    dockerfile=dockerfile.name,
+                    tag=f"{REPOSITORY}:{key}",
+                    platform=self._settings.platform,
+                    network_mode="host",  # works on an engine with no bridge, and behind a local proxy
+                    timeout=self._settings.build_timeout,
+                    rm=True,
+                    forcerm=True,
+                    decode=True,
+                ):
+                    log = (log + event.get("stream", ""))[-3000:]
+                    if "error" in event:
+                        raise InfraError(f"{dockerfile} cannot be built:\n{log}{event['error']}")
+                    if cancelled.is_set():
+                        raise Interrupted("The build was cancelled.")
+            if image := self.find(key):
+                return image
+        raise InfraError(f"{dockerfile} cannot be built: the engine stopped answering.")
+
+    def cancel(self) -> None:
+        """Stop the pulls and builds that are under way."""
+        cancelled, self._cancelled = self._cancelled, threading.Event()
+        cancelled.set()
+
+    def release(self, layers: list[str], *, keep: set[str]) -> None:
+        with self._lock:
+            if layers[0] in self._pulled and layers[0] not in keep:
+                self._finished[layers[0]] = layers[1:]
+        self.trim()
+
+    def trim(self) -> None:
+        """Remove finished images, oldest first, until the run's pulls fit the budget. Never by force."""
+        budget = self._settings.image_budget_gb
+        with self._lock:
+            for image, built_on_it in list(self._finished.items()):
+                if budget is None or sum(size for _, size in self._pulled.values()) <= budget * 1e9:
+                    return
+                names = sorted(self._pulled[image][0])
+                try:
+                    for name in [*reversed(built_on_it), *names]:
+                        with contextlib.suppress(NotFound):
+                            self._engine.api.remove_image(name)
+                except (APIError, OSError):  # in use, or the engine is away: try again next time
+                    continue
+                del self._finished[image], self._pulled[image]
+                self._progress(f"Removed {', '.join(names)}, to keep within {budget:g} GB")
+
+    def _pull_with_retries(self, name: str, pauses: tuple[float, ...]) -> None:
+        cancelled, platform, pauses_left = self._cancelled, self._settings.platform, list(pauses)
+        self._progress(f"Pulling {name}")
+        while True:
+            try:
+                return self._pull_once(name, platform, cancelled)
+            except InfraError as error:
+                reason = str(error).lower()
+                if "no matching manifest" in reason and not platform:
+                    platform = FALLBACK_PLATFORM
+                    self._progress(f"{name} does not exist for {self._engine.platform}: pulling {platform}")
+                    continue
+                if not pauses_left or any(words in reason for words in (*_HOPELESS, "no matching manifest")):
+                    raise
+                self._progress(f"{error}. Trying again in {pauses_left[0]:g} s")
+            if cancelled.wait(pauses_left.pop(0)):
+                raise Interrupted("The pull was cancelled.")
+
+    def _pull_once(self, name: str, platform: str | None, cancelled: threading.Event) -> None:
+        failure = f"The image {name} cannot be pulled"
+        repository, tag = parse_repository_tag(name)
+        layers: dict[str, tuple[int, int]] = {}
+        reported = time.monotonic()
+        with engine_errors(failure):
+            for event in self._engine.api.pull(repository, tag, stream=True, decode=True, platform=platform):
+                if "error" in event:
+                    raise InfraError(f"{failure}: {event['error']}")
+                if cancelled.is_set():
+                    raise Interrupted("The pull was cancelled.")
+                if event.get("status") == "Downloading" and "total" in (detail := event["progressDetail"]):
+                    layers[event["id"]] = detail.get("current", 0), detail["total"]
+                if layers and time.monotonic() - reported >= PROGRESS_SECONDS:
+                    done, total = map(sum, zip(*layers.values(), strict=True))
+                    self._progress(f"Pulling {name}: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
+                    reported = time.monotonic()
+
+
+def platform_of(image: dict[str, Any]) -> str:
+    return f"{image['Os']}/{image['Architecture']}"
