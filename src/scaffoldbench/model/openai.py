@@ -140,16 +140,7 @@ class _Draft(Draft):
         if not self._usage or not self._usage.get("prompt_tokens"):
             arguments = [piece for call in self._calls for piece in call.arguments]
             return self.guess(text_tokens("".join(self._text + self._reasoning + arguments)))
-        prompt, parts = self._usage["prompt_tokens"], self._usage.get("prompt_tokens_details") or {}
-        read = min(prompt, parts.get("cached_tokens") or self._usage.get("prompt_cache_hit_tokens") or 0)
-        written = min(prompt - read, parts.get("cache_write_tokens") or 0)
-        # Gemini leaves reasoning out of `completion_tokens`, but not out of the total.
-        output = max(
-            self._usage.get("completion_tokens") or 0, (self._usage.get("total_tokens") or 0) - prompt
-        )
-        return self.priced(
-            Usage(input=prompt - read - written, cache_read=read, cache_write=written, output=output)
-        )
+        return self.priced(usage_of(self._usage))
 
     def reply(self) -> Reply | None:
         if "stop_reason" not in self._details:
@@ -171,3 +162,14 @@ class _Draft(Draft):
             bill=self.bill() or self.guess(),
             details=self._details,
         )
+
+
+def usage_of(counts: Json) -> Usage:
+    """`prompt_tokens` includes the cached ones, which servers and proxies report under several names."""
+    prompt, parts = counts.get("prompt_tokens") or 0, counts.get("prompt_tokens_details") or {}
+    read = min(prompt, parts.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0)
+    written = parts.get("cache_write_tokens") or counts.get("cache_creation_input_tokens") or 0
+    written = min(prompt - read, written)
+    # Gemini leaves reasoning out of `completion_tokens`, but not out of the total.
+    output = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt)
+    return Usage(input=prompt - read - written, cache_read=read, cache_write=written, output=output)

@@ -1,0 +1,165 @@
+"""Reading mini-swe-agent's trajectories, from version 1 (commands in fenced text) and 2 (tool calls)."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import parse_json, read_text
+from scaffoldbench.model.openai import usage_of
+from scaffoldbench.model.prices import price
+from scaffoldbench.model.wire import Json, parse_call
+from scaffoldbench.record.messages import Block, Message, Text, Thinking, ToolCall, ToolResult
+from scaffoldbench.record.tokens import message_tokens, text_tokens
+from scaffoldbench.record.usage import Bill, Usage
+
+MAX_TRAJECTORY_BYTES = 256 << 20
+
+_FENCED_COMMAND = re.compile(r"```bash\s*\n(.*?)\n```", re.DOTALL)
+_EXIT_CODE = re.compile(r"<returncode>(-?\d+)</returncode>")
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    task_id: str
+    model: str
+    system: str
+    messages: tuple[Message, ...]
+    """A command written in a reply's text stays there, and is also a `bash` call with no id."""
+    bills: tuple[Bill, ...]
+    """One for each assistant message."""
+    submission: str
+    exit_status: str
+
+
+def is_trajectory(data: object) -> bool:
+    if not isinstance(data, dict) or "messages" not in data:
+        return False
+    return str(data.get("trajectory_format")).startswith("mini-swe-agent") or "info" in data
+
+
+def read_trajectory(path: Path) -> Trajectory:
+    data = parse_json(read_text(path, limit=MAX_TRAJECTORY_BYTES), path)
+    if not is_trajectory(data):
+        raise InputError(f"{path} is not a mini-swe-agent trajectory. Name a .traj.json file that it wrote.")
+    place = "`info`"
+    try:
+        # JSON can spell half a surrogate pair, which no trace can hold.
+        data = json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace"))
+        info = data.get("info") or {}
+        reader = _Reader(str(((info.get("config") or {}).get("model") or {}).get("model_name") or ""))
+        place = "`messages`"
+        for number, entry in enumerate(data["messages"], 1):
+            place = f"message {number}"
+            reader.take(entry)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"{type(error).__name__}: {str(error).splitlines()[0]}"
+        raise InputError(
+            f"{path}, {place}: not as mini-swe-agent writes it ({cause}). Copy it again."
+        ) from error
+    return Trajectory(
+        task_id=str(data.get("instance_id") or re.sub(r"(\.traj)?\.json(\.gz)?$", "", path.name)),
+        model=reader.model,
+        system="\n\n".join(reader.system),
+        messages=tuple(reader.messages),
+        bills=tuple(reader.bills),
+        submission=str(info.get("submission") or ""),
+        exit_status=str(info.get("exit_status") or ""),
+    )
+
+
+class _Reader:
+    def __init__(self, model: str) -> None:
+        self.model = model
+        self.system: list[str] = []
+        self.messages: list[Message] = []
+        self.bills: list[Bill] = []
+        self._unanswered: list[ToolCall] = []
+        self._call_ids: set[str] = set()
+
+    def take(self, entry: Json) -> None:
+        extra, role = entry.get("extra") or {}, entry.get("role")
+        if role == "system":
+            self.system.append(_text(entry["content"]))
+        elif role == "assistant":
+            self._reply(entry, extra)
+        elif entry.get("object") == "response":
+            self._reply(_as_chat_message(entry), {"response": entry, **extra})
+        elif entry.get("type") == "function_call_output":
+            self._answer(_text(entry["output"]))
+        elif role in ("user", "tool"):
+            if isinstance(extra.get("response"), dict):  # all that is left of a reply that it could not parse
+                self._reply({"content": extra.get("model_response")}, {**extra, "actions": []})
+            self._answer(_text(entry["content"]))
+        elif role != "exit":
+            raise ValueError(f"unknown role {role!r}")
+
+    def _reply(self, entry: Json, extra: Json) -> None:
+        text = _text(entry.get("content"))
+        self._unanswered = list(self._calls(entry, extra, text))
+        blocks: list[Block] = [Text(text=text)] if text else []
+        if thought := entry.get("reasoning_content"):
+            blocks.insert(0, Thinking(text=thought))
+        reply = Message(role="assistant", blocks=(*blocks, *self._unanswered))
+        self.bills.append(self._bill(reply, extra))
+        self.messages.append(reply)
+
+    def _calls(self, entry: Json, extra: Json, text: str) -> Iterator[ToolCall]:
+        if entry.get("tool_calls"):
+            for call in entry["tool_calls"]:
+                name, arguments = call["function"]["name"], call["function"]["arguments"]
+                yield parse_call(call.get("id"), name, arguments, taken=self._call_ids, cut=False)
+            return
+        if "actions" in extra:
+            commands = [action["command"] for action in extra["actions"]]
+        else:  # version 1 runs nothing unless there is exactly one command
+            commands = [found.strip() for found in _FENCED_COMMAND.findall(text)]
+            commands = commands if len(commands) == 1 else []
+        yield from (ToolCall(id=None, name="bash", arguments={"command": command}) for command in commands)
+
+    def _answer(self, text: str) -> None:
+        block: Block = Text(text=text)
+        if self._unanswered:
+            call, exit_code = self._unanswered.pop(0), _EXIT_CODE.search(text)
+            details = {"exit_code": int(exit_code[1])} if exit_code else {}
+            failed = bool(details.get("exit_code"))
+            block = ToolResult(
+                call_id=call.id, tool=call.name, text=text, kind="command", is_error=failed, details=details
+            )
+        earlier = self.messages.pop().blocks if self.messages and self.messages[-1].role == "user" else ()
+        self.messages.append(Message(role="user", blocks=(*earlier, block)))
+
+    def _bill(self, reply: Message, extra: Json) -> Bill:
+        response = extra.get("response")
+        counts = (response.get("usage") if isinstance(response, dict) else None) or {}
+        if "input_tokens" in counts and "prompt_tokens" not in counts:  # the Responses API's names
+            counts = {
+                "prompt_tokens": counts["input_tokens"],
+                "prompt_tokens_details": counts.get("input_tokens_details"),
+                "completion_tokens": counts.get("output_tokens"),
+            }
+        usage = usage_of(counts)
+        estimated = not usage.prompt
+        if estimated:
+            prompt = sum(map(text_tokens, self.system)) + sum(map(message_tokens, self.messages))
+            usage = Usage(input=prompt, output=message_tokens(reply))
+        # It records a cost of 0 for a model whose price it does not know.
+        cost = extra.get("cost") or counts.get("cost") or price(self.model, usage)
+        return Bill(usage=usage, cost_usd=cost, estimated=estimated)
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in content or () if "text" in part)
+
+
+def _as_chat_message(response: Json) -> Json:
+    items = response["output"]
+    return {
+        "content": [part for item in items if item["type"] == "message" for part in item["content"]],
+        "tool_calls": [{"id": i["call_id"], "function": i} for i in items if i["type"] == "function_call"],
+    }
