@@ -3,6 +3,7 @@
 import contextlib
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -11,8 +12,16 @@ SHELL = ("bash", "--norc", "-c", 'IFS= read -r -d "" _script && eval "$_script"'
 TMPDIR = "/var/tmp/scaffoldbench"
 
 Progress = Callable[[str], None]
-Network = Literal["off", "on", "host"]
-"""`host` is for builds, which must reach whatever index or proxy this machine does."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    image: str
+    workdir: str
+    env: dict[str, str]
+    network: Literal["off", "on", "host"]
+    """`host` is for builds, which must reach whatever index or proxy this machine does."""
+    background: bool = False
 
 
 class Stream:
@@ -95,7 +104,7 @@ class Backend(Protocol):
     def find(self, key: str) -> str | None:
         """The image saved under `key`."""
 
-    def start(self, image: str, *, workdir: str, env: dict[str, str], network: Network) -> Box: ...
+    def start(self, launch: Launch) -> Box: ...
 
     def discard(self, snapshot: str) -> None: ...
 

@@ -1,5 +1,7 @@
 """The host's end of the one long-lived connection that carries all of a sandbox's commands."""
 
+import contextlib
+import re
 import secrets
 import shlex
 import time
@@ -18,6 +20,9 @@ FLOOD_BYTES = 256 << 20
 """A command is killed once this much of its output has been thrown away."""
 KILLED = 137
 
+Sink = Callable[[bytes], None]
+
+_LONGEST_LINE = 64
 _FLOOD_NOTICE = b"\n[The command was killed: it printed too much.]\n"
 _RESET_NOTICE = b"\n[The sandbox's shell was killed, or could start no process. Every process was ended.]\n"
 
@@ -29,19 +34,20 @@ class Unresponsive(Exception):
 class Channel:
     """Not thread-safe. Methods raise `EOFError` once the connection has gone, and `Unresponsive`."""
 
-    def __init__(self, stream: Stream, workdir: str) -> None:
+    def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._token = secrets.token_hex(12).encode()
+        self._word = re.compile(self._token + rb" ([a-z]+) (\d+)\n")
         self._pending = b""
         self._exports = b""
-        settings = f"_token={self._token.decode()} _workdir={shlex.quote(workdir)}\n"
-        self._send(settings.encode() + _server() + b"\0")
-        self.greeting = CappedOutput(2000)
-        """What was printed before the server came up: the reason, if it never does."""
 
-    def wait_until_ready(self) -> None:
-        self._expect(self.greeting.add)
-        self.export(b"")
+    def open(self, workdir: str, greeting: Sink) -> None:
+        """`greeting` gets what is printed before the server is up: the reason, if it never is."""
+        settings = f"_token={self._token.decode()} _workdir={shlex.quote(workdir)}\n"
+        with contextlib.suppress(EOFError):
+            self._send(settings.encode() + _server() + b"\0")
+        self._expect(greeting)
+        self._resume()
 
     def export(self, declarations: bytes) -> None:
         """Give every later command these variables, in the form that `export -p` prints."""
@@ -49,50 +55,63 @@ class Channel:
         self._request(b"export", declarations)
 
     def run(self, command: bytes, *, timeout: float, max_output: int) -> Completed:
+        if not self._begin(b"run", command):
+            return Completed(KILLED, _RESET_NOTICE)
         output = CappedOutput(max_output)
-        self._begin(b"run", command)
         deadline = time.monotonic() + timeout
         while not (event := self._next(output.add, min(deadline, time.monotonic() + POLL_SECONDS))):
             if time.monotonic() >= deadline or output.omitted > FLOOD_BYTES:
                 break
             self._request(b"poll")
-        timed_out = not event and time.monotonic() >= deadline
-        notice = b"" if event or timed_out else _FLOOD_NOTICE
-        if not event:
+        killed = event is None
+        timed_out = killed and time.monotonic() >= deadline
+        notice = _FLOOD_NOTICE if killed and not timed_out else b""
+        if killed:
             self._request(b"kill")
-            event = self._expect(output.add)
-        word, status = event
+        word, status = event or self._expect(output.add)
         if word == b"ready":
-            self.export(self._exports)
+            self._resume()
             status, notice = KILLED, _RESET_NOTICE
-        else:
+        elif word == b"left" or killed:
             self._request(b"finish")
         return Completed(status, bytes(output) + notice, timed_out, output.omitted)
 
     def feed(self, command: bytes, data: bytes) -> Completed:
         """Run a command of our own that reads all of `data`, or fails."""
-        output = CappedOutput(4096)
-        self._begin(b"feed", b"%d %s" % (len(data), command))
-        self._send(data)
-        word, status = self._expect(output.add)
-        if word == b"ready":
-            self.export(self._exports)
-            return Completed(KILLED, _RESET_NOTICE)
-        return Completed(status, bytes(output))
+        if self._begin(b"feed", b"%d %s" % (len(data), command)):
+            output = CappedOutput(4096)
+            self._send(data)
+            word, status = self._expect(output.add)
+            if word != b"ready":
+                return Completed(status, bytes(output))
+            self._resume()
+        return Completed(KILLED, _RESET_NOTICE)
 
-    def _begin(self, verb: bytes, argument: bytes) -> None:
+    def _begin(self, verb: bytes, argument: bytes) -> bool:
+        """False if the server died with the request in hand. It may have run, so it is not sent again."""
         self._request(verb, argument)
-        for _ in range(8):
-            word, _status = self._expect(lambda _: None)
-            if word == b"start":
-                return
-            if word == b"broken":
-                raise SandboxBroken("bash, cat or the repository's folder is gone from the sandbox")
-            if word == b"ready":
-                # A new server ignores all that precedes `export`, so the request cannot run twice.
-                self.export(self._exports)
-                self._request(verb, argument)
-        raise SandboxBroken("the sandbox's shell is killed as soon as it starts")
+        deadline = time.monotonic() + GRACE_SECONDS
+        while time.monotonic() < deadline:
+            match self._next(_ignore, time.monotonic() + POLL_SECONDS):
+                case (b"start", _):
+                    return True
+                case (b"broken", _):
+                    raise SandboxBroken("bash, cat or the repository's folder is gone from the sandbox")
+                case (b"ready", _):
+                    if not self._resume():
+                        return False
+                    self._request(verb, argument)
+                case None if verb == b"run":  # after `feed`, the server takes what comes for data
+                    self._request(b"poll")
+        raise Unresponsive
+
+    def _resume(self) -> bool:
+        """Greet a new server. True if it passed over a request that its predecessor never read."""
+        self.export(self._exports)
+        word, skipped = self._expect(_ignore)
+        if word != b"resumed":
+            raise SandboxBroken("the sandbox's shell is killed as soon as it starts")
+        return bool(skipped)
 
     def _request(self, verb: bytes, argument: bytes = b"") -> None:
         self._send(b"%s %s\0%s\0" % (self._token, verb, argument))
@@ -103,23 +122,16 @@ class Channel:
         except TimeoutError as error:
             raise Unresponsive from error
 
-    def _expect(self, sink: Callable[[bytes], None]) -> tuple[bytes, int]:
+    def _expect(self, sink: Sink) -> tuple[bytes, int]:
         if event := self._next(sink, time.monotonic() + GRACE_SECONDS):
             return event
         raise Unresponsive
 
-    def _next(self, sink: Callable[[bytes], None], deadline: float) -> tuple[bytes, int] | None:
+    def _next(self, sink: Sink, deadline: float) -> tuple[bytes, int] | None:
         """The server's next word and number, if it comes in time. The output before it goes to `sink`."""
-        while True:
-            output, token, rest = self._pending.partition(self._token)
-            if token and b"\n" in rest:
-                line, _, self._pending = rest.partition(b"\n")
-                sink(output)
-                word, number = line.split()
-                return word, int(number)
-            whole = len(output) if token else max(0, len(output) - len(self._token))
-            sink(output[:whole])
-            self._pending = self._pending[whole:]
+        while not (found := self._word.search(self._pending)):
+            sink(self._pending[:-_LONGEST_LINE])
+            self._pending = self._pending[-_LONGEST_LINE:]
             if (seconds := deadline - time.monotonic()) <= 0:
                 return None
             try:
@@ -129,6 +141,13 @@ class Channel:
             except EOFError:
                 sink(self._pending)
                 raise
+        sink(self._pending[: found.start()])
+        self._pending = self._pending[found.end() :]
+        return found[1], int(found[2])
+
+
+def _ignore(_: bytes) -> None:
+    pass
 
 
 @cache

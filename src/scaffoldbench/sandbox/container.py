@@ -12,7 +12,7 @@ from docker.errors import DockerException, NotFound
 from docker.types import LogConfig, Ulimit
 
 from scaffoldbench.errors import InfraError
-from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Network, Stream
+from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Launch, Stream
 from scaffoldbench.sandbox.engine import OWNER_LABEL, Engine, EngineStream, engine_errors
 from scaffoldbench.sandbox.images import REPOSITORY
 from scaffoldbench.sandbox.settings import SandboxSettings
@@ -20,11 +20,12 @@ from scaffoldbench.sandbox.settings import SandboxSettings
 _NETWORK_MODES = {"off": "none", "on": "default", "host": "host"}
 
 
-def host_config(engine: Engine, settings: SandboxSettings, network: Network) -> Any:
+def _host_config(engine: Engine, settings: SandboxSettings, launch: Launch) -> Any:
     can_limit_cpus = engine.info.get("CpuCfsQuota", True)
     return engine.api.create_host_config(
         auto_remove=True,
-        network_mode=_NETWORK_MODES[network],
+        network_mode=_NETWORK_MODES[launch.network],
+        cpu_shares=256 if launch.background else None,  # a quarter of the usual weight
         mem_limit=int(settings.memory),
         memswap_limit=int(settings.memory),
         nano_cpus=int(min(settings.cpus, engine.info["NCPU"]) * 1e9) if can_limit_cpus else None,
@@ -43,14 +44,16 @@ def host_config(engine: Engine, settings: SandboxSettings, network: Network) -> 
 class Container:
     tmpdir = TMPDIR
 
-    def __init__(self, engine: Engine, image: str, workdir: str, owner: str, **options: Any) -> None:
-        self.workdir = workdir
+    def __init__(
+        self, engine: Engine, settings: SandboxSettings, launch: Launch, *, owner: str, platform: str | None
+    ) -> None:
+        self.workdir = launch.workdir
         self._engine = engine
         self._api = engine.api
         self._owner = owner
         with engine_errors("A container cannot be created"):
             self.id: str = self._api.create_container(
-                image,
+                launch.image,
                 list(SHELL),
                 entrypoint=[""],
                 user="0",
@@ -58,7 +61,9 @@ class Container:
                 labels={OWNER_LABEL: owner},
                 healthcheck={"test": ["NONE"]},
                 use_config_proxy=False,  # a proxy's address may hold a password
-                **options,
+                environment=launch.env,
+                platform=platform,
+                host_config=_host_config(engine, settings, launch),
             )["Id"]
         try:
             with engine_errors("A container cannot be started (its image needs bash)"):

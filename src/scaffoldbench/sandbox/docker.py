@@ -10,8 +10,8 @@ from typing import Literal
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import content_hash
 from scaffoldbench.sandbox import debian
-from scaffoldbench.sandbox.backend import Network, Progress
-from scaffoldbench.sandbox.container import Container, host_config
+from scaffoldbench.sandbox.backend import Launch, Progress
+from scaffoldbench.sandbox.container import Container
 from scaffoldbench.sandbox.engine import Engine, engine_errors
 from scaffoldbench.sandbox.images import REPOSITORY, Images, platform_of
 from scaffoldbench.sandbox.locks import locked
@@ -68,17 +68,10 @@ class DockerBackend:
     def find(self, key: str) -> str | None:
         return self._images.find(key)
 
-    def start(self, image: str, *, workdir: str, env: dict[str, str], network: Network) -> Container:
+    def start(self, launch: Launch) -> Container:
         with self._starting:
-            return Container(
-                self.engine,
-                image,
-                workdir,
-                self.owner.id,
-                environment=env,
-                platform=self._foreign_platform(image),
-                host_config=host_config(self.engine, self._settings, network),
-            )
+            platform = self._foreign_platform(launch.image)
+            return Container(self.engine, self._settings, launch, owner=self.owner.id, platform=platform)
 
     def discard(self, snapshot: str) -> None:
         # While a container runs on it, it stays until the last sweep.

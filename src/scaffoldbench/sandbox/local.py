@@ -20,7 +20,7 @@ from typing import Literal
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import cache_dir, content_hash
 from scaffoldbench.sandbox import bubblewrap
-from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Network, Stream
+from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Launch, Stream
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.owner import Owner, remove_tree
 from scaffoldbench.sandbox.settings import SandboxSettings
@@ -62,11 +62,11 @@ class LocalBackend:
     def find(self, key: str) -> str | None:
         return key if self._folder(key).is_dir() else None
 
-    def start(self, image: str, *, workdir: str, env: dict[str, str], network: Network) -> "LocalBox":
+    def start(self, launch: Launch) -> "LocalBox":
         root = self.owner.new_path()
         try:
-            _copy(self._folder(image), root)
-            return LocalBox(self, root, workdir, env, network != "off")
+            _copy(self._folder(launch.image), root)
+            return LocalBox(self, root, launch)
         except OSError as error:
             remove_tree(root)
             raise InfraError(f"A local sandbox cannot be started: {error}") from error
@@ -88,16 +88,15 @@ class LocalBackend:
 
 
 class LocalBox:
-    def __init__(
-        self, backend: LocalBackend, root: Path, workdir: str, env: dict[str, str], network: bool
-    ) -> None:
+    def __init__(self, backend: LocalBackend, root: Path, launch: Launch) -> None:
         self._backend = backend
         self._root = root
         self._shells: list[subprocess.Popen[bytes]] = []
+        workdir = launch.workdir
         own = {"repo": workdir, "venv": "/opt/venv", "home": "/home/agent", "tmp": "/tmp", "private": TMPDIR}
         shared = {"/opt/pip/pip": _pip_folder(), "/opt/packages": (root / "packages").resolve()}
         if backend.isolated:
-            self._command = bubblewrap.command(network=network)
+            self._command = bubblewrap.command(network=launch.network != "off")
             for name in ("tmp", "home", "private", "venv", "repo"):
                 self._command += ["--bind", str(root / name), own[name]]
             for inside, outside in shared.items():
@@ -114,7 +113,7 @@ class LocalBox:
         )
         self.workdir, self.tmpdir = own["repo"], own["private"]
         # Recipes are written for a container, where the repository and the venv have fixed paths.
-        env = {name: value.replace(workdir, self.workdir) for name, value in env.items()}
+        env = {name: value.replace(workdir, self.workdir) for name, value in launch.env.items()}
         path = _SYSTEM_PATH if backend.isolated else os.environ.get("PATH", _SYSTEM_PATH)
         self._env = {"HOME": own["home"], "TMPDIR": own["tmp"], "LANG": "C.UTF-8", "VIRTUAL_ENV": own["venv"]}
         self._env |= {"PATH": f"{own['venv']}/bin:{path}", **env}

@@ -1,10 +1,10 @@
 """The sandboxes that are alive: started, watched, and removed in the background."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from scaffoldbench.errors import InfraError, Interrupted
-from scaffoldbench.sandbox.backend import Backend, Network
+from scaffoldbench.sandbox.backend import Backend, Launch
 from scaffoldbench.sandbox.protocol import SandboxBroken
 from scaffoldbench.sandbox.shell import ShellSandbox
 
@@ -21,15 +21,14 @@ class Pool:
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._removals = ThreadPoolExecutor(4, thread_name_prefix="sandbox-removal")
+        self._removing: set[Future[None]] = set()
         self._watcher = threading.Thread(target=self._watch_disk, name="sandbox-disk", daemon=True)
         self._watcher.start()
 
-    def start(
-        self, image: str, *, workdir: str, env: dict[str, str], activate: str = "", network: Network
-    ) -> ShellSandbox:
+    def start(self, launch: Launch, *, activate: str = "") -> ShellSandbox:
         if self._closed.is_set():
             raise Interrupted("The run is ending.")
-        box = self._backend.start(image, workdir=workdir, env=env, network=network)
+        box = self._backend.start(launch)
         sandbox = ShellSandbox(box, self._remove)
         with self._lock:
             self._alive.add(sandbox)
@@ -47,6 +46,9 @@ class Pool:
         for sandbox in self._sandboxes():
             sandbox.close()
 
+    def finish_removals(self) -> None:
+        wait(self._removing.copy())
+
     def close(self) -> None:
         self._closed.set()
         self.close_sandboxes()
@@ -60,7 +62,9 @@ class Pool:
         with self._lock:
             self._alive.discard(sandbox)
         try:
-            self._removals.submit(sandbox.remove)
+            removal = self._removals.submit(sandbox.remove)
+            self._removing.add(removal)
+            removal.add_done_callback(self._removing.discard)
         except RuntimeError:  # the pool, or the interpreter, is shutting down
             sandbox.remove()
 

@@ -14,6 +14,7 @@ class SandboxBroken(TrialEnded):
 
     def __init__(self, detail: str) -> None:
         super().__init__("sandbox_broken", detail)
+        self.args = (detail,)  # what unpickling calls this with
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@
 # commands, with lines "TOKEN word number" among it. The server never waits for a command, so it always hears a
 # timeout, and the end of its input. Names start with _ to stay clear of the variables of the image.
 
-unset BASH_ENV CDPATH
+unset BASH_ENV CDPATH TMOUT _job _relay _notice _skipped
 _cat=$(type -P cat) _head=$(type -P head) _mkdir=$(type -P mkdir)
 _locale="LC_ALL=${LC_ALL-}"
 LC_ALL=C # so that `read` takes bytes
@@ -54,29 +54,49 @@ _is_usable() {
     [[ -x $BASH && -x $_cat ]] && { cd "$_workdir" || { "$_mkdir" -p "$_workdir" && cd "$_workdir"; }; }
 }
 
-# Each command writes to a pipe of its own, so that a job it leaves behind cannot write into the next one's output.
-_run() {
-    exec 4> >(exec "$_cat")
-    _relay=$!
-    _say start
-    (
-        trap : HUP INT TERM # outlive `kill 0`
-        eval "$_locale; $_exports"
-        "$BASH" --norc -c "$1" bash 2>&1
-        _say end $?
-    ) </dev/null >&4 4>&- &
-    _job=$!
+# Background jobs that fill the process table would leave no command able to start.
+_make_room() {
+    local folder used most
+    for folder in /sys/fs/cgroup /sys/fs/cgroup/pids; do
+        read -r used <"$folder/pids.current" && read -r most <"$folder/pids.max" && break
+    done
+    (($$ == 1 && most > 0 && used + 8 > most)) || return
+    _kill_everything
+    _notice=$'[Background jobs had reached the limit on processes, and were ended.]\n'
 }
 
+# Commands write to a pipe, which a relay copies to the channel. The last word is `end` if the pipe can serve
+# the next command too, and `left` if some job may still hold it: the host then asks for `finish`.
+_run() {
+    [[ -z $_job ]] || wait "$_job"
+    if [[ -z $_relay ]]; then
+        _make_room
+        exec 4> >(exec "$_cat")
+        _relay=$!
+    fi
+    (
+        trap : HUP INT TERM # outlive `kill 0`
+        _say start
+        printf %s "$_notice"
+        eval "$_locale; $_exports"
+        "$BASH" --norc -c "$1" bash 2>&1
+        _status=$?
+        (($$ == 1)) && set -- /proc/[0-9]* # supervisor, server, relay and this shell make four
+        if (($# == 4)); then _say end $_status; else _say left $_status; fi
+    ) </dev/null >&4 4>&- &
+    _job=$! _notice=
+}
+
+# Retire the pipe, so that no job can write into a later command's output.
 _finish() {
     exec 4>&-
-    wait "$_job"
-    _job=
-    kill -0 "$_relay" || return
-    # Something may still hold the pipe. Drain it, or that job would die at its next write.
+    [[ -z $_job ]] || wait "$_job"
+    _make_room
+    # Drain it, or the job would die at its next write.
     { "$_cat" <&5 >/dev/null & } 5<"/proc/$_relay/fd/0" && disown
     kill -KILL "$_relay"
     while kill -0 "$_relay"; do :; done
+    _job= _relay=
 }
 
 # Takes "SIZE command". The command gets the next SIZE bytes of the channel as its input.
@@ -95,17 +115,20 @@ _serve() {
     echo 1000 >/proc/self/oom_score_adj # when memory runs out, the supervisor goes last
     _say ready
     # What precedes the first `export` was meant for a server that died.
-    while IFS= read -r -d '' _verb && [[ $_verb != *"$_token export" ]]; do :; done
+    while IFS= read -r -d '' _verb && [[ $_verb != *"$_token export" ]]; do
+        [[ $_verb == "$_token run" || $_verb == "$_token feed" ]] && _skipped=1
+    done
     IFS= read -r -d '' _exports
+    _say resumed $_skipped
     while IFS= read -r -d '' _verb; do
         IFS= read -r -d '' _argument
         case ${_verb#"$_token "} in
         export) _exports=$_argument ;;
         run) if _is_usable; then _run "$_argument"; else _say broken; fi ;;
         feed) if _is_usable; then _feed "$_argument"; else _say broken; fi ;;
-        poll) [[ -z $_job ]] || kill -0 "$_job" || wait "$_job" || exit 1 ;;
-        kill) [[ -z $_job ]] || { _kill_job; _say end 137 >&4; } ;;
-        finish) [[ -z $_job ]] || _finish ;;
+        poll) [[ -z $_job ]] || kill -0 "$_job" || { wait "$_job" && _job=; } || exit 1 ;;
+        kill) [[ -z $_job ]] || { _kill_job; _say left 137 >&4; } ;;
+        finish) [[ -z $_relay ]] || _finish ;;
         esac
     done
     [[ -z $_job ]] || _kill_job

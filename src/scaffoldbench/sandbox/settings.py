@@ -27,7 +27,7 @@ class SandboxSettings(Config):
     """Past this, the images that this run pulled and has finished with are removed."""
     platform: str | None = Field(default=None, pattern=r"^\w+/\w+(/\w+)?$")
     """Such as `linux/amd64`. By default the engine's own, or the one that an image exists for."""
-    base_image: str = "docker.io/library/debian:bookworm-slim"
+    base_image: str = "debian:bookworm-slim"
     """Debian, for tasks that name no image."""
     debian_mirror: str | None = None
     """Where the base image is bootstrapped from. By default, mmdebstrap's choice."""

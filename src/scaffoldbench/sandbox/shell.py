@@ -12,12 +12,14 @@ from contextlib import contextmanager
 from scaffoldbench.errors import InfraError, Interrupted
 from scaffoldbench.sandbox.backend import Box, Stream
 from scaffoldbench.sandbox.channel import GRACE_SECONDS, Channel, Unresponsive
+from scaffoldbench.sandbox.output import CappedOutput
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, SandboxBroken
 
 MAX_ARGUMENT_BYTES = 32 << 10
 """A longer command goes by file: the kernel limits an argument, and bash reads a request byte by byte."""
 SETUP_SECONDS = 300
 
+_FOREIGN_HINT = ". The image is for another processor: turn on emulation (QEMU or Rosetta) in the engine."
 _REGULAR_ONLY = (
     'if [[ -d $path ]]; then echo "Is a directory"; exit 1;'
     ' elif [[ -e $path && ! -f $path ]]; then echo "Invalid argument"; exit 1; fi'
@@ -28,6 +30,7 @@ class ShellSandbox:
     def __init__(self, box: Box, on_close: Callable[["ShellSandbox"], None]) -> None:
         self.box = box
         self._on_close = on_close
+        self._channel = Channel(box.stream)
         self._exports = b""
         self._streams = [box.stream]
         self._talking = threading.RLock()
@@ -36,16 +39,20 @@ class ShellSandbox:
 
     def open(self, activate: str) -> None:
         """Start the server and activate the environment. Nothing that goes wrong here is an agent's fault."""
+        greeting = CappedOutput(2000)
         try:
             with self._conversation():
-                self._channel = Channel(self.box.stream, self.workdir)
                 try:
-                    self._channel.wait_until_ready()
+                    self._channel.open(self.workdir, greeting.add)
                 except EOFError:
-                    if greeting := bytes(self._channel.greeting).decode(errors="replace").strip():
-                        raise InfraError(f"The sandbox did not start: {greeting}") from None
+                    if reason := bytes(greeting).decode(errors="replace").strip():
+                        hint = _FOREIGN_HINT if "exec format error" in reason else ""
+                        raise InfraError(f"The sandbox did not start: {reason}{hint}") from None
                     raise
-            self._activate(activate)
+            if not (made := self.run(f"mkdir -p {shlex.quote(self.tmpdir)}", timeout=SETUP_SECONDS)).ok:
+                raise SandboxBroken(made.text.strip())
+            if activate:
+                self._activate(activate)
         except SandboxBroken as error:
             raise InfraError(f"The sandbox did not start: {error}. It needs bash and coreutils.") from error
 
@@ -125,21 +132,19 @@ class ShellSandbox:
                 stream.close()
 
     def _activate(self, code: str) -> None:
-        script = f"mkdir -p {shlex.quote(self.tmpdir)}"
-        if code:
-            # On success, print the exports alone: some images' start-up files complain and carry on.
-            script += (
-                f" && _log={shlex.quote(self.tmpdir)}/activation && exec 9>&1 || exit\n"
-                f'trap \'cat "$_log" >&9; exit 1\' EXIT; eval {shlex.quote(code)} >"$_log" 2>&1 || exit\n'
-                'trap - EXIT; rm -f "$_log"; unset PWD OLDPWD SHLVL BASH_ENV; export -p; export -pf'
-            )
+        # On success, print the exports alone: some images' start-up files complain and carry on.
+        script = f"""
+            _log={shlex.quote(self.tmpdir)}/activation; exec 9>&1
+            trap 'cat "$_log" >&9; exit 1' EXIT
+            eval {shlex.quote(code)} >"$_log" 2>&1 || exit
+            trap - EXIT; rm -f "$_log"; unset PWD OLDPWD SHLVL BASH_ENV; export -p; export -pf
+        """
         result = self.run(script, timeout=SETUP_SECONDS)
         if not result.ok:
             raise InfraError(f"The environment cannot be activated with `{code}`:\n{result.text[-2000:]}")
-        if code:
-            self._exports = result.output
-            with self._conversation():
-                self._channel.export(self._exports)
+        self._exports = result.output
+        with self._conversation():
+            self._channel.export(self._exports)
 
     @contextmanager
     def _conversation(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ from contextlib import closing
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import content_hash
-from scaffoldbench.sandbox.backend import Backend, Network, Progress
+from scaffoldbench.sandbox.backend import Backend, Launch, Progress
 from scaffoldbench.sandbox.debian import apt_install
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.pool import Pool
@@ -61,12 +61,13 @@ class Builder:
 
     def _layer(self, parent: str, recipe: Recipe, step: Callable[[Sandbox, Recipe], None]) -> str:
         key = content_hash(LAYER_VERSION, parent, step.__name__, recipe.hash)
-        network: Network = "off" if step == self._make_repository else "host"
+        launch = Launch(
+            parent, recipe.workdir, recipe.env, "off" if step == self._make_repository else "host"
+        )
         with locked(key):
             if image := self._backend.find(key):
                 return image
-            sandbox = self._pool.start(parent, workdir=recipe.workdir, env=recipe.env, network=network)
-            with closing(sandbox):
+            with closing(self._pool.start(launch)) as sandbox:
                 try:
                     step(sandbox, recipe)
                     return sandbox.box.save(key, packages=step == self._install_pip)

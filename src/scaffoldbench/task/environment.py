@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal, Protocol, Self
 from weakref import WeakKeyDictionary
 
-from scaffoldbench.sandbox.backend import Backend, Network, Progress
+from scaffoldbench.sandbox.backend import Backend, Launch, Progress
 from scaffoldbench.sandbox.choose import choose_backend
 from scaffoldbench.sandbox.pool import Pool
 from scaffoldbench.sandbox.protocol import Sandbox
@@ -16,19 +16,30 @@ from scaffoldbench.task.build import Builder
 from scaffoldbench.task.recipe import Recipe
 
 
+class Environment(Protocol):
+    @property
+    def id(self) -> str:
+        """For Docker, the image's id."""
+
+    def start(self, *, network: bool = False, background: bool = False) -> Sandbox:
+        """When the cores are short, a `background` container yields them to the others."""
+
+    def discard(self) -> None:
+        """Remove a snapshot. Sandboxes that were started from it carry on."""
+
+
 @dataclass(frozen=True)
-class Environment:
+class _Image:
     id: str
-    """For Docker, the image's id."""
     recipe: Recipe
     _environments: "Environments" = field(repr=False)
     _is_snapshot: bool = False
 
-    def start(self, *, network: bool = False) -> Sandbox:
-        return self._environments._start(self, "on" if network else "off")
+    def start(self, *, network: bool = False, background: bool = False) -> Sandbox:
+        launch = Launch(self.id, self.recipe.workdir, self.recipe.env, "on" if network else "off", background)
+        return self._environments._start(self, launch)
 
     def discard(self) -> None:
-        """Remove a snapshot. Sandboxes that were started from it carry on."""
         if self._is_snapshot:
             self._environments.backend.discard(self.id)
 
@@ -38,11 +49,13 @@ class Environments:
 
     def __init__(self, backend: Backend, settings: SandboxSettings, progress: Progress) -> None:
         self.backend = backend
+        self._has_budget = settings.image_budget_gb is not None
         self._pool = Pool(backend, disk_limit=settings.disk)
         self._builder = Builder(backend, self._pool, progress, settings.build_timeout)
         self._layers: dict[str, list[str]] = {}
+        self._prepared: dict[str, _Image] = {}
         self._preparing: dict[str, threading.Lock] = {}
-        self._origins: WeakKeyDictionary[Sandbox, Environment] = WeakKeyDictionary()
+        self._origins: WeakKeyDictionary[Sandbox, _Image] = WeakKeyDictionary()
 
     @classmethod
     def open(
@@ -78,13 +91,18 @@ class Environments:
         """Pull or build its image, unless that is cached. Calls for different recipes run side by side."""
         name = repr(recipe)
         with self._preparing.setdefault(name, threading.Lock()):
-            if name not in self._layers:
-                self._layers[name] = self._builder.build(recipe, self._base(recipe))
-            return Environment(self._layers[name][-1], recipe, self)
+            if not (image := self._prepared.get(name)):
+                base = self._base(recipe)
+                self._layers[name] = [base]  # in use from now, whoever else releases it
+                layers = self._layers[name] = self._builder.build(recipe, base)
+                image = self._prepared[name] = _Image(layers[-1], recipe, self)
+            return image
 
     def release(self, recipe: Recipe) -> None:
         """Say that the run has finished with it, so that its image may go if the disk budget is passed."""
-        if layers := self._layers.pop(repr(recipe), None):
+        if self._has_budget and (layers := self._layers.pop(repr(recipe), None)):
+            self._prepared.pop(repr(recipe), None)
+            self._pool.finish_removals()
             self.backend.release(layers, keep={image for kept in [*self._layers.values()] for image in kept})
 
     def snapshot(self, sandbox: Sandbox) -> Environment:
@@ -104,10 +122,7 @@ class Environments:
             return self.backend.build(recipe.dockerfile, str(recipe.context_hash))
         return self.backend.pull(recipe.image) if recipe.image else self.backend.base()
 
-    def _start(self, environment: Environment, network: Network) -> Sandbox:
-        recipe = environment.recipe
-        sandbox = self._pool.start(
-            environment.id, workdir=recipe.workdir, env=recipe.env, activate=recipe.activate, network=network
-        )
-        self._origins[sandbox] = environment
+    def _start(self, image: _Image, launch: Launch) -> Sandbox:
+        sandbox = self._pool.start(launch, activate=image.recipe.activate)
+        self._origins[sandbox] = image
         return sandbox

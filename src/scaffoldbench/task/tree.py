@@ -33,7 +33,7 @@ def entries(folder: Path) -> Iterator[Entry]:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Check the path.")
     total = 0
-    for name in sorted(_names(folder)):
+    for name in sorted(name for name in _names(folder) if _LITTER.isdisjoint(name.split("/"))):
         path = folder / name
         try:
             if path.is_symlink():
@@ -47,6 +47,11 @@ def entries(folder: Path) -> Iterator[Entry]:
                 yield Entry(name, path.read_bytes(), executable=bool(status.st_mode & 0o100))
         except OSError as error:
             raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+
+
+def pack_tree(folder: Path) -> bytes:
+    """A tar archive that, unpacked, has the folder's hash."""
+    return pack(entries(folder))
 
 
 def pack(files: Iterable[Entry]) -> bytes:
@@ -72,4 +77,4 @@ def _names(folder: Path) -> Iterator[str]:
             return
     for parent, folders, files in os.walk(folder):
         folders[:] = set(folders) - _LITTER
-        yield from (str(Path(parent, name).relative_to(folder)) for name in {*folders, *files} - _LITTER)
+        yield from (str(Path(parent, name).relative_to(folder)) for name in [*folders, *files])
