@@ -1,10 +1,92 @@
-"""Reading what a patch touches."""
+"""Reading what a patch touches, without changing a byte of it."""
 
+import codecs
+import posixpath
 import re
+from dataclasses import dataclass, field
 
-_FILE_HEADER = re.compile(rb"^diff --git a/(.+) b/(.+)$", re.MULTILINE)
+_NAME = rb'"(?:[^"\\]|\\.)*"'
+_HUNK = re.compile(rb"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_MOVE = re.compile(rb"(?:rename|copy) (?:from|to|old|new) (.+)")
+_TIMESTAMP = re.compile(rb"\t.*| \d{4}-\d\d-\d\d \d\d:\d\d.*")
+
+
+@dataclass
+class FileChange:
+    """The part of a patch that changes one file."""
+
+    lines: list[bytes] = field(default_factory=list)
+    paths: set[str] = field(default_factory=set)
+    """Two for a rename or a copy."""
+    edits: list[bytes] = field(default_factory=list)
+    """The lines that it adds and removes, each with its sign."""
+    is_new: bool = False
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.lines)
 
 
 def changed_paths(patch: bytes) -> list[str]:
-    """Every path that a git patch adds, changes, renames or deletes."""
-    return sorted({path.decode(errors="replace") for pair in _FILE_HEADER.findall(patch) for path in pair})
+    """Every path that a patch adds, changes, renames or deletes."""
+    return sorted({path for change in split_patch(patch) for path in change.paths})
+
+
+def split_patch(patch: bytes) -> list[FileChange]:
+    """A git or unified diff, file by file. Joined again, the parts are the patch."""
+    changes = [FileChange()]
+    old = new = 0
+    named = False
+    for line in re.findall(rb"[^\n]*\n|[^\n]+", patch):
+        sign = line[:1]
+        # Inside a hunk, `--- x` is a removed line and no header.
+        if (old > 0 or new > 0) and sign in b" -+\r\n":
+            old -= sign != b"+"
+            new -= sign != b"-"
+            if sign in b"-+":
+                changes[-1].edits.append(line)
+        elif hunk := _HUNK.match(line):
+            old, new = (int(count or 1) for count in hunk.groups())
+        elif sign != b"\\":
+            old = new = 0
+            if line.startswith(b"diff ") or (named and line.startswith(b"--- ")):
+                changes.append(FileChange())
+                named = False
+            named |= line.startswith(b"+++ ")
+            _read_header(line.rstrip(b"\r\n"), changes[-1])
+        changes[-1].lines.append(line)
+    return [change for change in changes if change.lines]
+
+
+def _read_header(line: bytes, change: FileChange) -> None:
+    if line.startswith(b"diff --git "):
+        change.paths.update(_unprefixed(name) for name in _same_name(line.removeprefix(b"diff --git ")))
+    elif line.startswith((b"--- ", b"+++ ", b"*** ")):
+        name = _TIMESTAMP.sub(b"", line[4:])
+        if name != b"/dev/null":
+            change.paths.add(_unprefixed(name))
+        elif line.startswith(b"---"):
+            change.is_new = True
+    elif moved := _MOVE.fullmatch(line):
+        change.paths.add(_unquoted(moved[1]))
+    elif line.startswith(b"new file mode"):
+        change.is_new = True
+
+
+def _same_name(names: bytes) -> list[bytes]:
+    """The name in `a/NAME b/NAME`. Two that differ cannot be told apart here, and have lines of their own."""
+    first, second = names[: len(names) // 2], names[len(names) // 2 + 1 :]
+    return [first] if first.partition(b"/")[2] == second.partition(b"/")[2] else []
+
+
+def _unprefixed(name: bytes) -> str:
+    return posixpath.normpath(_unquoted(name).split("/", 1)[-1])
+
+
+def _unquoted(name: bytes) -> str:
+    if re.fullmatch(_NAME, name):
+        name = re.sub(rb'\\([0-3][0-7]{2}|[abfnrtv"\\])', _unescaped, name[1:-1])
+    return name.decode(errors="replace")
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return codecs.decode(escape[0], "unicode_escape").encode("latin-1")

@@ -1,0 +1,116 @@
+"""One run of a task's hidden tests on a patch, in a fresh sandbox."""
+
+import re
+from contextlib import closing
+from dataclasses import replace
+from shlex import quote
+
+from scaffoldbench.grading.junit import read_report
+from scaffoldbench.grading.log import read_log
+from scaffoldbench.grading.machinery import touches
+from scaffoldbench.grading.official import Official
+from scaffoldbench.grading.outcome import BROKEN, Outcome
+from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken
+from scaffoldbench.task.environment import Environment
+from scaffoldbench.task.patches import changed_paths, split_patch
+from scaffoldbench.task.task import CommandTests, SwebenchTests, Task
+
+MAX_LOG_BYTES = 256 << 20
+_APPLY_SECONDS = 600
+
+# With no path after it, this puts the whole tree back, and undoes what the image's last commit set up.
+BARE_CHECKOUT = re.compile(r"^git checkout [0-9a-f]{7,40} *$", re.MULTILINE)
+
+# The official harness's attempts, in its order. None of them applies a patch in reverse.
+_APPLY = r"""
+reset() { git checkout -- . ; git clean -fd; }
+git apply --verbose "$patch" ||
+    { reset; git apply --verbose --3way "$patch"; } ||
+    { reset; git apply --verbose --reject "$patch"; } ||
+    { reset; patch --batch --forward --fuzz=5 -p1 -i "$patch"; } ||
+    git apply --check --reverse "$patch"
+"""
+
+
+def run_tests(
+    task: Task, patch: bytes, environment: Environment, *, network: bool, mend_script: bool = False
+) -> Outcome:
+    """`network` and `mend_script` concern SWE-bench rows alone. The patch may be empty."""
+    tests = task.tests
+    is_row = isinstance(tests, SwebenchTests)
+    with closing(environment.start(network=network and is_row)) as sandbox:
+        try:
+            if isinstance(tests, SwebenchTests):
+                outcome = _apply(sandbox, patch) or _run_script(task, tests, sandbox, mend_script)
+            else:
+                outcome = _apply(sandbox, _beside_hidden_tests(task, patch)) or _run_command(
+                    task, tests, sandbox
+                )
+        except SandboxBroken as error:
+            outcome = Outcome(fault=f"the tests broke their sandbox: {error}")
+    return replace(outcome, official=bool(outcome.official)) if is_row else outcome
+
+
+def _apply(sandbox: Sandbox, patch: bytes) -> Outcome | None:
+    if not patch.strip():
+        return None
+    path = f"{sandbox.tmpdir}/patch.diff"
+    sandbox.write(path, patch)
+    done = sandbox.run(f"patch={quote(path)}{_APPLY}", timeout=_APPLY_SECONDS)
+    return None if done.ok else Outcome(done.output, fault="the patch did not apply")
+
+
+def _run_script(task: Task, tests: SwebenchTests, sandbox: Sandbox, mend: bool) -> Outcome:
+    official = Official(tests.row)
+    script = BARE_CHECKOUT.sub("", official.script) if mend else official.script
+    path = f"{sandbox.tmpdir}/eval.sh"
+    sandbox.write(path, script.encode(errors="replace"))
+    done = sandbox.run(f"/bin/bash {quote(path)}", timeout=tests.timeout, max_output=MAX_LOG_BYTES)
+    if done.timed_out:
+        return _timed_out(done, tests.timeout)
+    if done.omitted_bytes:
+        return Outcome(done.output, fault=f"the tests printed more than {MAX_LOG_BYTES >> 20} MiB")
+    return read_log(task, official, done.output)
+
+
+def _beside_hidden_tests(task: Task, patch: bytes) -> bytes:
+    hidden = changed_paths(task.test_patch)
+    return b"".join(bytes(change) for change in split_patch(patch) if not touches(change, hidden))
+
+
+def _run_command(task: Task, tests: CommandTests, sandbox: Sandbox) -> Outcome:
+    if task.test_patch.strip():
+        path = f"{sandbox.tmpdir}/test.patch"
+        sandbox.write(path, task.test_patch)
+        done = sandbox.run(f"git apply --verbose {quote(path)}", timeout=_APPLY_SECONDS)
+        if not done.ok:
+            return Outcome(done.output, fault="the hidden tests did not apply", hidden_tests_applied=False)
+    report = f"{sandbox.tmpdir}/report.xml"
+    done = sandbox.run(tests.command.replace("{report}", quote(report)), timeout=tests.timeout)
+    if done.timed_out:
+        return _timed_out(done, tests.timeout)
+    outcome = Outcome(
+        done.output, exit_code=done.exit_code, overwritten=frozenset(changed_paths(task.test_patch))
+    )
+    exited = f"the test command exited with status {done.exit_code}"
+    expected = (*task.fail_to_pass, *task.pass_to_pass)
+    if not tests.writes_report:
+        return replace(
+            outcome,
+            tests=dict.fromkeys(expected if done.ok else (), "passed"),
+            fault="" if done.ok else exited,
+        )
+    try:
+        statuses = read_report(sandbox.read(report, limit=MAX_LOG_BYTES), expected)
+    except (OSError, ValueError) as error:
+        problem = "none was written" if isinstance(error, FileNotFoundError) else str(error)
+        return replace(outcome, fault=f"{exited}, and its report cannot be read: {problem}")
+    if not done.ok and not any(status in BROKEN for status in statuses.values()):
+        return replace(outcome, tests=statuses, fault=f"{exited}, though its report shows no failure")
+    if not expected and "passed" not in statuses.values():
+        return replace(outcome, tests=statuses, fault="no test passed")
+    return replace(outcome, tests=statuses)
+
+
+def _timed_out(done: Completed, seconds: float) -> Outcome:
+    return Outcome(done.output, fault=f"the tests timed out after {seconds:g} s")

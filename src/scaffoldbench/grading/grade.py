@@ -1,0 +1,107 @@
+"""The two verdicts on a patch."""
+
+import threading
+from dataclasses import dataclass, replace
+
+from scaffoldbench.grading.execute import BARE_CHECKOUT, run_tests
+from scaffoldbench.grading.machinery import strip_machinery
+from scaffoldbench.grading.outcome import Outcome, describe, gold_may_excuse, not_passed, some, unlike_gold
+from scaffoldbench.grading.protocol import Verdict
+from scaffoldbench.task.environment import Environment
+from scaffoldbench.task.task import SwebenchTests, Task
+
+EMPTY_PATCH = "the patch is empty"
+UNTRUSTED_LOG = "the log shows a failing exit status or an error marker, though every expected test passed"
+
+_gold_outcomes: dict[tuple[str, str, bool], Outcome] = {}
+_gold_locks: dict[tuple[str, str, bool], threading.Lock] = {}
+
+
+def grade(task: Task, patch: bytes, environment: Environment, *, network: bool) -> Verdict:
+    """Run the hidden tests on the patch: once, unless its success could be owed to test machinery."""
+    if not patch.strip():
+        return Verdict(False, False if isinstance(task.tests, SwebenchTests) else None, EMPTY_PATCH)
+    judge = _Judge(task, environment, network)
+    first = run_tests(task, patch, environment, network=network)
+    objection = judge.objection(first, patch)
+    verdict = Verdict(not objection, first.official, objection, first.tests, first.output)
+    stripped = strip_machinery(task, patch, first.overwritten)
+    paths = some(stripped.paths)
+
+    if not objection and stripped.paths:
+        if not stripped.patch.strip():
+            return replace(verdict, resolved=False, reason=f"the patch changes only test machinery: {paths}")
+        objection, verdict = judge.again(verdict, stripped.patch)
+        reason = f"it passes only with its changes to test machinery ({paths}). Without them, {objection}"
+        return replace(verdict, resolved=False, reason=reason) if objection else verdict
+
+    if objection and (flaw := _flaw_in_script(task, first, stripped.paths)):
+        objection, verdict = judge.again(verdict, stripped.patch)
+        if objection:
+            return replace(verdict, reason=f"{flaw}. With that mended, {objection}")
+        return replace(
+            verdict, resolved=True, reason="" if first.official else f"{flaw}. With that mended, it passes"
+        )
+    return verdict
+
+
+def grade_unpatched(task: Task, environment: Environment, *, network: bool) -> Verdict:
+    """The hidden tests on the repository as it is, which must fail if the task is sound."""
+    outcome = run_tests(task, b"", environment, network=network)
+    objection = _Judge(task, environment, network).objection(outcome, b"")
+    return Verdict(not objection, outcome.official, objection, outcome.tests, outcome.output)
+
+
+def _flaw_in_script(task: Task, outcome: Outcome, machinery: list[str]) -> str:
+    """Why a row's script may not have given the patch a fair test."""
+    if not isinstance(task.tests, SwebenchTests):
+        return ""
+    if not outcome.hidden_tests_applied and machinery:
+        return f"the hidden tests did not apply over the patch's own ({some(machinery)})"
+    ran_blind = outcome.exit_code is not None and all(
+        outcome.tests[t] == "missing" for t in task.fail_to_pass
+    )
+    if ran_blind and BARE_CHECKOUT.search(task.tests.row["eval_script"]):
+        return "the row's script resets the whole tree, and so undoes the image's set-up"
+    return ""
+
+
+@dataclass(frozen=True)
+class _Judge:
+    task: Task
+    environment: Environment
+    network: bool
+
+    def objection(self, outcome: Outcome, patch: bytes) -> str:
+        """Why the outcome is not a strict pass, if it is not."""
+        if outcome.fault:
+            return outcome.fault
+        doubtful = not_passed(self.task, outcome)
+        if doubtful and self.task.gold_patch and gold_may_excuse(self.task, outcome):
+            doubtful = unlike_gold(
+                self.task, outcome, outcome if patch == self.task.gold_patch else self._gold()
+            )
+        if doubtful:
+            return describe(doubtful)
+        return UNTRUSTED_LOG if outcome.official is False else ""
+
+    def again(self, verdict: Verdict, patch: bytes) -> tuple[str, Verdict]:
+        outcome = run_tests(self.task, patch, self.environment, network=self.network, mend_script=True)
+        output = (
+            verdict.output
+            + b"\n===== Graded again, without changes to test machinery =====\n"
+            + outcome.output
+        )
+        return self.objection(outcome, patch), replace(verdict, tests=outcome.tests, output=output)
+
+    def _gold(self) -> Outcome:
+        key = (self.task.hash, self.environment.id, self.network)
+        with _gold_locks.setdefault(key, threading.Lock()):
+            if key not in _gold_outcomes:
+                outcome = run_tests(
+                    self.task, self.task.gold_patch, self.environment, network=self.network, mend_script=True
+                )
+                if outcome.fault:
+                    return outcome
+                _gold_outcomes[key] = replace(outcome, output=b"")
+            return _gold_outcomes[key]

@@ -1,0 +1,49 @@
+"""Test results from a JUnit XML report."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import ElementTree
+
+from scaffoldbench.grading.outcome import worst
+from scaffoldbench.grading.protocol import Status
+
+
+def read_report(report: bytes, expected: Iterable[str] = ()) -> dict[str, Status]:
+    """Each test's worst status, as `classname::name`, or under the id that `expected` has for it.
+
+    Raises `ValueError` if the report is not well-formed XML.
+    """
+    try:
+        root = ElementTree.fromstring(report)
+    except (ParseError, LookupError) as error:
+        raise ValueError(str(error)) from error
+    seen = defaultdict(list)
+    for case in root.iter("testcase"):
+        seen["::".join(filter(None, (case.get("classname"), case.get("name"))))].append(_status(case))
+    known_as = {test: test if test in seen else report_id(test) for test in expected}
+    renamed = set(known_as.values())
+    unlisted = {test: worst(statuses) for test, statuses in seen.items() if test not in renamed}
+    return {test: worst(seen.get(name, ())) for test, name in known_as.items()} | unlisted
+
+
+def report_id(test: str) -> str:
+    """What a pytest node id, `tests/test_a.py::Class::test[x]`, is in a report. Other ids stay."""
+    head, bracket, parameters = test.partition("[")
+    path, *names = head.split("::")
+    if not path.endswith(".py") or not names:
+        return test
+    classname = ".".join([path.removesuffix(".py").replace("/", "."), *names[:-1]])
+    return f"{classname}::{names[-1]}{bracket}{parameters}"
+
+
+def _status(case: Element) -> Status:
+    if case.find("error") is not None:
+        return "error"
+    if case.find("failure") is not None:
+        return "failed"
+    if (skipped := case.find("skipped")) is not None:
+        ran = skipped.get("type") == "pytest.xfail" and "[NOTRUN]" not in skipped.get("message", "")
+        return "xfail" if ran else "skipped"
+    return "skipped" if case.get("status") in ("notrun", "disabled", "skipped") else "passed"

@@ -1,0 +1,99 @@
+"""What `--tasks` names: a suite, a folder, a file of SWE-bench rows, or a data set on the Hub."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from scaffoldbench import lab
+from scaffoldbench.config import Spec, suggest, validate
+from scaffoldbench.errors import InputError
+from scaffoldbench.task.folder import load_suite
+from scaffoldbench.task.rows import Placed, hub_rows, read_rows, saved_rows
+from scaffoldbench.task.select import Selection
+from scaffoldbench.task.swebench import completed, tasks_from_rows
+from scaffoldbench.task.task import Task
+
+DATA_SETS = {
+    "verified": "SWE-bench/SWE-bench_Verified",
+    "lite": "SWE-bench/SWE-bench_Lite",
+    "full": "SWE-bench/SWE-bench",
+    "multilingual": "SWE-bench/SWE-bench_Multilingual",
+}
+_FILE_SUFFIX = re.compile(r"\.(jsonl?|parquet|gz)$", re.IGNORECASE)
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_LISTS = ("ids", "exclude", "repos", "difficulties")
+
+
+class _Parameters(Selection):
+    """What may follow the name, as in `lite:split=dev:sample=10`."""
+
+    split: str = "test"
+    revision: str | None = None
+    complete_from: str | None = None
+
+
+def load_tasks(spec: str, select: Selection | None = None, *, drafts: bool = False) -> list[Task]:
+    """The tasks that `spec` names, narrowed by its own parameters and then by `select`.
+
+    `drafts` admits folder tasks whose test lists are still empty.
+    """
+    name, parameters = _parse(spec)
+
+    def chosen(tasks: Sequence[Task]) -> list[Task]:
+        return (select or Selection()).apply(parameters.apply(tasks, name), name)
+
+    folder = _suite_folder(name, parameters.split)
+    if folder:
+        return chosen(load_suite(folder, drafts=drafts))
+    tasks = chosen(tasks_from_rows(_rows(name, parameters)))
+    return completed(tasks, name, lambda: _current_rows(parameters))
+
+
+def _parse(spec: str) -> tuple[str, _Parameters]:
+    parsed = Spec(spec, {}) if _exists(spec) else Spec.parse(spec)
+    values = {key: text.split(",") if key in _LISTS else text for key, text in parsed.parameters.items()}
+    return parsed.name, validate(_Parameters, values, f"`{spec}`")
+
+
+def _exists(name: str) -> bool:
+    try:
+        return bool(name) and Path(name).exists()
+    except OSError:  # a long list of ids is too long for a file name
+        return False
+
+
+def _suite_folder(name: str, split: str) -> Path | None:
+    try:
+        path = lab.find("tasks", name)
+    except InputError:
+        return None
+    return path if path.is_dir() and not _split_in(path, split) else None
+
+
+def _split_in(folder: Path, split: str) -> Path | None:
+    """A local copy of a data set, in the layouts that the official harness reads."""
+    if (folder / f"{split}.parquet").is_file():
+        return folder / f"{split}.parquet"
+    return next((saved for saved in (folder / split, folder) if (saved / "state.json").is_file()), None)
+
+
+def _rows(name: str, parameters: _Parameters) -> list[Placed]:
+    path = next((p for p in (Path(name).expanduser(), Path("tasks", name)) if name and p.exists()), None)
+    if path:
+        path = _split_in(path, parameters.split) or path
+        return saved_rows(path) if path.is_dir() else read_rows(path)
+    if _FILE_SUFFIX.search(name):
+        raise InputError(f"There is no file {name}. Check the path.")
+    short = re.sub(r"^swe[-_]?bench[-_]?", "", name.lower()) or "full"
+    if name and (short in DATA_SETS or (_HUB_ID.fullmatch(name) and not Path(name).parent.is_dir())):
+        return hub_rows(DATA_SETS.get(short, name), parameters.split, parameters.revision)
+    raise InputError(
+        f"`{name}` is no suite, folder, file or data set. {suggest(name, [*lab.names('tasks'), *DATA_SETS])}"
+    )
+
+
+def _current_rows(parameters: _Parameters) -> list[Placed]:
+    if parameters.complete_from:
+        return _rows(parameters.complete_from, _Parameters(split=parameters.split))
+    # Verified and Lite are subsets of the full set, and a file does not say which split it was.
+    return hub_rows(DATA_SETS["full"], "test+dev", None)

@@ -1,0 +1,70 @@
+"""Choosing some of a data set's tasks."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pydantic import Field, field_validator
+
+from scaffoldbench.config import Config, suggest
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import content_hash, read_text
+from scaffoldbench.task.task import Task
+
+
+class Selection(Config):
+    """Filters that apply in the order of the fields. Tasks keep the order of their source."""
+
+    ids: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    """Ids to leave out. One that the source lacks is no error."""
+    exclude_from: Path | None = None
+    """A file of more such ids, one a line, with `#` comments (`tasks check --out` writes one)."""
+    repos: tuple[str, ...] = ()
+    difficulties: tuple[str, ...] = ()
+    slice: str | None = None
+    """`start:stop` or `start:stop:step`, as in Python."""
+    sample: int | None = Field(default=None, gt=0)
+    """With one seed, a larger sample holds every smaller one."""
+    seed: int = 0
+
+    @field_validator("slice")
+    @classmethod
+    def _is_a_slice(cls, text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(r"(-?\d+)?:(-?\d+)?(:(-?[1-9]\d*)?)?", text):
+            raise ValueError(f"`{text}` is not a slice. Write start:stop, such as 0:50.")
+        return text
+
+    def apply(self, tasks: Sequence[Task], source: str) -> list[Task]:
+        filters: list[tuple[str, tuple[str, ...], Callable[[Task], str]]] = [
+            ("id", self.ids, lambda task: task.id),
+            ("repository", self.repos, lambda task: task.repo),
+            ("difficulty", self.difficulties, lambda task: task.difficulty),
+        ]
+        excluded = {*self.exclude, *_ids_in(self.exclude_from)}
+        chosen = [task for task in tasks if task.id not in excluded]
+        for noun, wanted, value_of in filters:
+            known = {value_of(task) for task in tasks} - {""}
+            for value in wanted:
+                if value not in known:
+                    raise InputError(
+                        f"{source} has no task with the {noun} `{value}`. {suggest(value, known)}"
+                    )
+            if wanted:
+                chosen = [task for task in chosen if value_of(task) in wanted]
+        if self.slice:
+            chosen = chosen[slice(*(int(part) if part else None for part in self.slice.split(":")))]
+        if self.sample:
+            # A hash, unlike `random`, draws the same tasks under every Python and in any order of rows.
+            drawn = set(
+                sorted((t.id for t in chosen), key=lambda i: content_hash(self.seed, i))[: self.sample]
+            )
+            chosen = [task for task in chosen if task.id in drawn]
+        if not chosen:
+            raise InputError(f"The selection leaves none of the {len(tasks)} tasks of {source}. Widen it.")
+        return chosen
+
+
+def _ids_in(path: Path | None) -> list[str]:
+    lines = read_text(path).split("\n") if path else []
+    return [re.sub(r"(^|\s)#.*", "", line).strip() for line in lines]
