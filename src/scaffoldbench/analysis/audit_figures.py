@@ -1,0 +1,82 @@
+"""What `audit --json` prints. docs/audit.md defines every figure."""
+
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.messages import Segment
+from scaffoldbench.record.usage import Usage
+
+
+class Source(Record):
+    """A tool, or a program run in the shell."""
+
+    name: str
+    calls: int
+    tokens_returned: int
+    input_tokens: int
+    """Its results, counted once for every request that held them."""
+    cost_usd: float | None
+
+
+class Category(Record):
+    name: str
+    trials: int
+    input_tokens: int
+
+
+class Compactions(Record):
+    count: int
+    trials: int
+    compression_ratio: float | None
+    string_survival: float | None
+    refetches: int
+    thinking_dropped: int
+    last_resorts: int
+    summarisers: dict[str, int]
+    """How many summaries each model, or `extractive`, wrote."""
+    summariser_failures: int
+    summariser_usage: Usage
+    summariser_cost_usd: float | None
+
+
+class Cleanup(Record):
+    action: str
+    tokens: int
+    cost_usd: float | None
+
+
+class ArmAudit(Record):
+    arm: str
+    trials: int
+    calls: int
+    input_tokens: int
+    segments: dict[Segment, int]
+    prefix_tax: float
+    relevance_density: float | None
+    retention_integral: float
+    cache_hit_rate: float
+    usage: Usage
+    cost_usd: float | None
+    estimated: bool
+    """Some totals are ours, because no provider counted them."""
+    by_tool: list[Source]
+    by_command: list[Source]
+    by_category: list[Category]
+    tools_defined: list[str]
+    tools_called: list[str]
+    peak_tokens: int
+    context_window: int | None
+    peak_use: float | None
+    read_utilisation: float | None
+    read_coverage_on_failures: float | None
+    failures_with_gold_files: int
+    repeated_calls: int
+    loop_rate: float
+    turns_to_first_edit: float | None
+    alerts: int
+    offloaded: int
+    recalls: int
+    compactions: Compactions
+    cleanups: list[Cleanup]
+
+
+class Audit(Record):
+    arms: list[ArmAudit]

@@ -1,0 +1,248 @@
+"""Stored traces played through other strategies, with the agent's actions held fixed and no model called."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from threading import Event
+
+from scaffoldbench.analysis.cache import PromptCache
+from scaffoldbench.analysis.weights import Weights, billed_exchanges, extends, head, prompt_size
+from scaffoldbench.context.gate import GateSettings
+from scaffoldbench.context.load import Strategy
+from scaffoldbench.context.turns import with_messages
+from scaffoldbench.context.window import Window
+from scaffoldbench.errors import InputError, TrialEnded
+from scaffoldbench.model.budget import Budget
+from scaffoldbench.model.ledger import Ledger
+from scaffoldbench.model.limiter import Limiter
+from scaffoldbench.model.load import context_window
+from scaffoldbench.model.prices import price
+from scaffoldbench.model.protocol import Model
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.events import MAIN_SPAN, Call, Compaction, Role, Start, ToolRun, Turn
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.manifest import ArmInfo, Limits
+from scaffoldbench.record.messages import Message, Reply, Request, Text
+from scaffoldbench.record.trace import Exchange, Trace, TraceWriter
+from scaffoldbench.record.usage import Bill, Usage, total_cost, total_usage
+
+AS_RECORDED = "as recorded"
+ASSUMED_SUMMARY_TOKENS = 600
+CAVEAT = (
+    "Each agent's actions are held fixed, so this predicts cost and not success. An agent that sees less "
+    "may act differently, and take more steps."
+)
+
+
+class Outcome(Record):
+    """Of one trial or of all an arm's, under one strategy."""
+
+    compaction: str
+    usage: Usage
+    cost_usd: float | None
+    compactions: int
+    trials_compacted: int
+    overflows: int
+    """Trials that would have overflowed. They are billed up to that step."""
+    peak_tokens: int
+    summariser_tokens: int
+
+
+class ArmWhatIf(Record):
+    arm: str
+    trials: int
+    context_window: int | None
+    cache: str
+    estimated: bool
+    """No provider counted the recorded tokens."""
+    recorded: Outcome
+    strategies: list[Outcome]
+
+
+class WhatIf(Record):
+    caveat: str = CAVEAT
+    arms: list[ArmWhatIf]
+
+
+def whatif(run: Run, strategies: Sequence[Strategy], window: int | None = None) -> WhatIf:
+    for strategy in strategies:
+        if strategy.content["name"] == "server":
+            raise InputError(
+                "`server` acts inside the provider, so it cannot be replayed. Try `mask`, or run it."
+            )
+    arms = [found for arm in run.manifest.arms if (found := _arm(run, arm, strategies, window))]
+    if not arms:
+        raise InputError(f"{run.path} has no traces of model calls. Name a run, or import trajectories.")
+    return WhatIf(arms=arms)
+
+
+def _arm(run: Run, arm: ArmInfo, strategies: Sequence[Strategy], window: int | None) -> ArmWhatIf | None:
+    rows: list[list[Outcome]] = []
+    kinds, estimated, size = set(), False, window
+    for trial in run.trials_of(arm):
+        if (trace := run.trace(trial)) and (replay := Replay(trace, arm.measures_model)).steps:
+            size = window or replay.window
+            rows.append([replay.recorded(), *(replay.under(strategy, size) for strategy in strategies)])
+            kinds.add(replay.cache().kind)
+            estimated |= any(step.call.bill.estimated for step in replay.steps)
+    if not rows:
+        return None
+    recorded, *others = (_total(column) for column in zip(*rows, strict=True))
+    return ArmWhatIf(
+        arm=arm.label,
+        trials=len(rows),
+        context_window=size,
+        cache=", ".join(sorted(kinds)),
+        estimated=estimated,
+        recorded=recorded,
+        strategies=others,
+    )
+
+
+def _total(outcomes: Sequence[Outcome]) -> Outcome:
+    return Outcome(
+        compaction=outcomes[0].compaction,
+        usage=total_usage(outcome.usage for outcome in outcomes),
+        cost_usd=total_cost(outcome.cost_usd for outcome in outcomes),
+        compactions=sum(outcome.compactions for outcome in outcomes),
+        trials_compacted=sum(outcome.trials_compacted for outcome in outcomes),
+        overflows=sum(outcome.overflows for outcome in outcomes),
+        peak_tokens=max(outcome.peak_tokens for outcome in outcomes),
+        summariser_tokens=sum(outcome.summariser_tokens for outcome in outcomes),
+    )
+
+
+@dataclass(frozen=True)
+class _Named:
+    """A model that is priced, and never called."""
+
+    name: str
+    builtin: bool = False
+
+    def complete(self, request: Request, cancel: Event) -> Reply:
+        raise NotImplementedError
+
+
+class _Account(Ledger):
+    """Books the bills that a trial would have had, and answers for the summariser with filler."""
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__(Limits(), Budget(None), Limiter(), Event())
+        self.summariser_tokens = 0
+        self._weights = weights
+
+    def book(self, model: str, usage: Usage, like: Bill) -> None:
+        free = like.cost_usd == 0 and like.estimated  # a built-in model
+        self.charge(Bill(usage=usage, cost_usd=0.0 if free else price(model, usage, like.cache_ttl)))
+
+    def ask(self, model: Model, request: Request, trace: TraceWriter, role: Role = "agent") -> Reply:
+        parts = (*request.system, *request.messages[0].blocks)
+        usage = Usage(input=round(sum(map(self._weights.of, parts))), output=ASSUMED_SUMMARY_TOKENS)
+        self.book(model.name, usage, Bill())
+        self.summariser_tokens += usage.total
+        filler = json.dumps({"goal": f"{self.summariser_tokens} " + "and " * ASSUMED_SUMMARY_TOKENS})
+        return Reply(message=Message(role="assistant", blocks=(Text(text=filler),)))
+
+
+@dataclass
+class Replay:
+    """One trial. Calls that failed, and those of subagents and of the output gate, are carried over as is."""
+
+    trace: Trace
+    real_model: bool = True
+    steps: list[Exchange] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._billed = list(billed_exchanges(self.trace))
+        self._weights = Weights(self._billed)
+        self.steps = [
+            e for e in self._billed if e.call.span == MAIN_SPAN and e.call.role == "agent" and e.reply
+        ]
+        self._history = tuple(self.trace.history())
+        self._turns_before: dict[int, int] = {}
+        self._by_compaction: set[int] = set()
+        turns = 0
+        summaries: list[int] = []
+        for event in (event for event in self.trace.events if event.span == MAIN_SPAN):
+            turns += isinstance(event, Turn)
+            self._turns_before[id(event)] = turns
+            # The gate's summaries are followed by their tool's event, and a strategy's by the compaction.
+            if isinstance(event, Compaction):
+                self._by_compaction.update(summaries)
+            elif isinstance(event, ToolRun):
+                summaries = []
+            elif isinstance(event, Call) and event.role == "summariser":
+                summaries.append(id(event))
+
+    @property
+    def window(self) -> int | None:
+        given = (start.context_window for start in self.trace.all(Start))
+        return next(given, None) or context_window(self.steps[0].call.model)
+
+    def cache(self) -> PromptCache:
+        return PromptCache.like([step.call for step in self.steps], self._weights)
+
+    def recorded(self) -> Outcome:
+        """Priced again at today's rates, as the alternatives are."""
+        account = self._account(self._billed)
+        compactions = sum(event.span == MAIN_SPAN for event in self.trace.all(Compaction))
+        peak = max(prompt_size(step.call) for step in self.steps)
+        return _outcome(AS_RECORDED, account, compactions, peak)
+
+    def under(self, strategy: Strategy, size: int | None) -> Outcome:
+        replaced = self._by_compaction | {id(step.call) for step in self.steps}
+        account = self._account([e for e in self._billed if id(e.call) not in replaced])
+        writer, cache = TraceWriter(), self.cache()
+        model = _Named(self.steps[0].call.model, builtin=not self.real_model)
+        window = Window(strategy.new(), GateSettings(), size, model, account, writer, load_summariser=_Named)
+        peak, seen, diverged, overflowed = 0, 0, False, False
+        for previous, step in zip([None, *self.steps], self.steps, strict=False):
+            call, turns = step.call, self._turns_before[id(step.call)]
+            for result in (result for message in self._history[seen:turns] for result in message.results):
+                window.memory.plan = result.details.get("plan", window.memory.plan)
+            seen = turns
+            whole = with_messages(step.request, self._history[:turns]).model_copy(update={"options": {}})
+            try:
+                view = window.view(whole)
+            except TrialEnded:
+                overflowed = True
+                break
+            usage = cache.send(view, _reliability(previous, step)) + Usage(output=call.bill.usage.output)
+            diverged |= (head(view), view.messages) != (head(step.request), step.request.messages)
+            if not diverged and call.context_tokens is None:
+                usage = call.bill.usage
+            account.book(call.model, usage, call.bill)
+            bill = Bill(usage=usage, estimated=call.bill.estimated)
+            window.observe(view, Reply(message=Message(role="assistant", blocks=()), bill=bill))
+            peak = max(peak, usage.prompt)
+        return _outcome(strategy.spec, account, len(writer.so_far().all(Compaction)), peak, overflowed)
+
+    def _account(self, exchanges: Sequence[Exchange]) -> _Account:
+        account = _Account(self._weights)
+        for call in (exchange.call for exchange in exchanges):
+            account.book(call.model, call.bill.usage, call.bill)
+            account.summariser_tokens += call.bill.usage.total * (call.role == "summariser")
+        return account
+
+
+def _reliability(previous: Exchange | None, step: Exchange) -> float:
+    """How much of what the cache held it really served at this step: entries expire, and servers miss."""
+    if previous is None or not extends(step.request, previous.request):
+        return 1.0
+    held = previous.call.bill.usage
+    if step.call.bill.cache_ttl and held.prompt == held.input:  # too short to have been cached
+        return 1.0
+    return min(1.0, step.call.bill.usage.cache_read / prompt_size(previous.call))
+
+
+def _outcome(name: str, account: _Account, compactions: int, peak: int, overflowed: bool = False) -> Outcome:
+    return Outcome(
+        compaction=name,
+        usage=account.usage,
+        cost_usd=account.cost_usd,
+        compactions=compactions,
+        trials_compacted=compactions > 0,
+        overflows=overflowed,
+        peak_tokens=peak,
+        summariser_tokens=account.summariser_tokens,
+    )

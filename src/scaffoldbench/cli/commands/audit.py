@@ -1,0 +1,15 @@
+from scaffoldbench.cli.options import Json, RunFolder
+
+
+def command(run: RunFolder, as_json: Json = False) -> None:
+    """Show where each arm's input tokens went, and what would recover the most."""
+    from scaffoldbench.analysis.audit import audit
+    from scaffoldbench.record.folder import Run
+    from scaffoldbench.report.audit import audit_tables
+    from scaffoldbench.report.table import print_tables
+
+    result = audit(Run.load(run))
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_tables(audit_tables(result))

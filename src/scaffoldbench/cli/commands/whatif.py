@@ -1,0 +1,30 @@
+from typing import Annotated
+
+import typer
+
+from scaffoldbench.cli.options import Json, RunFolder, split
+from scaffoldbench.errors import InputError
+
+
+def command(
+    run: RunFolder,
+    compaction: Annotated[str, typer.Option(metavar="A,B", help="The strategies to try.")] = "none,fifo,mask",
+    context_window: Annotated[
+        int | None, typer.Option(metavar="TOKENS", min=1, help="By default, the window that the run had.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Predict the tokens and the bill under other compaction strategies, without calling a model."""
+    from scaffoldbench.analysis.whatif import whatif
+    from scaffoldbench.context.load import load_compactor
+    from scaffoldbench.record.folder import Run
+    from scaffoldbench.report.table import print_tables
+    from scaffoldbench.report.whatif import whatif_tables
+
+    if not (strategies := [load_compactor(spec) for spec in dict.fromkeys(split(compaction))]):
+        raise InputError("--compaction is empty. Name a strategy, such as `mask`.")
+    result = whatif(Run.load(run), strategies, context_window)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_tables(whatif_tables(result))
