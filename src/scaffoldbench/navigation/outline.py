@@ -16,7 +16,6 @@ _MAX_DEPTH = 8
 _MINIFIED_LINE = 500
 _WRAPPERS = ("decorated_definition", "template_declaration", "export_statement")
 _DECLARATIONS = ("lexical_declaration", "variable_declaration", "type_declaration")
-_SPACE = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 _LOOSE_BRACKETS = re.compile(r"(?<=[(\[]) |,? (?=[)\]])")
 
 
@@ -41,7 +40,9 @@ class Outline(NamedTuple):
 
 def source_text(data: bytes) -> str:
     """Source code for reading only: any encoding will do, and line numbers stay those of git and grep."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = data.decode("utf-32", "replace")
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = data.decode("utf-16", "replace")
     else:
         try:
@@ -132,7 +133,9 @@ def _signature(node: "Node", name: "Node", source: bytes) -> str:
     else:
         end = source.find(b"\n", name.end_byte, node.end_byte)
     text = source[start : min(node.end_byte if end < 0 else end, start + 1000)].decode(errors="ignore")
-    text = _LOOSE_BRACKETS.sub("", _SPACE.sub(" ", text)).strip().rstrip(" :;{")
+    text = _LOOSE_BRACKETS.sub("", " ".join(text.split())).rstrip(" :;{")
+    if not text.isprintable():
+        text = "".join(filter(str.isprintable, text))
     return text if len(text) <= MAX_SIGNATURE else text[: MAX_SIGNATURE - 3] + "..."
 
 

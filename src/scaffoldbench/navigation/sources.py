@@ -4,7 +4,7 @@ import hashlib
 import os
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,8 +48,8 @@ done
 
 
 class Sources(Protocol):
-    def listing(self) -> dict[str, str]:
-        """Each source file's path, with its `blob_id`, which may be empty where it is not known."""
+    def listing(self, keep: Callable[[str], bool] = bool) -> dict[str, str]:
+        """The path of each source file to `keep`, with its `blob_id`, or nothing where that is unknown."""
 
     def read(self, blobs: dict[str, str]) -> dict[str, bytes]:
         """The content of some files of the listing, less those that are gone or too large."""
@@ -68,8 +68,8 @@ def is_source(path: str) -> bool:
 class FolderSources:
     root: Path
 
-    def listing(self) -> dict[str, str]:
-        paths = filter(is_source, self._known_to_git() or self._walk())
+    def listing(self, keep: Callable[[str], bool] = bool) -> dict[str, str]:
+        paths = filter(keep, filter(is_source, self._known_to_git() or self._walk()))
         return {path: blob_id(data) for path in paths if (data := self._read(path)) is not None}
 
     def read(self, blobs: dict[str, str]) -> dict[str, bytes]:
@@ -104,14 +104,14 @@ class SandboxSources:
 
     sandbox: Sandbox
 
-    def listing(self) -> dict[str, str]:
+    def listing(self, keep: Callable[[str], bool] = bool) -> dict[str, str]:
         scratch = shlex.quote(f"{self.sandbox.tmpdir}/.sources")
         names, _, hashes = self._run(f"list={scratch}{_LIST_IN_SANDBOX}").partition(b"\0")
         paths = [name[2:] for name in names.decode(errors="surrogateescape").split("\n")[:-1]]
         ids = hashes.decode(errors="replace").split()
         if len(ids) != len(paths):  # no git here
             ids = [""] * len(paths)
-        return {path: blob for path, blob in zip(paths, ids, strict=True) if is_source(path)}
+        return {path: blob for path, blob in zip(paths, ids, strict=True) if is_source(path) and keep(path)}
 
     def read(self, blobs: dict[str, str]) -> dict[str, bytes]:
         texts = self._run(f"paths=({shlex.join(blobs)}){_READ_IN_SANDBOX}").split(b"\0")

@@ -20,7 +20,13 @@ def count_words(text: str) -> Counter[str]:
 @lru_cache(maxsize=1 << 16)
 def words_of(identifier: str) -> tuple[str, ...]:
     """The stem of each part of an identifier and, if it has several, the whole."""
-    parts = [part.lower() for part in _PART.findall(identifier)]
-    stems = tuple(_ENDING.sub("", part) for part in parts if len(part) > 1)
-    whole = identifier.replace("_", "").lower()
-    return stems if parts == [whole] or not whole else (*stems, whole)
+    parts = [part for part in _PART.findall(identifier) if len(part) > 1]
+    whole = identifier.replace("_", "")
+    if len(whole) > 1 and parts != [whole]:
+        parts.append(whole)
+    return tuple(map(_stem, parts))
+
+
+@lru_cache(maxsize=1 << 16)
+def _stem(word: str) -> str:
+    return _ENDING.sub("", word.lower())
