@@ -223,8 +223,8 @@ def test_what_parses_is_kept_from_a_file_with_a_syntax_error():
 
 
 def test_minified_and_binary_files_have_no_outline():
-    assert outline("function a(){};" * 1000, "javascript") == ([], {}, {})
-    assert outline("def a(): pass\n\0", "python") == ([], {}, {})
+    assert outline("function a(){};" * 1000, "javascript") == ([], {}, {}, {})
+    assert outline("def a(): pass\n\0", "python") == ([], {}, {}, {})
 
 
 @given(st.sampled_from(sorted(QUERIES)), st.data())

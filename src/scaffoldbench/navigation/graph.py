@@ -37,23 +37,32 @@ class Graph:
         # A name that many files define says little about which of them is meant.
         telling = np.array([_weight(name, stressed) for name in self.names]) / self._definers
         weights = np.sqrt(counts) * telling[self._used]
-        self._share = weights / np.bincount(self._user, weights, self.size)[self._user]
+        self._share = weights / _totals(self._user, weights, self.size)[self._user]
 
-    def pagerank(self, start: Scores, damping: float = 0.85) -> Scores:
+    def pagerank(self, start: Scores, damping: float) -> Scores:
         """Where a reader ends up who follows references and, now and then, starts again from `start`."""
-        rank = start = start / start.sum()
+        start = start / start.sum()
+        rank: Scores = start
         for _ in range(_ITERATIONS):
-            followed = damping * self.follow(rank)
+            followed = damping * self._follow(rank)
             rank = followed + (1 - followed.sum()) * start
         return rank
 
-    def follow(self, rank: Scores) -> Scores:
-        """What each file receives when every file passes its rank on along its references."""
-        each = self.name_ranks(rank) / self._definers
-        return np.bincount(self._definer, each[self._defined], self.size).astype(np.float64)
+    def reliance_on(self, scores: Scores) -> Scores:
+        """For each file, the mean score of the files that its references lead to."""
+        by_name = _totals(self._defined, scores[self._definer], len(self.names)) / self._definers
+        return _totals(self._user, by_name[self._used] * self._share, self.size)
 
     def name_ranks(self, rank: Scores) -> NDArray[np.float64]:
-        return np.bincount(self._used, rank[self._user] * self._share, len(self.names)).astype(np.float64)
+        """What each definition of a name receives when files pass their rank on along their references."""
+        return _totals(self._used, rank[self._user] * self._share, len(self.names)) / self._definers
+
+    def _follow(self, rank: Scores) -> Scores:
+        return _totals(self._definer, self.name_ranks(rank)[self._defined], self.size)
+
+
+def _totals(groups: NDArray[np.intp], values: NDArray[np.float64], size: int) -> NDArray[np.float64]:
+    return np.bincount(groups, values, size).astype(np.float64)
 
 
 def _weight(name: str, stressed: Set[str]) -> float:

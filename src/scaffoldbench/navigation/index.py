@@ -9,7 +9,7 @@ from scaffoldbench.lab import source_hash
 from scaffoldbench.navigation.languages import QUERIES
 from scaffoldbench.navigation.outline import Outline, Symbol, outline, source_text
 from scaffoldbench.navigation.sources import Sources
-from scaffoldbench.navigation.store import derive
+from scaffoldbench.navigation.store import Store
 from scaffoldbench.navigation.words import count_words
 
 Index = dict[str, Outline]
@@ -17,7 +17,7 @@ Index = dict[str, Outline]
 
 
 def build_index(sources: Sources, blobs: dict[str, str]) -> Index:
-    stored = derive(f"outlines-{parser_version()}", sources, blobs, _encode)
+    stored = Store(f"outlines-{parser_version()}").derive(sources, blobs, _encode, batch=400)
     return {path: _decode(value) for path, value in stored.items()}
 
 
@@ -33,5 +33,5 @@ def _encode(data: bytes, language: str) -> bytes:
 
 
 def _decode(value: bytes) -> Outline:
-    symbols, references, words = json.loads(value)
-    return Outline(list(map(Symbol._make, symbols)), references, words)
+    symbols, *counts = json.loads(value)
+    return Outline(list(map(Symbol._make, symbols)), *counts)

@@ -12,48 +12,51 @@ _PATH_SHARE = 0.25
 class Entry(NamedTuple):
     path: str
     symbols: Sequence[Symbol]
-    scores: Sequence[float]
-    """How much each symbol matters, compared with the others in its file."""
+    wanted: list[int]
+    """The indexes of the symbols to show, best first. What encloses them is shown too."""
 
 
-def lay_out(entries: Sequence[Entry], tokens: int) -> str:
-    """Entries in the order given, each a line `path:` and then its best signatures, indented, in order."""
+def fit(entries: Sequence[Entry], tokens: int) -> list[Entry]:
+    """As many of the first entries, and of their best symbols, as `render` can show in `tokens`."""
     room = budget = tokens * CHARS_PER_TOKEN
-    named: list[Entry] = []
+    kept: list[Entry] = []
     for entry in entries:
         size = _size(f"{entry.path}:")
-        if size > room or (named and budget - room + size > budget * _PATH_SHARE):
+        if size > room or (kept and budget - room + size > budget * _PATH_SHARE):
             break
-        named.append(entry)
+        kept.append(entry._replace(wanted=[]))
         room -= size
 
-    shown: list[dict[int, str]] = [{} for _ in named]
-    for file, wanted in _by_priority(named):
-        lines = {i: line for i, line in _with_parents(named[file].symbols, wanted) if i not in shown[file]}
-        if (size := sum(map(_size, lines.values()))) <= room:
-            shown[file] |= lines
-            room -= size
-    return "".join(
-        f"{line}\n"
-        for entry, lines in zip(named, shown, strict=True)
-        for line in (f"{entry.path}:", *(lines[i] for i in sorted(lines)))
+    # Every file's best symbol comes first. After that, files nearer the top are served more often.
+    turns = sorted(
+        (place * (file + 3) ** 0.75, file, symbol)
+        for file, entry in enumerate(entries[: len(kept)])
+        for place, symbol in enumerate(entry.wanted)
     )
+    shown: set[tuple[int, int]] = set()
+    for _, file, symbol in turns:
+        lines = {(file, i): line for i, line in _lines(kept[file].symbols, symbol) if (file, i) not in shown}
+        if (size := sum(map(_size, lines.values()))) <= room:
+            kept[file].wanted.append(symbol)
+            shown.update(lines)
+            room -= size
+    return kept
 
 
-def _by_priority(entries: Sequence[Entry]) -> list[tuple[int, int]]:
-    """Every file's best symbol comes first. After that, files nearer the top are served more often."""
-    turns = []
-    for file, entry in enumerate(entries):
-        best_first = sorted(range(len(entry.symbols)), key=lambda i: -round(entry.scores[i], 9))
-        turns += [(place * (file + 3) ** 0.75, file, symbol) for place, symbol in enumerate(best_first)]
-    return [(file, symbol) for _, file, symbol in sorted(turns)]
+def render(entries: Sequence[Entry]) -> str:
+    """A line `path:` for each entry, then its signatures in the file's order, indented after their line."""
+    lines = []
+    for path, symbols, wanted in entries:
+        signatures = {line for symbol in wanted for line in _lines(symbols, symbol)}
+        lines += [f"{path}:", *(text for _, text in sorted(signatures))]
+    return "".join(f"{line}\n" for line in lines)
 
 
-def _with_parents(symbols: Sequence[Symbol], index: int) -> list[tuple[int, str]]:
+def _lines(symbols: Sequence[Symbol], index: int) -> list[tuple[int, str]]:
     chain = [index]
     while (parent := symbols[chain[0]].parent) is not None:
         chain.insert(0, parent)
-    return [(i, f" {symbols[i].line} {' ' * depth}{symbols[i].signature}") for depth, i in enumerate(chain)]
+    return [(i, f" {symbols[i].line} {'  ' * depth}{symbols[i].signature}") for depth, i in enumerate(chain)]
 
 
 def _size(line: str) -> int:

@@ -36,6 +36,8 @@ class Outline(NamedTuple):
     symbols: list[Symbol]
     references: dict[str, int]
     words: dict[str, int]
+    name_words: dict[str, int]
+    """The words in the names of `symbols`."""
 
 
 def source_text(data: bytes) -> str:
@@ -60,7 +62,7 @@ def outline(text: str, language: str) -> Outline:
     from tree_sitter import Parser, QueryCursor
 
     if not is_written_by_hand(text):
-        return Outline([], {}, {})
+        return Outline([], {}, {}, {})
     source = text.encode()
     parsed_by, query = grammar(language)
     references: Counter[bytes] = Counter()
@@ -72,7 +74,8 @@ def outline(text: str, language: str) -> Outline:
         else:
             definitions[found["name"][0].start_byte] = found
     names = {name.decode(): count for name, count in sorted(references.items())}
-    return Outline(_symbols(list(definitions.values()), source), names, count_words(text))
+    symbols = _symbols(list(definitions.values()), source)
+    return Outline(symbols, names, count_words(text), count_words(" ".join(s.name for s in symbols)))
 
 
 def _symbols(definitions: list[dict[str, list["Node"]]], source: bytes) -> list[Symbol]:

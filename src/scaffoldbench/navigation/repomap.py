@@ -1,53 +1,97 @@
 """A repository's most relevant files and signatures, within a budget of tokens."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import PositiveInt
 
 from scaffoldbench.config import Config
+from scaffoldbench.files import content_hash
 from scaffoldbench.navigation.index import build_index
+from scaffoldbench.navigation.layout import Entry, fit, render
 from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.navigation.sources import SandboxSources, Sources
 from scaffoldbench.sandbox.protocol import Sandbox
 
+_DECIDES_THE_MAP = ("graph", "languages", "layout", "outline", "paths", "ranking", "repomap", "words")
+
 
 class MapSettings(Config):
-    tokens: int = Field(default=4096, ge=1)
+    tokens: PositiveInt = 4096
     """Never exceeded, at four bytes a token."""
-    max_files: int = Field(default=50, ge=1)
+    max_files: PositiveInt = 50
     ranking: Literal["blended", "graph"] = "blended"
     """`graph` is PageRank over references alone. `blended` also matches the statement's words."""
     tests: bool = False
     """Whether to map test files that the statement does not name and the agent has not touched."""
     refresh: bool = False
-    """Whether to draw the map again, around the files that the agent has touched, as those change."""
+    """Whether to draw the map again around the files that the agent touches, and show what is new in it."""
+    refresh_tokens: PositiveInt = 512
+    """The budget of each such addition."""
 
 
-def map_of_sandbox(
-    sandbox: Sandbox, statement: str, settings: MapSettings, touched: Collection[str] = ()
-) -> str:
-    return build_map(SandboxSources(sandbox), statement, settings, touched)
+@dataclass
+class LiveMap:
+    """One trial's map. It is only ever added to: rewriting an old message would void the prompt cache."""
+
+    sandbox: Sandbox
+    statement: str
+    settings: MapSettings
+    _seen: set[tuple[str, str]] = field(default_factory=set)
+
+    def opening(self) -> str:
+        return self._show(self._draw(()))
+
+    def refreshed(self, touched: Collection[str]) -> str:
+        """What the map around `touched` has that the model has not been shown. Often that is nothing."""
+        news = []
+        for entry in self._draw(touched):
+            unseen = [i for i in entry.wanted if _identity(entry, i) not in self._seen]
+            if unseen:
+                news.append(entry._replace(wanted=unseen))
+        return self._show([entry for entry in fit(news, self.settings.refresh_tokens) if entry.wanted])
+
+    def _draw(self, touched: Collection[str]) -> list[Entry]:
+        return draw(SandboxSources(self.sandbox), self.statement, self.settings, touched)
+
+    def _show(self, entries: list[Entry]) -> str:
+        self._seen.update(_identity(entry, i) for entry in entries for i in entry.wanted)
+        return render(entries)
 
 
-def build_map(sources: Sources, statement: str, settings: MapSettings, touched: Collection[str] = ()) -> str:
+def map_of_sandbox(sandbox: Sandbox, statement: str, settings: MapSettings) -> str:
+    return LiveMap(sandbox, statement, settings).opening()
+
+
+def build_map(sources: Sources, statement: str, settings: MapSettings) -> str:
     """The same files, statement and settings always give the same text."""
-    from scaffoldbench.navigation.graph import Graph
-    from scaffoldbench.navigation.layout import Entry, lay_out
-    from scaffoldbench.navigation.ranking import rank_files
-    from scaffoldbench.navigation.words import IDENTIFIER
+    return render(draw(sources, statement, settings))
 
-    listing = sources.listing()
-    wanted = {
-        path: blob
-        for path, blob in listing.items()
-        if settings.tests or not is_test(path) or path in touched or path in statement
-    }
-    index = build_index(sources, wanted or listing)
+
+def draw(
+    sources: Sources, statement: str, settings: MapSettings, touched: Collection[str] = ()
+) -> list[Entry]:
+    from scaffoldbench.navigation.ranking import BlendedRanking, Ranking
+
+    def keep(path: str) -> bool:
+        return settings.tests or not is_test(path) or path in touched or path in statement
+
+    index = build_index(sources, sources.listing(keep) or sources.listing())
     if not index:
-        return ""
-    graph = Graph(index, set(IDENTIFIER.findall(statement)))
-    scores = rank_files(index, graph, statement, touched, settings.ranking == "blended")
-    ranked = sorted(zip(-scores.round(9), index, strict=True))[: settings.max_files]
-    files = [Entry(path, index[path].symbols, [1.0] * len(index[path].symbols)) for _, path in ranked]
-    return lay_out(files, settings.tokens)
+        return []
+    ranking = (BlendedRanking if settings.ranking == "blended" else Ranking)(index, statement, touched)
+    best = [path for path in ranking.files() if index[path].words][: settings.max_files]
+    return fit([Entry(path, index[path].symbols, ranking.symbols(path)) for path in best], settings.tokens)
+
+
+def map_version() -> str:
+    """Changes with the code that draws maps, so that results from two versions of it are never pooled."""
+    return content_hash(*(Path(__file__).with_stem(name).read_bytes() for name in _DECIDES_THE_MAP))
+
+
+def _identity(entry: Entry, index: int) -> tuple[str, str]:
+    # Without its line: an edit moves everything below it, which is no news.
+    symbol = entry.symbols[index]
+    return entry.path, f"{symbol.qualified} {symbol.signature}"

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shlex
+import stat
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -78,7 +79,7 @@ class FolderSources:
     def _read(self, path: str) -> bytes | None:
         file = self.root / path
         with suppress(OSError):
-            if file.is_file() and not file.is_symlink() and file.stat().st_size <= MAX_SOURCE_BYTES:
+            if stat.S_ISREG((status := file.lstat()).st_mode) and status.st_size <= MAX_SOURCE_BYTES:
                 return file.read_bytes()
         return None
 

@@ -3,62 +3,65 @@
 import sqlite3
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 
 from scaffoldbench.files import cache_dir
 from scaffoldbench.navigation.languages import language_of
 from scaffoldbench.navigation.sources import Sources, blob_id
 
-_FILES_PER_READ = 400
-
 # Trials of one task start together, and would all do the same work.
 _working: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
-def derive(
-    store: str, sources: Sources, blobs: dict[str, str], make: Callable[[bytes, str], bytes]
-) -> dict[str, bytes]:
-    """`make(content, language)` for each file, in path order. Only files that are new to `store` are read."""
-    derived = _load(store, blobs)
-    missing = [path for path in blobs if path not in derived]
-    for start in range(0, len(missing), _FILES_PER_READ):
-        contents = sources.read({path: blobs[path] for path in missing[start : start + _FILES_PER_READ]})
-        # Hashed again here: what a sandbox claims about a file must not reach another trial.
-        actual = {path: blob_id(data) for path, data in contents.items()}
-        with _working[store]:
-            derived |= _load(store, actual)
-            made = {p: make(data, language_of(p) or "") for p, data in contents.items() if p not in derived}
-            _save(store, ((_key(path, actual[path]), value) for path, value in made.items()))
-        derived |= made
-    return dict(sorted(derived.items()))
+@dataclass(frozen=True)
+class Store:
+    """Shared by threads and processes. One that is full, read-only or damaged costs time and nothing else."""
+
+    name: str
+
+    def derive(
+        self, sources: Sources, blobs: dict[str, str], make: Callable[[bytes, str], bytes], *, batch: int
+    ) -> dict[str, bytes]:
+        """`make(content, language)` for each file, in path order. New files are read `batch` at a time."""
+        derived = self._by_path(blobs)
+        missing = [path for path in blobs if path not in derived]
+        for start in range(0, len(missing), batch):
+            contents = sources.read({path: blobs[path] for path in missing[start : start + batch]})
+            # Hashed again here: what a sandbox claims about a file must not reach another trial.
+            actual = {path: blob_id(data) for path, data in contents.items()}
+            with _working[self.name]:
+                derived |= self._by_path(actual)
+                new = [path for path in contents if path not in derived]
+                derived |= {path: make(contents[path], language_of(path) or "") for path in new}
+                self.save({_key(path, actual[path]): derived[path] for path in new})
+        return dict(sorted(derived.items()))
+
+    def load(self, keys: Iterable[str]) -> dict[str, bytes]:
+        found: dict[str, bytes] = {}
+        with suppress(OSError, sqlite3.Error), self._connect() as database:
+            for key in keys:
+                found.update(database.execute("SELECT key, value FROM entries WHERE key = ?", [key]))
+        return found
+
+    def save(self, values: Mapping[str, bytes]) -> None:
+        with suppress(OSError, sqlite3.Error), self._connect() as database:
+            database.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", values.items())
+
+    def _by_path(self, blobs: dict[str, str]) -> dict[str, bytes]:
+        keys = {path: _key(path, blob) for path, blob in blobs.items()}
+        found = self.load(keys.values())
+        return {path: found[key] for path, key in keys.items() if key in found}
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        path = cache_dir("navigation") / f"{self.name}.sqlite"
+        with closing(sqlite3.connect(path, timeout=30)) as database, database:
+            database.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB)")
+            database.execute("BEGIN")
+            yield database
 
 
 def _key(path: str, blob: str) -> str:
     return f"{blob} {language_of(path)}"
-
-
-def _load(store: str, blobs: dict[str, str]) -> dict[str, bytes]:
-    found = {}
-    with suppress(OSError, sqlite3.Error), _connect(store) as database:
-        for path, blob in blobs.items():
-            if row := database.execute(
-                "SELECT value FROM files WHERE key = ?", [_key(path, blob)]
-            ).fetchone():
-                found[path] = row[0]
-    return found
-
-
-def _save(store: str, rows: Iterable[tuple[str, bytes]]) -> None:
-    # A cache that is full, read-only or damaged costs time and nothing else.
-    with suppress(OSError, sqlite3.Error), _connect(store) as database:
-        database.executemany("INSERT OR IGNORE INTO files VALUES (?, ?)", rows)
-
-
-@contextmanager
-def _connect(store: str) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(cache_dir("navigation") / f"{store}.sqlite", timeout=30)) as database:
-        database.execute("CREATE TABLE IF NOT EXISTS files (key TEXT PRIMARY KEY, value BLOB)")
-        with database:
-            database.execute("BEGIN")
-            yield database

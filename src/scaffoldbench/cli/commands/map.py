@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +21,7 @@ def command(
     tests: Annotated[bool, typer.Option("--tests", help="Map test files too.")] = False,
 ) -> None:
     """Print the repo map that the `repomap` scaffold would show."""
+    gc.disable()  # a map makes many objects and no cycles, and the process ends with it
     from scaffoldbench.config import validate
     from scaffoldbench.files import read_text
     from scaffoldbench.navigation.languages import LANGUAGES

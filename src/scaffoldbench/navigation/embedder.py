@@ -1,0 +1,73 @@
+"""Text to vectors, with a sentence-embedding model in ONNX form that runs on this machine."""
+
+import os
+import threading
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import content_hash
+
+_MAX_TOKENS = 256
+_loading = threading.Lock()
+
+
+class Embedder:
+    def __init__(self, weights: Path, vocabulary: Path) -> None:
+        # ONNX Runtime reports to Microsoft unless this is set before it is imported.
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+        from tokenizers import Tokenizer, Truncation
+
+        tokenizer = Tokenizer.from_file(vocabulary)
+        tokenizer.padding, tokenizer.truncation = None, Truncation(_MAX_TOKENS)
+        self._tokenizer = tokenizer.compile()
+        options = onnxruntime.SessionOptions()
+        # Idle threads would otherwise spin, on cores that the sandboxes need.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+        self._inputs = [wanted.name for wanted in self._session.get_inputs()]
+        self.key = content_hash(weights.read_bytes(), vocabulary.read_bytes(), _MAX_TOKENS)
+
+    def embed(self, text: str) -> NDArray[np.float32]:
+        """The mean of its tokens' vectors, at unit length. One text a call, so that no other affects it."""
+        ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], dtype=np.int64)
+        known = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+        feed = {name: known.get(name, np.zeros_like(ids)) for name in self._inputs}
+        output = self._session.run(None, feed)[0]
+        vector: NDArray[np.float32] = output.reshape(-1, output.shape[-1]).mean(axis=0)
+        return vector / np.linalg.norm(vector)
+
+
+def load_embedder(model: str, weights: str) -> Embedder:
+    """From a folder, or from the Hugging Face Hub as `owner/name` or `owner/name@revision`."""
+    with _loading:
+        return _load(model, weights)
+
+
+@cache
+def _load(model: str, weights: str) -> Embedder:
+    try:
+        return Embedder(_fetch(model, weights), _fetch(model, "tokenizer.json"))
+    except Exception as error:  # the Hub, ONNX Runtime and tokenizers share no base class
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"The embedding model `{model}` cannot be loaded: {reason}\n"
+            f"Set `model` to a Hugging Face model, or to a folder, that has tokenizer.json and {weights}."
+        ) from error
+
+
+def _fetch(model: str, name: str) -> Path:
+    if Path(model).is_dir():
+        return Path(model, name)
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository, _, revision = model.partition("@")
+    # The copy at hand is preferred, so that a resumed run keeps its model and needs no network.
+    kept = try_to_load_from_cache(repository, name, revision=revision or None)
+    return Path(
+        kept if isinstance(kept, str) else hf_hub_download(repository, name, revision=revision or None)
+    )

@@ -1,0 +1,153 @@
+"""Asking a language server about a name.
+
+A model points at a name by its line and its text, since it cannot count columns.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, PositiveInt
+
+from scaffoldbench.errors import InfraError
+from scaffoldbench.navigation.jsonrpc import ServerError
+from scaffoldbench.navigation.languages import language_of
+from scaffoldbench.navigation.lsp import LanguageServer, Location, Place, install_ty, ty_binary
+from scaffoldbench.navigation.paths import is_peripheral
+from scaffoldbench.record.messages import Observation
+from scaffoldbench.tools.protocol import ToolError, Workspace
+from scaffoldbench.tools.textfile import load, relative_path, split_lines
+
+T = TypeVar("T")
+
+Name = Annotated[str, Field(min_length=1)]
+Servers = dict[str, str]
+"""For a language (`go`, `cpp`) or else a file suffix (`rb`), the command that starts its server."""
+
+_BUNDLED = "bundled"
+_DEFAULT: Servers = {"python": _BUNDLED}
+_MAX_LINE = 200
+_LANGUAGE_IDS = {"tsx": "typescriptreact"}
+
+
+def find_definition(
+    workspace: Workspace,
+    path: str,
+    line: PositiveInt,
+    name: Name,
+    *,
+    servers: Servers = _DEFAULT,
+    max_results: PositiveInt = 50,
+) -> Observation:
+    """Find where a name, as used on one line of a file, is defined."""
+    found = _ask(LanguageServer.definitions, workspace, path, line, name, servers)
+    return _listed(workspace, found, max_results, f"The language server knows no definition of `{name}`.")
+
+
+def find_references(
+    workspace: Workspace,
+    path: str,
+    line: PositiveInt,
+    name: Name,
+    *,
+    servers: Servers = _DEFAULT,
+    max_results: PositiveInt = 50,
+) -> Observation:
+    """Find every use of what a name on one line of a file stands for."""
+    found = _ask(LanguageServer.references, workspace, path, line, name, servers)
+    return _listed(workspace, found, max_results, f"The language server knows no use of `{name}`.")
+
+
+def show_type(
+    workspace: Workspace,
+    path: str,
+    line: PositiveInt,
+    name: Name,
+    *,
+    servers: Servers = _DEFAULT,
+    max_characters: PositiveInt = 2000,
+) -> Observation:
+    """Show the type or signature, and the documentation, of a name on one line of a file."""
+    text = _ask(LanguageServer.hover, workspace, path, line, name, servers)
+    text = text if len(text) <= max_characters else f"{text[:max_characters]} [cut]"
+    return Observation(text=text or f"The language server knows no type for `{name}`.", kind="search")
+
+
+def _ask(
+    question: Callable[[LanguageServer, Place, float], T],
+    workspace: Workspace,
+    path: str,
+    line: int,
+    name: str,
+    servers: Servers,
+) -> T:
+    path = relative_path(workspace, path)
+    language = language_of(path) or path.rpartition(".")[2]
+    if language not in servers:
+        raise ToolError(f"There is no language server for {path}, only for {', '.join(servers)}. Use grep.")
+    text = load(workspace, path).text
+    column = _column(split_lines(text), line, name, path)
+    place = Place(path, _LANGUAGE_IDS.get(language, language), text, line - 1, column)
+    try:
+        return question(_server(workspace, servers[language]), place, workspace.timeout())
+    except ServerError as error:
+        raise ToolError(f"The language server failed: {error}. Try again, or use grep.") from error
+
+
+def _column(lines: list[str], line: int, name: str, path: str) -> int:
+    """Where the last part of `name` begins, in UTF-16 units: `total` in `self.total`."""
+    name = name.strip().removesuffix("()")
+    last = re.split(r"\.|::|->", name)[-1]
+    text = lines[line - 1] if line <= len(lines) else ""
+    for wanted in (name, last):
+        word = re.compile(rf"(?<!\w){re.escape(wanted)}(?!\w)")
+        if found := word.search(text):
+            return len(text[: found.end() - len(last)].encode("utf-16-le")) // 2
+    holders = [number for number, other in enumerate(lines, 1) if word.search(other)]
+    nearest = ", ".join(map(str, sorted(sorted(holders, key=lambda number: abs(number - line))[:5])))
+    where = f"The nearest lines that have it: {nearest}." if holders else "No line of the file has it."
+    raise ToolError(f"`{last}` is not on line {line} of {path}. {where}")
+
+
+def _listed(workspace: Workspace, found: list[Location], limit: int, otherwise: str) -> Observation:
+    shown = sorted(found, key=lambda location: is_peripheral(location.path))[:limit]
+    files = {path: _lines_of(workspace, path) for path in {location.path for location in shown}}
+    lines = [f"{path}:{line}:{files[path].get(line, '').rstrip()[:_MAX_LINE]}" for path, line in shown]
+    if len(found) > limit:
+        lines.append(f"[{len(found) - limit} more]")
+    return Observation(text="\n".join(lines) or otherwise, kind="search", details={"matches": len(found)})
+
+
+def _lines_of(workspace: Workspace, path: str) -> dict[int, str]:
+    try:
+        return dict(enumerate(split_lines(load(workspace, path).text), 1))
+    except ToolError:  # a server may point into an archive
+        return {}
+
+
+def _server(workspace: Workspace, command: str) -> LanguageServer:
+    def make() -> LanguageServer:
+        sandbox = workspace.sandbox
+        server = LanguageServer(sandbox, install_ty(sandbox) if command == _BUNDLED else command)
+        workspace.cleanup.callback(server.close)
+        return server
+
+    return workspace.once((LanguageServer, command), make)
+
+
+def _check(servers: Servers = _DEFAULT, **_: Any) -> None:
+    if _BUNDLED in servers.values():
+        ty_binary()
+
+
+def _prepare(workspace: Workspace, servers: Servers = _DEFAULT, **_: Any) -> None:
+    """An arm whose server cannot start would be measured without it, so that is no result at all."""
+    try:
+        for command in servers.values():
+            _server(workspace, command).start()
+    except ServerError as error:
+        raise InfraError(f"The language server {error}. Check `servers`, and the task's image.") from error
+
+
+for _tool in (find_definition, find_references, show_type):
+    vars(_tool).update(check=_check, prepare=_prepare)

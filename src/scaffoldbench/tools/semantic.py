@@ -1,0 +1,60 @@
+"""Searching code by meaning."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field, PositiveInt
+
+from scaffoldbench.lab import require_extra
+from scaffoldbench.navigation.sources import SandboxSources
+from scaffoldbench.record.messages import Observation
+from scaffoldbench.tools.protocol import ToolError, Workspace
+from scaffoldbench.tools.read import numbered
+from scaffoldbench.tools.textfile import load, relative_path, split_lines
+
+if TYPE_CHECKING:
+    from scaffoldbench.navigation.semantic import SemanticIndex
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+WEIGHTS = "onnx/model.onnx"
+_MAX_LINE = 200
+
+
+def search_code(
+    workspace: Workspace,
+    query: Annotated[str, Field(min_length=1, max_length=100_000)],
+    path: str = ".",
+    *,
+    model: str = MODEL,
+    weights: str = WEIGHTS,
+    tests: bool = False,
+    max_results: PositiveInt = 8,
+    max_lines: PositiveInt = 15,
+) -> Observation:
+    """Find code by describing what it does."""
+    under = relative_path(workspace, path or ".")
+    under = "" if under == workspace.sandbox.workdir else under
+    hits = _index(model, weights, tests).search(SandboxSources(workspace.sandbox), query, max_results, under)
+    if not hits:
+        raise ToolError(f"{path} holds no indexed source file{'' if tests else ' (tests are left out)'}.")
+    excerpts = []
+    for file, (first, last, symbol), _ in hits:
+        lines = split_lines(load(workspace, file).text)[first - 1 : last][:max_lines]
+        excerpt = numbered([f"{line.rstrip()[:_MAX_LINE]}\n" for line in lines], first)
+        excerpts.append(f"{file}:{first}-{last} {symbol}".rstrip() + f"\n{excerpt}")
+    found = [{"path": hit.path, "similarity": round(hit.similarity, 3)} for hit in hits]
+    return Observation(text="\n\n".join(excerpts), kind="search", details={"hits": found})
+
+
+def _index(model: str = MODEL, weights: str = WEIGHTS, tests: bool = False, **_: Any) -> "SemanticIndex":
+    require_extra("embeddings", "onnxruntime", "tokenizers", "huggingface_hub")
+    from scaffoldbench.navigation.embedder import load_embedder
+    from scaffoldbench.navigation.semantic import SemanticIndex
+
+    return SemanticIndex(load_embedder(model, weights), tests)
+
+
+def _prepare(workspace: Workspace, **settings: Any) -> None:
+    _index(**settings).update(SandboxSources(workspace.sandbox))
+
+
+vars(search_code).update(check=_index, prepare=_prepare)
