@@ -32,9 +32,14 @@ class Deed:
     """For a shell command: `pytest`, `git diff`."""
 
 
+def command_of(call: ToolCall) -> str | None:
+    """The text given to a shell, under the names that agents commonly use."""
+    values = (call.arguments.get(name) for name in ("command", "cmd", "keystrokes"))
+    return next((value for value in values if isinstance(value, str)), None)
+
+
 def deed(call: ToolCall | None, result: ToolResult) -> Deed:
-    command = call.arguments.get("command") if call else None
-    if result.kind in ("command", "test") and isinstance(command, str):
+    if result.kind in ("command", "test") and call and (command := command_of(call)) is not None:
         return _shell_deed(command, result.kind)
     first, last = result.details.get("start_line"), result.details.get("end_line")
     whole = isinstance(first, int) and isinstance(last, int) and ARCHIVED_AS not in result.details
