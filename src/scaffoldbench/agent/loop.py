@@ -1,17 +1,19 @@
 """The one loop that every scaffold runs on."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from scaffoldbench.agent.scaffold import Scaffold
-from scaffoldbench.context.window import Window
+from scaffoldbench.agent.features.base import Feature
+from scaffoldbench.agent.kit import Kit
+from scaffoldbench.agent.offers import Offer
+from scaffoldbench.agent.surroundings import Surroundings
+from scaffoldbench.context.memory import Memory
 from scaffoldbench.errors import TrialEnded
-from scaffoldbench.model.ledger import Ledger
-from scaffoldbench.model.protocol import Model
-from scaffoldbench.record.events import End, Role, ToolRun
-from scaffoldbench.record.messages import Message, Reply, Request, ToolCall, ToolResult
+from scaffoldbench.record.events import MAIN_SPAN, End, Role, ToolRun
+from scaffoldbench.record.messages import Message, Reply, Text, ToolCall, ToolResult
 from scaffoldbench.record.trace import TraceWriter
-from scaffoldbench.tools.protocol import Workspace
+from scaffoldbench.record.usage import Bill
 
 _FINAL_REPLIES = {"refusal": "refusal", "overflow": "context_overflow"}
 _UNUSABLE_REPLIES = {
@@ -21,75 +23,83 @@ _UNUSABLE_REPLIES = {
 _EMPTY_REPLY = "Your reply was empty. Take the next action, or say that you have finished."
 
 
-@dataclass
 class Agent:
-    scaffold: Scaffold
-    model: Model
-    workspace: Workspace
-    window: Window
-    ledger: Ledger
-    trace: TraceWriter
-    max_steps: int
-    role: Role = "agent"
-    history: list[Message] = field(default_factory=list)
+    def __init__(
+        self,
+        around: Surroundings,
+        trace: TraceWriter,
+        system: str,
+        offers: Mapping[str, Offer],
+        features: Sequence[Feature],
+    ) -> None:
+        self.around = around
+        self.trace = trace
+        self.role: Role = "agent" if trace.span == MAIN_SPAN else "subagent"
+        self.window = around.new_window(trace)
+        self.workspace = replace(around.workspace, own={Memory: self.window.memory})
+        self.kit = Kit(system, offers, [feature.copy_for(self) for feature in features], self.workspace)
+        self.history: list[Message] = []
 
-    def run(self) -> End:
+    def run(self, task: str, max_steps: int) -> End:
         """Work until done or stopped. Only trouble that is not the agent's own is raised."""
         try:
-            self._add(self.scaffold.opening(self.workspace))
-            while self.trace.step < self.max_steps:
+            self._open(task)
+            while self.trace.step < max_steps:
                 self.trace.step += 1
                 self._step()
-            return End(stop="max_steps")
+            end = End(stop="max_steps")
         except TrialEnded as ended:
-            return End(stop=ended.stop, detail=ended.detail)
+            end = End(stop=ended.stop, detail=ended.detail)
+        self.kit.finish()
+        return end
 
     def _step(self) -> None:
-        whole = Request.model_construct(
-            system=self.scaffold.system, tools=self.scaffold.specs, messages=tuple(self.history), options={}
-        )
-        request = self.window.view(whole)
-        reply = self.ledger.ask(self.model, request, self.trace, self.role)
+        request = self.window.view(self.kit.request(self.history))
+        reply = self.around.ledger.ask(self.around.model, request, self.trace, self.role)
         self.window.observe(request, reply)
         if reply.stop in _FINAL_REPLIES:
             raise TrialEnded(_FINAL_REPLIES[reply.stop])
         if reply.stop in _UNUSABLE_REPLIES:
-            self._turn_down(reply, _UNUSABLE_REPLIES[reply.stop])
-            return
-        calls = self.scaffold.calls_in(reply.message)
+            return self._turn_down(reply, _UNUSABLE_REPLIES[reply.stop])
+        calls = self.kit.calls_in(reply.message)
         if not calls and not reply.message.text.strip():
-            self._turn_down(reply, _EMPTY_REPLY)
-            return
+            return self._turn_down(reply, _EMPTY_REPLY)
         self._add(reply.message)
-        if calls:
-            self._add(Message(role="user", blocks=tuple(map(self._act, calls))))
-        elif reply.stop == "pause":
-            self._add(Message.user("Go on."))
-        else:
-            raise TrialEnded("done")
+        if not calls and reply.stop == "pause":
+            return self._add(Message.user("Go on."))
+        if answer := self.kit.answer([self._act(call) for call in calls]):
+            return self._add(answer)
+        raise TrialEnded("done")
 
     def _act(self, call: ToolCall) -> ToolResult:
         started = time.monotonic()
-        result = ToolResult.of(call, self.scaffold.run(call, self.workspace))
-        admitted = self.window.admit(result)
-        self.trace.write(
-            ToolRun(
-                call=call,
-                seconds=time.monotonic() - started,
-                is_error=result.is_error,
-                kind=result.kind,
-                path=result.path,
-                details=result.details,
-                offloaded=None if admitted.text == result.text else result.text,
-            )
+        result = ToolResult.of(call, self.kit.run(call))
+        run = ToolRun(
+            call=call,
+            seconds=time.monotonic() - started,
+            is_error=result.is_error,
+            kind=result.kind,
+            path=result.path,
+            details=result.details,
+            offloaded=result.text,
         )
-        return admitted
+        try:
+            admitted = self.window.admit(result)
+            if admitted.text == result.text:
+                run = run.model_copy(update={"offloaded": None})
+        finally:  # a summarising gate can reach a limit, but the tool has run all the same
+            self.trace.write(run)
+        return self.kit.present(admitted)
+
+    def _open(self, task: str) -> None:
+        started = time.monotonic()
+        self._add(self.kit.begin(task))
+        # Were this the trial's time, a cold index would decide scores.
+        self.around.ledger.charge(Bill(cost_usd=0.0), seconds=started - time.monotonic())
 
     def _turn_down(self, reply: Reply, why: str) -> None:
         # Only its text is kept: a call that was cut short can look valid, and must be neither run nor resent.
-        self._add(
-            Message(role="assistant", blocks=Message.user(reply.message.text.strip() or "(no reply)").blocks)
-        )
+        self._add(Message(role="assistant", blocks=(Text(text=reply.message.text.strip() or "(no reply)"),)))
         self._add(Message.user(why))
 
     def _add(self, message: Message) -> None:

@@ -1,32 +1,28 @@
-"""A scaffold, ready to use: its prompts, its tools and its opening context."""
+"""A scaffold, ready to use: its prompts, its tools and its features."""
 
-import copy
-import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import jinja2
 
-from scaffoldbench import lab
-from scaffoldbench.agent.scaffold_file import ScaffoldSettings, ToolEntry, read_scaffold
+from scaffoldbench.agent.features.base import Feature
+from scaffoldbench.agent.features.deferral import SEARCH_TOOL, Deferral
+from scaffoldbench.agent.features.delimiters import Delimiters
+from scaffoldbench.agent.features.hooks import Hook
+from scaffoldbench.agent.features.instructions import Instructions
+from scaffoldbench.agent.features.mcp import McpServer
+from scaffoldbench.agent.features.padding import Padding
+from scaffoldbench.agent.features.planning import Planning
+from scaffoldbench.agent.features.repomap import RepoMap
+from scaffoldbench.agent.features.rules import Rule
+from scaffoldbench.agent.features.skills import SKILL_TOOL, Skills
+from scaffoldbench.agent.features.subagents import TASK_TOOL, Subagents
+from scaffoldbench.agent.offers import Offer, code_hash, load_offer
+from scaffoldbench.agent.scaffold_file import LOCATIONS, ScaffoldSettings, read_scaffold
 from scaffoldbench.config import Spec, suggest
 from scaffoldbench.errors import InputError
-from scaffoldbench.navigation.repomap import map_of_sandbox
-from scaffoldbench.record.messages import Message, Observation, Text, ToolCall, ToolSpec
-from scaffoldbench.tools.builtin import BUILTIN_TOOLS
-from scaffoldbench.tools.function import FunctionTool
-from scaffoldbench.tools.protocol import TextTool, Tool, ToolError, Workspace
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A tool, as one scaffold presents it."""
-
-    tool: Tool
-    spec: ToolSpec
-    source_hash: str
-    hidden: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,129 +30,103 @@ class Scaffold:
     name: str
     settings: ScaffoldSettings
     offers: dict[str, Offer]
-    system: tuple[Text, ...]
-    specs: tuple[ToolSpec, ...]
+    features: tuple[Feature, ...]
     task_template: jinja2.Template
 
     @classmethod
     def load(cls, text: str) -> Self:
         spec = Spec.parse(text)
         path, settings = read_scaffold(spec)
+        served = tuple(f"{server}__" for server in settings.mcp)
         offers = {
-            name: _offer(name, entry, f"{path}: tools.{name}")
+            name: load_offer(name, entry, f"{path}: tools.{name}")
             for name, entry in settings.tools.items()
-            if entry.enabled
+            if entry.enabled and not name.startswith(served)
         }
-        system = [Text(text=settings.system.strip())] if settings.system.strip() else []
-        specs = []
-        for offer in offers.values():
-            if isinstance(offer.tool, TextTool):
-                system.append(Text(text=offer.spec.description, segment="tool_definitions"))
-            else:
-                specs.append(offer.spec)
+        features = tuple(_features(settings, offers, path))
+        _check_names(settings, offers, features, path)
         name = str(Spec(path.stem, spec.parameters))
-        return cls(name, settings, offers, tuple(system), tuple(specs), _template(settings.task, path))
+        return cls(name, settings, offers, features, _template(settings.task, path))
 
     @property
     def content(self) -> dict[str, Any]:
         """All that decides its behaviour, and nothing that depends on where its files are."""
-        content = self.settings.model_dump(mode="json", exclude={"description", "extends", "tools"})
+        unused = {"description": True, "extends": True, "format_version": True}
+        content = self.settings.model_dump(mode="json", exclude={**LOCATIONS, **unused, "tools": True})
         content["tools"] = [
             {
                 **offer.spec.model_dump(),
-                "settings": self.settings.tools[name].settings,
+                "settings": self.settings.tools[name].model_dump(mode="json")["settings"],
+                "read_only": offer.read_only,
                 "source": offer.source_hash,
             }
             for name, offer in self.offers.items()
         ]
-        return content
+        content["features"] = [[code_hash(type(one).__module__), one.content] for one in self.features]
+        # An option that is off is left out, so that adding one to scaffoldbench renames no arm.
+        return {key: value for key, value in content.items() if value}
 
-    def opening(self, workspace: Workspace) -> Message:
-        task = self.task_template.render(
-            statement=workspace.statement.strip(), workdir=workspace.sandbox.workdir
-        )
-        blocks = [Text(text=task)]
-        if self.settings.repomap:
-            repo_map = map_of_sandbox(workspace.sandbox, workspace.statement, self.settings.repomap)
-            blocks.append(
-                Text(text=f"<repository_map>\n{repo_map}\n</repository_map>", segment="retrieved_code")
-            )
-        return Message(role="user", blocks=tuple(blocks))
-
-    def calls_in(self, reply: Message) -> list[ToolCall]:
-        """The reply's actions. Those in its text come first, as the text does."""
-        written = [
-            call
-            for name, offer in self.offers.items()
-            if isinstance(offer.tool, TextTool)
-            for call in offer.tool.find_calls(name, reply.text)
-        ]
-        return written + reply.calls
-
-    def run(self, call: ToolCall, workspace: Workspace) -> Observation:
-        """Whatever is wrong with an action, in any format, comes back as an error for the model."""
-        try:
-            return self._tool_for(call).run(call.arguments, workspace)
-        except ToolError as error:
-            return Observation(text=str(error), is_error=True)
-
-    def _tool_for(self, call: ToolCall) -> Tool:
-        offer = self.offers.get(call.name)
-        if offer is None or (call.id is not None and isinstance(offer.tool, TextTool)):
-            raise ToolError(
-                f"There is no tool `{call.name}`. {suggest(call.name, (s.name for s in self.specs))}"
-            )
-        if call.malformed:
-            raise ToolError(call.malformed)
-        if hidden := [name for name in offer.hidden if name in call.arguments]:
-            raise ToolError(f"Invalid arguments: unknown key `{hidden[0]}`. Remove it.")
-        return offer.tool
+    def task(self, statement: str, workdir: str) -> str:
+        return self.task_template.render(statement=statement.strip(), workdir=workdir)
 
 
-def _offer(name: str, entry: ToolEntry, source: str) -> Offer:
-    use = entry.use or name
-    if not lab.is_reference(use) and use not in BUILTIN_TOOLS:
-        raise InputError(f"{source}: there is no built-in tool `{use}`. {suggest(use, BUILTIN_TOOLS)}")
-    found = lab.import_object(BUILTIN_TOOLS.get(use, use))
-    if check := getattr(found, "check", None):
-        check()
-    tool = _instantiate(found, entry, source)
-    description = entry.description.strip() or inspect.getdoc(found) or name
-    spec = ToolSpec(name=name, description=description, parameters=_schema(tool, entry, source))
-    return Offer(tool, spec, lab.source_hash(found), entry.hide)
+def _features(settings: ScaffoldSettings, offers: dict[str, Offer], path: Path) -> Iterator[Feature]:
+    """A call passes through them in this order on its way to the tool."""
+    if settings.delimit_output:
+        yield Delimiters()
+    if settings.instructions:
+        yield Instructions(settings.instructions)
+    for name, hook in settings.hooks.items():
+        yield Hook(name, hook, f"{path}: hooks.{name}")
+    for number, (name, rule) in enumerate(settings.rules.items()):
+        yield Rule(name, rule, number)
+    if settings.skills:
+        yield Skills(settings.skills, f"{path}: skills")
+    if settings.repomap:
+        yield RepoMap(settings.repomap, settings.delimit_output)
+    for name, server in settings.mcp.items():
+        yield McpServer(name, server, settings.tools, path)
+    if settings.padding:
+        yield Padding(settings.padding)
+    if settings.subagent:
+        yield Subagents(settings.subagent)
+    if settings.planning:
+        yield Planning(settings.planning)
+    if settings.deferral:
+        yield Deferral(settings.deferral, usual=(*offers, SKILL_TOOL, TASK_TOOL))
 
 
-def _instantiate(found: Any, entry: ToolEntry, source: str) -> Tool:
-    if inspect.isfunction(found):
-        return FunctionTool(found, entry.settings, f"{source}.settings")
-    try:
-        tool = found(**entry.settings) if inspect.isclass(found) else found
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{source}.settings: {error}") from error
-    if not isinstance(tool, Tool):
-        raise InputError(f"{source}: `{entry.use}` is no function, and has no `parameters` and `run`.")
-    return tool
-
-
-def _schema(tool: Tool, entry: ToolEntry, source: str) -> dict[str, Any]:
-    schema = copy.deepcopy(tool.parameters)
-    properties = schema.get("properties", {})
-    for name in (*entry.parameters, *entry.hide):
-        if name not in properties:
-            raise InputError(f"{source}: the tool has no parameter `{name}`. {suggest(name, properties)}")
-    for name, description in entry.parameters.items():
-        properties[name]["description"] = description
-    for name in entry.hide:
-        if name in schema.get("required", ()):
-            raise InputError(f"{source}.hide: `{name}` is required. Hide only parameters with a default.")
-        del properties[name]
-    return schema
+def _check_names(
+    settings: ScaffoldSettings, offers: dict[str, Offer], features: tuple[Feature, ...], path: Path
+) -> None:
+    added = {SKILL_TOOL: settings.skills, TASK_TOOL: settings.subagent, SEARCH_TOOL: settings.deferral}
+    known = dict(offers)
+    for feature in features:
+        if isinstance(feature, McpServer | Padding):
+            known |= {offer.spec.name: offer for offer in feature.tools()}
+    if taken := [name for name, wanted in added.items() if wanted and name in offers]:
+        raise InputError(f"{path}: tools.{taken[0]}: this scaffold adds a tool of that name. Rename yours.")
+    names = {*known, *(name for name, wanted in added.items() if wanted)}
+    unlisted = tuple(f"{name}__" for name, server in settings.mcp.items() if server.in_sandbox)
+    lists = {f"hooks.{name}.tools": hook.tools for name, hook in settings.hooks.items()}
+    lists["subagent.tools"] = settings.subagent and settings.subagent.tools
+    lists["deferral.keep"] = settings.deferral and settings.deferral.keep
+    for key, listed in lists.items():
+        if unknown := [name for name in listed or () if name not in names and not name.startswith(unlisted)]:
+            raise InputError(f"{path}: {key}: there is no tool `{unknown[0]}`. {suggest(unknown[0], names)}")
+    if not unlisted and not any(offer.read_only for offer in known.values()):
+        if settings.planning:
+            raise InputError(f"{path}: planning: no tool is read-only. Add one, such as [tools.read_file].")
+        if settings.subagent and settings.subagent.tools is None:
+            raise InputError(f"{path}: subagent: no tool is read-only. Add one, or list its `tools`.")
 
 
 def _template(text: str, path: Path) -> jinja2.Template:
     try:
         template: jinja2.Template = jinja2.Template(text, undefined=jinja2.StrictUndefined)
-        template.render(statement="", workdir="")
-    except jinja2.TemplateError as error:
+        rendered = template.render(statement="an issue", workdir="/testbed")
+    except Exception as error:  # a template can raise whatever its expressions do
         raise InputError(f"{path}: `task`: {error}. It can use `statement` and `workdir`.") from error
+    if not rendered.strip():
+        raise InputError(f"{path}: `task` is empty. Put {{{{ statement }}}} in it.")
     return template

@@ -1,45 +1,81 @@
 """A scaffold's file, and how one extends another."""
 
-import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from scaffoldbench import lab
-from scaffoldbench.config import Config, Spec, read_toml, validate
+from scaffoldbench.agent.features.deferral import DeferralSettings
+from scaffoldbench.agent.features.hooks import HookSettings
+from scaffoldbench.agent.features.instructions import InstructionSettings
+from scaffoldbench.agent.features.mcp import McpSettings
+from scaffoldbench.agent.features.padding import MAX_PADDING
+from scaffoldbench.agent.features.planning import PlanningSettings
+from scaffoldbench.agent.features.rules import RuleSettings
+from scaffoldbench.agent.features.skills import SkillSettings
+from scaffoldbench.agent.features.subagents import SubagentSettings
+from scaffoldbench.agent.offers import TOOL_NAME, ToolEntry
+from scaffoldbench.config import Config, Spec, merge, read_toml, validate
 from scaffoldbench.context.gate import GateSettings
 from scaffoldbench.errors import InputError
 from scaffoldbench.navigation.repomap import MapSettings
 
+T = TypeVar("T")
 
-class ToolEntry(Config):
-    use: str | None = None
-    """A built-in's name, `module:attr` or `file.py:attr`. By default, the name that the model sees."""
-    enabled: bool = True
-    description: str = ""
-    parameters: dict[str, str] = Field(default_factory=dict)
-    """Descriptions of the arguments."""
-    hide: tuple[str, ...] = ()
-    settings: dict[str, Any] = Field(default_factory=dict)
+LOCATIONS: dict[str, Any] = {
+    "hooks": {"__all__": {"use"}},
+    "mcp": {"__all__": {"cwd"}},
+    "instructions": {"include"},
+    "skills": {"folders"},
+}
+"""The keys that say where something is on this machine. What is there counts, not where."""
+
+
+def _is_off(value: object) -> bool:
+    return value is False or value == "false"
+
+
+def _switched(value: object) -> object:
+    return None if _is_off(value) else {} if value is True or value == "true" else value
+
+
+def _without_those_off(tables: object) -> object:
+    return {k: v for k, v in tables.items() if not _is_off(v)} if isinstance(tables, dict) else tables
+
+
+Switch = Annotated[T | None, BeforeValidator(_switched)]
+"""A table, or `true` for its defaults, or `false` to turn off an inherited one."""
+Named = Annotated[dict[str, T], BeforeValidator(_without_those_off)]
 
 
 class ScaffoldSettings(Config):
+    format_version: Literal[1] = 1
     description: str = ""
     extends: str | None = None
     system: str = ""
     task: str = "{{ statement }}"
-    tools: dict[str, ToolEntry] = Field(default_factory=dict)
+    tools: Named[ToolEntry] = Field(default_factory=dict)
     output: GateSettings = Field(default_factory=GateSettings)
-    repomap: MapSettings | None = None
+    delimit_output: bool = False
+    repomap: Switch[MapSettings] = None
+    mcp: Named[McpSettings] = Field(default_factory=dict)
+    padding: int = Field(default=0, ge=0, le=MAX_PADDING)
+    deferral: Switch[DeferralSettings] = None
+    instructions: Switch[InstructionSettings] = None
+    skills: Switch[SkillSettings] = None
+    planning: Switch[PlanningSettings] = None
+    hooks: Named[HookSettings] = Field(default_factory=dict)
+    rules: Named[RuleSettings] = Field(default_factory=dict)
+    subagent: Switch[SubagentSettings] = None
 
-    @field_validator("tools")
+    @field_validator("tools", "mcp")
     @classmethod
-    def _names_suit_providers(cls, tools: dict[str, ToolEntry]) -> dict[str, ToolEntry]:
-        for name in tools:
-            if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+    def _names_suit_providers(cls, tables: dict[str, T]) -> dict[str, T]:
+        for name in tables:
+            if not TOOL_NAME.fullmatch(name):
                 raise ValueError(f"`{name}` is no tool name. Use up to 64 letters, digits, `_` and `-`.")
-        return tools
+        return tables
 
 
 def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
@@ -50,7 +86,7 @@ def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
         value: Any = text
         for key in reversed(dotted_key.split(".")):
             value = {key: value}
-        data = _merge(data, value)
+        data = merge(data, value)
     return path, validate(ScaffoldSettings, data, f"scaffold `{spec}`" if spec.parameters else path)
 
 
@@ -59,30 +95,31 @@ def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> dict[str,
         circle = " -> ".join(map(str, (*descendants, path)))
         raise InputError(f"{path}: `extends` goes in a circle ({circle}). Remove one of them.")
     data = read_toml(path)
-    settings = validate(ScaffoldSettings, data, path)
-    for name, entry in settings.tools.items():
-        if entry.use:
-            data["tools"][name]["use"] = _anchored(entry.use, path.parent)
-    if settings.extends is None:
-        return data
-    sibling = path.with_name(f"{Path(settings.extends).stem}.toml")
+    if isinstance(extends := data.get("extends"), str):
+        data = merge(_read_with_ancestors(_parent(path, extends), (*descendants, path)), data)
+    data = validate(ScaffoldSettings, data, path).model_dump(exclude_unset=True)
+    _anchor(data, path.parent.absolute())
+    return data
+
+
+def _parent(path: Path, name: str) -> Path:
+    beside = path.parent / (name if name.endswith(".toml") else f"{name}.toml")
+    if "\0" not in name and beside.is_file() and not beside.samefile(path):
+        return beside
     try:
-        use_sibling = sibling.exists() and not sibling.samefile(path) and "/" not in settings.extends
-        parent = sibling if use_sibling else lab.find("scaffolds", settings.extends, skip=path)
+        return lab.find("scaffolds", name, skip=path)
     except InputError as error:
         raise InputError(f"{path}: `extends`: {error}") from error
-    return _merge(_read_with_ancestors(parent, (*descendants, path)), data)
 
 
-def _anchored(reference: str, folder: Path) -> str:
-    """`file.py:attr` means the file beside the scaffold that wrote it, whoever extends that."""
-    location = reference.rpartition(":")[0]
-    return str(folder / reference) if location.endswith(".py") and (folder / location).exists() else reference
-
-
-def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merge(base[key], value) if both_tables else value
-    return merged
+def _anchor(data: dict[str, Any], folder: Path) -> None:
+    """A relative path means the file beside the scaffold that wrote it, whoever extends that."""
+    for entry in (*data.get("tools", {}).values(), *data.get("hooks", {}).values()):
+        location = (entry.get("use") or "").rpartition(":")[0]
+        if location.endswith(".py") and (folder / location).exists():
+            entry["use"] = str(folder / entry["use"])
+    for server in data.get("mcp", {}).values():
+        server["cwd"] = folder / server.get("cwd", ".")
+    for name, key in (("instructions", "include"), ("skills", "folders")):
+        if key in (table := data.get(name) or {}):
+            table[key] = [folder / path for path in table[key]]

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from scaffoldbench.agent.features.planting import Planting
 from scaffoldbench.agent.loop import Agent
 from scaffoldbench.agent.scaffold import Scaffold
+from scaffoldbench.agent.surroundings import Surroundings
 from scaffoldbench.context.load import Strategy
-from scaffoldbench.context.memory import Memory
 from scaffoldbench.context.window import Window
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model
@@ -24,21 +25,35 @@ class Design:
     strategy: Strategy
     limits: Limits
     context_window: int | None = None
+    plant_instruction: bool = False
 
 
 def solve(
-    statement: str, design: Design, model: Model, sandbox: Sandbox, ledger: Ledger, trace: TraceWriter
+    statement: str,
+    design: Design,
+    model: Model,
+    sandbox: Sandbox,
+    ledger: Ledger,
+    trace: TraceWriter,
+    gold_patch: bytes = b"",
 ) -> End:
-    """Let an agent work in `sandbox`, and say why it stopped. The caller writes that to the trace."""
+    """Let an agent work in `sandbox`, and say why it stopped. The caller writes that to the trace.
+
+    `gold_patch` only tells where to plant an instruction. It never enters the sandbox.
+    """
     scaffold, limits = design.scaffold, design.limits
-    window = Window(
-        design.strategy.new(), scaffold.settings.output, design.context_window, model, ledger, trace
-    )
+
+    def new_window(trace: TraceWriter) -> Window:
+        gate = scaffold.settings.output
+        return Window(design.strategy.new(), gate, design.context_window, model, ledger, trace)
 
     def timeout() -> float:
         return max(1.0, min(limits.command_seconds, ledger.seconds_left))
 
     workspace = Workspace(sandbox, statement, timeout)
-    workspace.once(Memory, lambda: window.memory)
+    # First, so that the other features find the repository as the agent will.
+    features = [*([Planting(gold_patch)] if design.plant_instruction else []), *scaffold.features]
+    around = Surroundings(model, ledger, workspace, new_window)
     with workspace.cleanup:
-        return Agent(scaffold, model, workspace, window, ledger, trace, limits.max_steps).run()
+        agent = Agent(around, trace, scaffold.settings.system, scaffold.offers, features)
+        return agent.run(scaffold.task(statement, sandbox.workdir), limits.max_steps)

@@ -55,35 +55,40 @@ class Reference:
         self._moves: tuple[Move, ...] = ()
         self._first_edit = 0
         self._made = 0
-        self._system: tuple[Text, ...] = ()
+        self._delegated_from: Request | None = None
 
     def complete(self, request: Request, cancel: Event) -> Reply:
         if not self._moves:
-            self._prepare(request)
+            self._prepare()
         tools: dict[str, ToolSpec | None] = {tool.name: tool for tool in request.tools}
         if any("<<<<<<< SEARCH" in block.text for block in request.system):
             tools["search_replace"] = None
-        if request.system != self._system:
+        if self._delegated_from and request.system != self._delegated_from.system:  # it is the subagent now
             return _reply(request, [Text(text="The code that matters is in the files named in the task.")])
+        self._delegated_from = None
         while self._made < len(self._moves):
-            if self._made >= self._first_edit and not {"bash", "search_tools", *_EDITORS} & set(tools):
+            if self._made >= self._first_edit and _is_planning(tools):
                 return _reply(request, [Text(text="My plan: make the known fix, then look at the diff.")])
             actions = [action for action in self._moves[self._made](tools) if action.tool in tools]
             self._made += 1
             if actions:
+                self._delegated_from = request if actions[0].tool == "task" else None
                 return _reply(request, _blocks(actions, self._made))
         return _reply(request, [Text(text="I have made the known fix.")])
 
-    def _prepare(self, request: Request) -> None:
+    def _prepare(self) -> None:
         parts = list(parts_of(self._task.gold_patch, self._sandbox))
         files = [rewrite for part in parts for rewrite in part.rewrites if rewrite.before]
         looking = tuple(_looking(self._task, files))
         size = -(-len(parts) // _MAX_EDIT_STEPS) or 1
         editing = (partial(_edit, parts[start : start + size]) for start in range(0, len(parts), size))
         checking = [partial(_read, file, file.first_changed_line()) for file in files[:1]]
-        self._moves = (*looking, _load_tools, *editing, *checking, partial(_shell, "git status --short"))
+        self._moves = (*looking, *editing, *checking, partial(_shell, "git status --short"))
         self._first_edit = len(looking)
-        self._system = request.system
+
+
+def _is_planning(tools: Tools) -> bool:
+    return not {"bash", "search_replace", *_EDITORS} & set(tools)
 
 
 def _looking(task: Task, files: Sequence[Rewrite]) -> Iterator[Move]:

@@ -16,3 +16,5 @@ BUILTIN_TOOLS: dict[str, str] = {
     "plan": "scaffoldbench.tools.memory:plan",
     "recall": "scaffoldbench.tools.memory:recall",
 }
+
+READ_ONLY_TOOLS = frozenset(BUILTIN_TOOLS) - {"bash", "create", "str_replace", "write_file", "search_replace"}

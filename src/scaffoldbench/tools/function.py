@@ -35,7 +35,9 @@ class FunctionTool:
         try:
             valid = self._arguments.model_validate(arguments)
         except ValidationError as error:
-            raise ToolError("Invalid arguments: " + " ".join(problems(self._arguments, error))) from error
+            raise ToolError(
+                "Invalid arguments: " + " ".join(problems(self._arguments, error)), outcome="malformed"
+            ) from error
         result = self.function(workspace, **dict(valid), **self.settings)
         return result if isinstance(result, Observation) else Observation(text=str(result))
 

@@ -30,10 +30,14 @@ class Workspace:
     """The seconds that a command started now may take."""
     cleanup: ExitStack = field(default_factory=ExitStack)
     """Unwound when the agent stops."""
+    own: Mapping[object, Any] = field(default_factory=dict, repr=False)
+    """What an agent does not share with its subagents, such as its memory. `once` looks here first."""
     _shared: dict[object, Any] = field(default_factory=dict, repr=False)
 
     def once(self, key: object, make: Callable[[], T]) -> T:
         """Something that tools share for the length of the trial, such as an index, made on first use."""
+        if key in self.own:
+            return cast(T, self.own[key])
         if key not in self._shared:
             self._shared[key] = make()
         return cast(T, self._shared[key])

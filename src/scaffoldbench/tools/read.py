@@ -17,7 +17,7 @@ def read_file(
     limit: PositiveInt | None = None,
     *,
     max_lines: PositiveInt = 2000,
-    max_characters: PositiveInt = 100_000,
+    max_bytes: PositiveInt = 15_000,
     line_numbers: bool = True,
 ) -> Observation:
     """Show the lines of a file."""
@@ -26,9 +26,10 @@ def read_file(
     first = max(offset, 1)
     if first > max(len(lines), 1):
         raise ToolError(f"{path} has only {len(lines)} lines.")
-    shown = _within(lines[first - 1 :][: min(limit or max_lines, max_lines)], max_characters)
+    wanted = lines[first - 1 :][: min(limit or max_lines, max_lines)]
+    shown = _within(split_lines(numbered(wanted, first)) if line_numbers else wanted, max_bytes)
     last = first + len(shown) - 1
-    text = numbered(shown, first) if line_numbers else "".join(shown).removesuffix("\n")
+    text = "".join(shown).removesuffix("\n")
     if len(shown) < len(lines):
         text += f"\n[lines {first}-{last} of {len(lines)}]"
     return Observation(
@@ -43,9 +44,9 @@ def numbered(lines: Sequence[str], first: int) -> str:
     return "".join(f"{number}\t{line}" for number, line in enumerate(lines, first)).removesuffix("\n")
 
 
-def _within(lines: Sequence[str], characters: int) -> Sequence[str]:
-    for count, line in enumerate(lines):
-        if len(line) > characters:
-            return lines[:count] or [f"{line[:characters]} [the line is cut here]"]
-        characters -= len(line)
+def _within(lines: Sequence[str], size: int) -> Sequence[str]:
+    for count, line in enumerate(map(str.encode, lines)):
+        if len(line) > size:
+            return lines[:count] or [f"{line[:size].decode(errors='ignore')} [the line is cut here]"]
+        size -= len(line)
     return lines

@@ -1,0 +1,1 @@
+"""The design choices that a scaffold can turn on, one module each."""

@@ -1,0 +1,64 @@
+"""Hooks run before a tool, and can refuse the call."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from scaffoldbench import lab
+from scaffoldbench.agent.features.base import REFUSED_BY, Feature, Proceed
+from scaffoldbench.agent.offers import import_from
+from scaffoldbench.config import Config
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.messages import Observation, ToolCall
+from scaffoldbench.tools.protocol import ToolError, Workspace
+
+
+class HookSettings(Config):
+    use: str | None = None
+    """A function `(workspace, call)` that returns why it refuses, or `None`."""
+    pattern: re.Pattern[str] | None = None
+    """Refuse a call if this is found in one of its arguments."""
+    message: str = Field(default="This call is not allowed.", pattern=r"\S")
+    tools: tuple[str, ...] | None = None
+    """By default, all of them."""
+
+    @model_validator(mode="after")
+    def _has_one_test(self) -> Self:
+        if (self.use is None) == (self.pattern is None):
+            raise ValueError("give either `use` or `pattern`.")
+        return self
+
+
+class Hook(Feature):
+    reaches_subagents = True
+
+    def __init__(self, name: str, settings: HookSettings, source: str) -> None:
+        self._name = name
+        self._settings = settings
+        self._function: Callable[[Workspace, ToolCall], str | None] | None = None
+        if settings.use is not None:
+            self._function = function = import_from(settings.use, source)
+            try:
+                inspect.signature(function).bind("workspace", "call")
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{source}: `use` must name a function `(workspace, call)`.") from error
+            self.content = [settings.use.rpartition(":")[2], lab.source_hash(function)]
+
+    def run(self, call: ToolCall, proceed: Proceed) -> Observation:
+        applies = self._settings.tools is None or call.name in self._settings.tools
+        if applies and not call.malformed and (reason := self._objection(call)):
+            return Observation(text=f"Refused: {reason}", is_error=True, details={REFUSED_BY: self._name})
+        return proceed(call)
+
+    def _objection(self, call: ToolCall) -> str | None:
+        if self._function:
+            try:
+                return self._function(self.agent.workspace, call)
+            except ToolError as error:
+                return str(error)
+        pattern = self._settings.pattern
+        found = pattern and any(pattern.search(str(value)) for value in call.arguments.values())
+        return self._settings.message if found else None

@@ -1,0 +1,149 @@
+"""Tools that come from an MCP server."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import Field, model_validator
+
+from scaffoldbench import lab
+from scaffoldbench.agent.features.base import Feature
+from scaffoldbench.agent.offers import Offer, ToolEntry
+from scaffoldbench.config import Config, suggest
+from scaffoldbench.errors import InfraError, InputError
+from scaffoldbench.files import content_hash, read_bytes
+from scaffoldbench.record.messages import Observation, ToolSpec
+from scaffoldbench.tools.protocol import ToolError, Workspace
+
+if TYPE_CHECKING:
+    from scaffoldbench.tools.mcp_client import Connection, Listed
+
+
+class McpSettings(Config):
+    command: tuple[str, ...] = ()
+    """On this machine, `{python}` is the Python that runs scaffoldbench."""
+    url: str | None = Field(default=None, pattern=r"^https?://")
+    in_sandbox: bool = False
+    """Whether the command runs in the trial's sandbox, where it can see the repository."""
+    cwd: Path = Path()
+    """Where a command runs on this machine, and where the files that it names are."""
+    env: dict[str, str] = Field(default_factory=dict)
+    pass_env: tuple[str, ...] = ()
+    """Variables of this machine to hand on. Their values are never stored."""
+    tools: tuple[str, ...] | None = None
+    """By default, all that it has."""
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either `command` or `url`.")
+        if self.in_sandbox and (self.url or self.pass_env):
+            raise ValueError("a server in the sandbox takes neither `url` nor `pass_env`. Remove one.")
+        return self
+
+
+@dataclass(frozen=True)
+class _ServedTool:
+    server: "McpServer"
+    name: str
+    parameters: dict[str, Any]
+
+    def run(self, arguments: Mapping[str, Any], workspace: Workspace) -> Observation:
+        try:
+            return self.server.connection(workspace).call(self.name, dict(arguments), workspace.timeout())
+        except ConnectionError as error:
+            # In the sandbox the agent may have killed it, and what the agent breaks counts.
+            trouble = ToolError if self.server.settings.in_sandbox else InfraError
+            raise trouble(f"The MCP server `{self.server.name}` failed: {error}") from error
+
+
+class McpServer(Feature):
+    """Each trial has a server process of its own. On this machine, it starts at the first call."""
+
+    def __init__(
+        self, name: str, settings: McpSettings, entries: Mapping[str, ToolEntry], path: Path
+    ) -> None:
+        lab.require_extra("mcp", "mcp")
+        self.name = name
+        self.settings = settings
+        self._entries = {key: entry for key, entry in entries.items() if key.startswith(f"{name}__")}
+        self._path = path
+        self._files = {
+            word: read_bytes(settings.cwd / word) for word in settings.command if self._is_file(word)
+        }
+        self._offers: list[Offer] = []
+        if not settings.in_sandbox:
+            try:
+                with self._connect_here() as connection:
+                    self._offers = list(self._offered(connection.tools()))
+            except ConnectionError as error:
+                raise InputError(f"{path}: mcp.{name}: {error} Check that the server runs.") from error
+        self.content = {
+            "files": content_hash(*self._files.values()),
+            "tools": [[offer.spec.model_dump(), offer.read_only] for offer in self._offers],
+            "entries": {key: entry.model_dump(mode="json") for key, entry in self._entries.items()},
+        }
+
+    def begin(self) -> None:
+        if self.settings.in_sandbox:
+            try:
+                self._offers = list(self._offered(self.connection(self.agent.workspace).tools()))
+            except ConnectionError as error:
+                raise InfraError(
+                    f"{self._path}: mcp.{self.name} did not start in the sandbox: {error}"
+                ) from error
+
+    def tools(self) -> list[Offer]:
+        return self._offers
+
+    def connection(self, workspace: Workspace) -> "Connection":
+        def connect() -> "Connection":
+            opened = self._connect_inside(workspace) if self.settings.in_sandbox else self._connect_here()
+            return workspace.cleanup.enter_context(opened)
+
+        return workspace.once((McpServer, self.name), connect)
+
+    def _is_file(self, word: str) -> bool:
+        try:
+            return not word.startswith("/") and (self.settings.cwd / word).is_file()
+        except OSError:  # too long for a name: a script given inline
+            return False
+
+    def _connect_here(self) -> "Connection":
+        from scaffoldbench.tools.mcp_client import Connection
+
+        settings = self.settings
+        if settings.url:
+            return Connection.to_url(settings.url)
+        command = [sys.executable if word == "{python}" else word for word in settings.command]
+        return Connection.to_process(command, settings.cwd, settings.env, settings.pass_env)
+
+    def _connect_inside(self, workspace: Workspace) -> "Connection":
+        from scaffoldbench.tools.mcp_client import Connection
+
+        folder = f"{workspace.sandbox.tmpdir}/mcp/{self.name}"
+        copies = {word: f"{folder}/{Path(word).name}" for word in self._files}
+        for word, data in self._files.items():
+            workspace.sandbox.write(copies[word], data)
+        command = [copies.get(word, word) for word in self.settings.command]
+        return Connection.in_sandbox(workspace.sandbox, command, self.settings.env)
+
+    def _offered(self, listed: "list[Listed]") -> Iterator[Offer]:
+        served = {re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.name}__{tool.name}")[:64]: tool for tool in listed}
+        if len(served) < len(listed):
+            raise InputError(
+                f"{self._path}: mcp.{self.name}: two tools' names collide. Shorten the server's."
+            )
+        for wanted, known in ((self.settings.tools or (), [t.name for t in listed]), (self._entries, served)):
+            if missing := [name for name in wanted if name not in known]:
+                advice = suggest(missing[0], known)
+                raise InputError(f"{self._path}: mcp.{self.name} has no tool `{missing[0]}`. {advice}")
+        for name, tool in served.items():
+            entry = self._entries.get(name, ToolEntry())
+            if entry.enabled and (self.settings.tools is None or tool.name in self.settings.tools):
+                spec = ToolSpec(name=name, description=tool.description, parameters=tool.parameters)
+                offer = Offer(_ServedTool(self, tool.name, tool.parameters), spec, tool.read_only)
+                yield offer.reworded(entry, f"{self._path}: tools.{name}")

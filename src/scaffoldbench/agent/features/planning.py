@@ -1,0 +1,42 @@
+"""A first phase in which the agent can only read, and which ends with its plan."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic import Field
+
+from scaffoldbench.agent.features.base import Feature
+from scaffoldbench.agent.offers import Offer
+from scaffoldbench.config import Config
+from scaffoldbench.record.messages import Text, ToolResult
+
+
+class PlanningSettings(Config):
+    max_steps: int = Field(default=15, gt=0)
+    prompt: str = Field(
+        default="Plan first. For now your tools can only read. Find the cause, then reply with a short plan "
+        "and take no action. You will then get the other tools.",
+        pattern=r"\S",
+    )
+    then: str = Field(
+        default="Planning is over, and you have all your tools. Make the change.", pattern=r"\S"
+    )
+
+
+class Planning(Feature):
+    def __init__(self, settings: PlanningSettings) -> None:
+        self._settings = settings
+        self._is_over = False
+
+    def opening(self) -> Iterator[Text]:
+        yield Text(text=self._settings.prompt)
+
+    def withholds(self, offer: Offer) -> str | None:
+        if self._is_over or offer.read_only:
+            return None
+        return f"`{offer.spec.name}` is not available while you plan. Reply with your plan first."
+
+    def remarks(self, results: Sequence[ToolResult]) -> Iterator[Text]:
+        if not self._is_over and (not results or self.agent.trace.step >= self._settings.max_steps):
+            self._is_over = True
+            self.agent.trace.note("planning_ended", with_plan=not results)
+            yield Text(text=self._settings.then)

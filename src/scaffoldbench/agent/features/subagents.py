@@ -1,0 +1,108 @@
+"""The `task` tool: an agent with a fresh context and fewer tools, of which only the answer comes back."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Annotated
+
+from pydantic import Field
+
+from scaffoldbench.agent.features.base import Feature
+from scaffoldbench.agent.features.deferral import SEARCH_TOOL
+from scaffoldbench.agent.features.skills import SKILL_TOOL
+from scaffoldbench.agent.loop import Agent
+from scaffoldbench.agent.offers import Offer, function_offer
+from scaffoldbench.config import Config
+from scaffoldbench.errors import TrialEnded
+from scaffoldbench.record.messages import Observation, Text, ToolResult
+from scaffoldbench.tools.protocol import ToolError, Workspace
+
+TASK_TOOL = "task"
+
+_OUT_OF_TOKENS = "subagent_tokens"
+_OWN_STOPS = {
+    "max_steps": "ran out of steps",
+    _OUT_OF_TOKENS: "ran out of tokens",
+    "context_overflow": "filled its context window",
+    "refusal": "refused",
+}
+"""Any other reason to stop, such as the trial's cost limit, stops the agent that started it too."""
+
+
+class SubagentSettings(Config):
+    tools: tuple[str, ...] | None = None
+    """By default, the read-only ones."""
+    max_depth: int = Field(default=1, ge=1, le=5)
+    max_subagents: int = Field(default=10, gt=0)
+    """In one trial, at all depths."""
+    max_steps: int = Field(default=20, gt=0)
+    max_tokens: int = Field(default=500_000, gt=0)
+    """For each subagent, with those that it starts."""
+    description: str = (
+        "Hand a question or a job to a subagent, and get only its answer. Use it for work whose details "
+        "you do not need, such as a wide search. It knows nothing but your prompt."
+    )
+    system: str = (
+        "You are helping a software engineer in a repository. Do what the prompt asks, and no more. Then "
+        "reply with a short, complete answer, with paths and line numbers, and take no action. "
+        "The engineer sees nothing else of your work."
+    )
+
+
+class Subagents(Feature):
+    def __init__(self, settings: SubagentSettings, depth: int = 0, ceiling: int | None = None) -> None:
+        self._settings = settings
+        self._depth = depth
+        self._ceiling = ceiling
+
+    def tools(self) -> Iterator[Offer]:
+        offers = self._narrowed()
+        description = f"{self._settings.description.strip()} Its tools: {', '.join(offers) or 'none'}."
+        read_only = all(offer.read_only for offer in offers.values())
+        yield function_offer(TASK_TOOL, description, self._task, read_only=read_only)
+
+    def _narrowed(self) -> dict[str, Offer]:
+        listed = self._settings.tools
+        return {
+            name: offer
+            for name, offer in self.agent.kit.offers.items()
+            if name not in (TASK_TOOL, SKILL_TOOL, SEARCH_TOOL)
+            and (offer.read_only if listed is None else name in listed)
+        }
+
+    def _task(self, workspace: Workspace, prompt: str) -> Observation:
+        settings, parent = self._settings, self.agent
+        if not prompt.strip():
+            raise ToolError("`prompt` is empty. Say what the subagent should do.")
+        if next(workspace.once(Subagents, lambda: count(1))) > settings.max_subagents:
+            raise ToolError(f"All {settings.max_subagents} subagents have been used. Do the rest yourself.")
+        features = [feature for feature in parent.kit.features if feature.reaches_subagents]
+        # A subagent's own subagents draw on its tokens.
+        ceiling = self._ceiling or parent.around.ledger.usage.total + settings.max_tokens
+        features.append(_Allowance(ceiling, settings.max_steps))
+        if self._depth + 1 < settings.max_depth:
+            features.append(Subagents(settings, self._depth + 1, ceiling))
+        agent = Agent(parent.around, parent.trace.child(), settings.system, self._narrowed(), features)
+        end = agent.run(prompt, settings.max_steps)
+        details = {"span": agent.trace.span, "stop": end.stop, "steps": agent.trace.step}
+        if end.stop == "done":
+            return Observation(text=agent.history[-1].text, details=details)
+        if end.stop in _OWN_STOPS:
+            raise ToolError(f"The subagent {_OWN_STOPS[end.stop]}, and gave no answer.", **details)
+        raise TrialEnded(end.stop, end.detail)
+
+
+class _Allowance(Feature):
+    """Gives a subagent one last step in which to answer."""
+
+    def __init__(self, ceiling: int, max_steps: int) -> None:
+        self._ceiling = ceiling
+        self._max_steps = max_steps
+        self._warned = False
+
+    def remarks(self, results: Sequence[ToolResult]) -> Iterator[Text]:
+        is_spent = self.agent.around.ledger.usage.total >= self._ceiling
+        if results and is_spent and self._warned:
+            raise TrialEnded(_OUT_OF_TOKENS)
+        if results and (is_spent or self.agent.trace.step == self._max_steps - 1):
+            self._warned = True
+            yield Text(text="Your budget is spent. Answer now with what you have, and take no action.")
