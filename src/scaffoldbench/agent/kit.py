@@ -83,8 +83,8 @@ class Kit:
         """The next user turn. There is none when the agent did nothing and no feature has more to say."""
         # Providers want the results of tool calls ahead of any text.
         ordered = sorted(results, key=lambda result: result.call_id is None)
-        blocks = (*ordered, *(text for feature in self.features for text in feature.remarks(results)))
-        return Message(role="user", blocks=blocks) if blocks else None
+        remarks = [text for feature in self.features for text in feature.remarks(results)]
+        return Message(role="user", blocks=(*ordered, *remarks)) if results or remarks else None
 
     def _withheld(self, offer: Offer) -> str | None:
         return next(filter(None, (feature.withholds(offer) for feature in self.features)), None)

@@ -13,7 +13,6 @@ from scaffoldbench.errors import TrialEnded
 from scaffoldbench.record.events import MAIN_SPAN, End, Role, ToolRun
 from scaffoldbench.record.messages import Message, Reply, Text, ToolCall, ToolResult
 from scaffoldbench.record.trace import TraceWriter
-from scaffoldbench.record.usage import Bill
 
 _FINAL_REPLIES = {"refusal": "refusal", "overflow": "context_overflow"}
 _UNUSABLE_REPLIES = {
@@ -95,7 +94,7 @@ class Agent:
         started = time.monotonic()
         self._add(self.kit.begin(task))
         # Were this the trial's time, a cold index would decide scores.
-        self.around.ledger.charge(Bill(cost_usd=0.0), seconds=started - time.monotonic())
+        self.around.ledger.waited += time.monotonic() - started
 
     def _turn_down(self, reply: Reply, why: str) -> None:
         # Only its text is kept: a call that was cut short can look valid, and must be neither run nor resent.

@@ -109,8 +109,8 @@ def _check_names(
     names = {*known, *(name for name, wanted in added.items() if wanted)}
     unlisted = tuple(f"{name}__" for name, server in settings.mcp.items() if server.in_sandbox)
     lists = {f"hooks.{name}.tools": hook.tools for name, hook in settings.hooks.items()}
-    lists["subagent.tools"] = settings.subagent and settings.subagent.tools
-    lists["deferral.keep"] = settings.deferral and settings.deferral.keep
+    lists["subagent.tools"] = settings.subagent.tools if settings.subagent else None
+    lists["deferral.keep"] = settings.deferral.keep if settings.deferral else None
     for key, listed in lists.items():
         if unknown := [name for name in listed or () if name not in names and not name.startswith(unlisted)]:
             raise InputError(f"{path}: {key}: there is no tool `{unknown[0]}`. {suggest(unknown[0], names)}")

@@ -24,7 +24,7 @@ class Delimiters(Feature):
 
 
 def delimited(text: str) -> str:
-    """The tag is a hash of the text, which therefore cannot hold it. Nothing is escaped, so edits still match."""
+    """The tag is a hash of the text, which so cannot hold it. Nothing is escaped, so edits still match."""
     key = content_hash(text)
     while key in text:
         key = content_hash(key)
