@@ -203,6 +203,15 @@ def test_a_request_that_will_not_be_read_again_pays_for_no_cache_entry(model):
         assert Conversation(model, options={"cache": False}).step().bill.usage.cache_write == 0
 
 
+@both
+def test_a_marked_block_is_read_from_the_cache_when_what_follows_it_changes(model):
+    with StandIn(lambda seen: Say(calls=[LS])):
+        talk = Conversation(model, options={"cache_after": [[0, 0]]})
+        first, *_ = talk.steps(15)
+        talk.messages[1:3] = []
+        assert talk.step().bill.usage.cache_read == first.bill.usage.prompt
+
+
 def test_server_side_clearing_is_recorded():
     edit = {"type": "clear_tool_uses_20250919", "trigger": {"type": "input_tokens", "value": 2000}}
     options = {"context_management": {"edits": [edit]}}

@@ -260,7 +260,8 @@ def _read(server, body, messages):
     key, tokens, last_kind = body["model"], 0, None
     for block, role in head + [(b, m["role"] + settings) for m in messages for b in m["content"]]:
         key, tokens = chained(key, role + _canonical(block)), tokens + _tokens(block)
-        if block.get("type") == last_kind and last_kind in ("tool_use", "tool_result"):
+        marked = breakpoints and breakpoints[-1][0] == len(positions) - 1
+        if block.get("type") == last_kind and last_kind in ("tool_use", "tool_result") and not marked:
             positions.pop()
         positions.append((key, tokens))
         last_kind = block.get("type")

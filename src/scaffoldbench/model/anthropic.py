@@ -2,13 +2,23 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import chain
 from types import ModuleType
 from typing import Any
 
 from scaffoldbench.model.remote import Draft, RemoteModel, variable
 from scaffoldbench.model.settings import AnthropicSettings, ModelSettings
-from scaffoldbench.model.wire import Encoder, Json, parse_call, plain_text, result_text, sendable_name
+from scaffoldbench.model.wire import (
+    Encoder,
+    Json,
+    encode,
+    parse_call,
+    plain_text,
+    request_body,
+    result_text,
+    sendable_name,
+)
 from scaffoldbench.record.messages import (
     Block,
     Message,
@@ -48,11 +58,16 @@ class AnthropicModel(RemoteModel[AnthropicSettings]):
         settings, options = self.settings, dict(request.options)
         system = [block for text in request.system for block in _wire_block(text)]
         fields: Json = {"model": self.id, "max_tokens": settings.max_output, "stream": True}
+        messages = list(map(_encoded, request.messages))
+        marks = options.pop("cache_after", ())
         if options.pop("cache", True) and settings.cache_ttl:
             # One entry for what all trials of an arm share, and one that follows the end of the conversation.
             fields["cache_control"] = {"type": "ephemeral", "ttl": settings.cache_ttl}
             if system:
                 system[-1]["cache_control"] = fields["cache_control"]
+            for index in {index for index, _ in marks}:
+                marked = {block: fields["cache_control"] for message, block in marks if message == index}
+                messages[index] = encode(*_wire_message(request.messages[index], marked))
         if system:
             fields["system"] = system
         if request.tools:
@@ -64,7 +79,7 @@ class AnthropicModel(RemoteModel[AnthropicSettings]):
             fields["output_config"] = {"effort": settings.effort}
         if settings.thinking:
             fields["thinking"] = _thinking(settings.thinking)
-        body = _encoder.body(fields | options, request.messages)
+        body = request_body(fields | options, messages)
         betas = _betas(options)
         return "/v1/messages", body, {"headers": {"anthropic-beta": betas} if betas else {}}
 
@@ -86,8 +101,12 @@ def _betas(options: Json) -> str:
     return ",".join(sorted(needed))
 
 
-def _wire_message(message: Message) -> list[Json]:
-    content = list(chain.from_iterable(map(_wire_block, message.blocks)))
+def _wire_message(message: Message, cache_marks: Mapping[int, Json] | None = None) -> list[Json]:
+    content = [
+        {**wire, "cache_control": cache_marks[index]} if cache_marks and index in cache_marks else wire
+        for index, block in enumerate(message.blocks)
+        for wire in _wire_block(block)
+    ]
     content.sort(key=lambda block: block["type"] != "tool_result")
     # The API refuses an empty message, and one that ends in thought. It merges the neighbours of a gap.
     while content and content[-1]["type"] in _THINKING:
@@ -112,7 +131,7 @@ def _wire_block(block: Block) -> list[Json]:
             return []
 
 
-_encoder = Encoder(_wire_message)
+_encoded = Encoder(_wire_message)
 
 
 class _Draft(Draft):

@@ -9,7 +9,16 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.model.prices import listing
 from scaffoldbench.model.remote import Draft, RemoteModel, variable
 from scaffoldbench.model.settings import ModelSettings, OpenAISettings
-from scaffoldbench.model.wire import Encoder, Json, parse_call, plain_text, result_text, sendable_name
+from scaffoldbench.model.wire import (
+    Encoder,
+    Json,
+    encode,
+    parse_call,
+    plain_text,
+    request_body,
+    result_text,
+    sendable_name,
+)
 from scaffoldbench.record.messages import Block, Message, Reply, ReplyStop, Request, Text, Thinking
 from scaffoldbench.record.tokens import text_tokens
 from scaffoldbench.record.usage import Bill, Usage
@@ -33,6 +42,7 @@ class OpenAIModel(RemoteModel[OpenAISettings]):
         # OpenAI's models refuse the old name, and Ollama knows only that.
         at_openai = not variable("OPENAI_BASE_URL") or (listing(self.name) and "oss" not in self.id)
         options.pop("cache", None)
+        options.pop("cache_after", None)
         limit = options.pop("max_tokens", settings.max_output)
         fields = {
             "model": self.id,
@@ -45,10 +55,12 @@ class OpenAIModel(RemoteModel[OpenAISettings]):
             "tools": [{"type": "function", "function": tool.model_dump()} for tool in request.tools] or None,
         }
         system = "\n\n".join(filter(None, map(plain_text, request.system)))
-        body = _encoder.body(
+        body = request_body(
             {key: value for key, value in fields.items() if value is not None} | options,
-            request.messages,
-            first=[{"role": "system", "content": system}] if system else [],
+            [
+                encode({"role": "system", "content": system}) if system else b"",
+                *map(_encoded, request.messages),
+            ],
         )
         return "/chat/completions", body, {"security": {"bearer_auth": True}}
 
@@ -87,7 +99,7 @@ def _wire_message(message: Message) -> list[Json]:
     return [wire]
 
 
-_encoder = Encoder(_wire_message)
+_encoded = Encoder(_wire_message)
 
 
 @dataclass

@@ -125,6 +125,11 @@ class RemoteModel(ABC, Generic[S]):
         key = (self.sdk, *map(os.environ.get, self.variables))
         with _connecting:
             if key not in _clients:
+                for name in self.variables:
+                    if not re.fullmatch("[ -~]*", variable(name) or ""):
+                        raise CallFailed(
+                            "fatal", f"{name} holds a character that cannot be sent. Set it again."
+                        )
                 try:
                     _clients[key] = self.connect(_import_quickly(self.sdk))
                 except Exception as error:
@@ -161,7 +166,7 @@ def _failure(error: Any, sdk: ModuleType) -> CallFailed:
     cause = error.__cause__ or error
     if isinstance(error, sdk.APIStatusError):
         return refused(error.status_code, str(error.body or error), error.response.headers)
-    if isinstance(cause, httpx2.UnsupportedProtocol | httpx2.LocalProtocolError | UnicodeEncodeError):
+    if isinstance(cause, httpx2.UnsupportedProtocol | httpx2.LocalProtocolError):
         return CallFailed(
             "fatal", "The request cannot be sent. Check the base URL (with http://) and the key."
         )

@@ -4,7 +4,7 @@ import json
 import re
 import uuid
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from scaffoldbench.record.messages import Block, Message, Text, ToolCall, ToolResult
@@ -22,21 +22,22 @@ class Encoder:
         self._convert = convert
         self._encoded: dict[int, bytes] = {}
 
-    def body(self, fields: Json, messages: Sequence[Message], *, first: Iterable[Json] = ()) -> bytes:
-        parts = [*map(_encode, first), *filter(None, map(self._message, messages))]
-        return b'%s,"messages":[%s]}' % (_encode(fields)[:-1], b",".join(parts))
-
-    def _message(self, message: Message) -> bytes:
+    def __call__(self, message: Message) -> bytes:
         key = id(message)
         encoded = self._encoded.get(key)
         if encoded is None:
-            encoded = self._encoded[key] = b",".join(map(_encode, self._convert(message)))
+            encoded = self._encoded[key] = encode(*self._convert(message))
             weakref.finalize(message, self._encoded.pop, key, None).atexit = False
         return encoded
 
 
-def _encode(value: Json) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+def encode(*items: Json) -> bytes:
+    """Items of a JSON array, without its brackets."""
+    return json.dumps(items, ensure_ascii=False, separators=(",", ":"))[1:-1].encode(errors="replace")
+
+
+def request_body(fields: Json, messages: Iterable[bytes]) -> bytes:
+    return b'%s,"messages":[%s]}' % (encode(fields)[:-1], b",".join(filter(None, messages)))
 
 
 def plain_text(block: Block) -> str | None:

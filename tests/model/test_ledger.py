@@ -1,0 +1,233 @@
+"""Limits, retries, the shared limiter and the run's ceiling, through the real SDK."""
+
+import contextlib
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, TrialEnded
+from scaffoldbench.model.budget import Budget
+from scaffoldbench.model.failure import CallFailed, refused
+from scaffoldbench.model.limiter import Limiter, Patience
+from scaffoldbench.model.prices import price
+from scaffoldbench.record.usage import Bill, Usage
+from tests.support.conversation import CLAUDE, LOCAL, QUICK, Conversation
+from tests.support.standin import KEY, Refusal, Say, StandIn
+
+both = pytest.mark.parametrize("model", [CLAUDE, LOCAL])
+
+
+def until_stopped(talk):
+    with contextlib.suppress(Interrupted):
+        while True:
+            talk.step()
+    return talk
+
+
+@pytest.mark.parametrize(
+    ("limit", "stop"), [({"max_tokens": 2500}, "max_tokens"), ({"max_cost_usd": 0.005}, "max_cost")]
+)
+def test_replies_that_cannot_be_parsed_count_towards_the_limits(limit, stop):
+    with StandIn(lambda seen: Say(calls=[("bash", "{oops " * 50)])) as server:
+        talk = Conversation(**limit)
+        with pytest.raises(TrialEnded) as ended:
+            talk.steps(10)
+    assert (ended.value.stop, len(server.served)) == (stop, 3)
+    assert talk.ledger.usage == server.billed
+
+
+def test_a_trial_out_of_time_makes_no_call():
+    with StandIn() as server, pytest.raises(TrialEnded, match="seconds"):
+        Conversation(max_seconds=1e-9).step()
+    assert server.served == []
+
+
+def test_waiting_on_a_rate_limit_is_not_the_trials_time():
+    with StandIn(faults={0: Refusal("Slow down.", 429, retry_after_ms=300)}):
+        talk = Conversation()
+        talk.step()
+    assert talk.ledger.waited >= 0.3
+
+
+def test_a_shared_bill_is_charged_but_not_spent():
+    budget = Budget(1.0)
+    with StandIn():
+        ledger = Conversation(budget=budget).ledger
+    ledger.charge(Bill(usage=Usage(input=7), cost_usd=0.5))
+    assert (ledger.usage.input, ledger.cost_usd, ledger.spent_usd, budget.spent_usd) == (7, 0.5, 0, 0)
+
+
+def test_an_unknown_price_stays_unknown_and_the_token_limit_still_holds():
+    with StandIn():
+        talk = Conversation("anthropic/claude-unheard-of", budget=Budget(1.0), max_tokens=1000)
+        with pytest.raises(TrialEnded, match="tokens"):
+            talk.steps(3)
+    assert talk.ledger.cost_usd is talk.ledger.spent_usd is talk.calls[0].bill.cost_usd is None
+
+
+@both
+@pytest.mark.parametrize(
+    "fault",
+    [
+        401,
+        404,
+        "spend_cap",
+        Refusal("You have reached your specified API usage limits."),
+        Refusal("Your credit balance is too low to access the API."),
+        Refusal("You exceeded your current quota.", 429, code="insufficient_quota"),
+    ],
+)
+def test_a_bad_key_or_a_spend_cap_stops_the_run_at_once(model, fault):
+    with StandIn(faults={0: fault}) as server, pytest.raises(FatalInfraError, match="resume"):
+        Conversation(model).step()
+    assert len(server.served) == 1
+
+
+@both
+@pytest.mark.parametrize("key", ["wrong-0123456789", "two\nlines-0123456789", "clé-0123456789"])
+def test_no_key_reaches_an_error_or_a_trace(model, key, monkeypatch):
+    with StandIn(), monkeypatch.context() as patch:
+        patch.setenv("ANTHROPIC_API_KEY", key)
+        patch.setenv("OPENAI_API_KEY", key)
+        talk = Conversation(model)
+        with pytest.raises(FatalInfraError) as stopped:
+            talk.step()
+    assert "0123456789" not in f"{stopped.value} {stopped.value.__context__} {talk.trace.so_far()}"
+
+
+def test_a_key_with_a_line_end_after_it_works(monkeypatch):
+    with StandIn(), monkeypatch.context() as patch:
+        patch.setenv("ANTHROPIC_API_KEY", f"{KEY}\r\n")
+        assert Conversation().step().stop == "end"
+
+
+def test_a_failure_is_one_safe_line_and_can_cross_to_another_process():
+    failure = refused(429, "http://me:pw@host\n\x1b[2J sk-abcdefghijk", {"retry-after": "7"})
+    failure.bill = Bill(usage=Usage(input=3))
+    copy = pickle.loads(pickle.dumps(failure))
+    assert str(copy) == "HTTP 429: http://[hidden]@host ?[2J [hidden]"
+    assert (type(copy), copy.kind, copy.retry_after, copy.bill) == (CallFailed, "rate_limit", 7, failure.bill)
+
+
+@both
+def test_an_outage_is_retried_then_blamed_on_the_infrastructure(model):
+    with StandIn(faults=lambda number: 529) as server:
+        talk = Conversation(model)
+        with pytest.raises(InfraError, match="10 attempts") as failed:
+            talk.step()
+    assert not isinstance(failed.value, FatalInfraError)
+    assert len(talk.calls) == len(server.served) == 10
+    assert talk.ledger.cost_usd == 0
+
+
+def test_a_rate_limit_is_waited_out_for_longer_than_an_outage_but_not_for_ever():
+    with StandIn(faults=lambda number: 429 if number != 25 else None):
+        assert Conversation().step().stop == "end"
+        with pytest.raises(InfraError, match="429"):
+            Conversation(limiter=Limiter(replace(QUICK, rate_limit_seconds=0.05))).step()
+
+
+@both
+def test_a_server_that_never_answered_is_a_wrong_address_and_one_that_did_is_an_outage(model, monkeypatch):
+    limiter = Limiter(QUICK)
+    with StandIn() as server:
+        Conversation(model, limiter=limiter).step()
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value if "URL" in name else "another-client")
+    with pytest.raises(FatalInfraError, match="Check the address"):
+        Conversation(model).step()
+    with pytest.raises(InfraError, match="10 attempts"):
+        Conversation(model, limiter=limiter).step()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["hang", Refusal("Wait.", 429, retry_after_ms=10**9), Refusal("Wait.", 503, retry_after_ms=10**9)],
+)
+def test_cancelling_ends_a_wait_or_a_silent_stream_and_keeps_the_books(fault):
+    def cancel_then_fail(number):
+        threading.Timer(0.1, talk.cancel.set).start()
+        return fault
+
+    budget = Budget(5.0)
+    with StandIn(faults=cancel_then_fail):
+        talk = Conversation(budget=budget)
+        with pytest.raises(Interrupted):
+            talk.step()
+    (call,) = talk.calls
+    assert budget.spent_usd == talk.ledger.spent_usd == call.bill.cost_usd
+    assert fault != "hang" or call.bill.usage.prompt > 0
+
+
+def test_the_limiter_halves_once_for_a_burst_of_refusals_and_then_recovers():
+    lane, cancel = Limiter().lane("m"), threading.Event()
+    with contextlib.ExitStack() as in_flight:
+        for _ in range(16):
+            in_flight.enter_context(lane.place(cancel))
+        for _ in range(8):
+            lane.throttled(sent_at=0, delay=0)
+    assert lane.width == 8
+    for _ in range(100):
+        lane.succeeded()
+    assert lane.width > 16
+
+
+def test_one_workers_rate_limit_holds_back_the_others_on_that_model_only():
+    limiter = Limiter(QUICK)
+    limiter.lane(CLAUDE).throttled(sent_at=0, delay=3600)
+    with StandIn() as server:
+        Conversation(LOCAL, limiter=limiter).step()
+        held = Conversation(f"{CLAUDE}:effort=low", limiter=limiter)
+        threading.Timer(0.2, held.cancel.set).start()
+        until_stopped(held)
+    assert len(server.served) == 1
+
+
+def test_many_workers_get_through_a_narrow_server():
+    limiter = Limiter(QUICK)
+    with StandIn(capacity=3, delay=0.02) as server, ThreadPoolExecutor(24) as pool:
+        replies = list(pool.map(lambda _: Conversation(limiter=limiter).steps(3), range(24)))
+    assert sum(map(len, replies)) == sum(served.fault is None for served in server.served) == 72
+
+
+def test_delays_double_up_to_a_ceiling_and_a_servers_advice_is_capped():
+    patience = Patience()
+    assert 1.5 <= patience.delay(3, None) <= 2
+    assert 45 <= patience.delay(5000, None) <= 60
+    assert patience.delay(1, 86_400) == 300
+
+
+@pytest.mark.parametrize(("limit", "words"), [(0.1, 300), (1.0, 2000), (2.0, 31_000)])
+def test_the_ceiling_holds_with_many_in_flight_and_most_of_it_is_usable(limit, words):
+    budget = Budget(limit)
+    with StandIn(lambda seen: " word" * words, delay=0.01) as server, ThreadPoolExecutor(16) as pool:
+        talks = list(pool.map(until_stopped, [Conversation(budget=budget) for _ in range(16)]))
+    billed = sum(price(CLAUDE, served.usage) for served in server.served)
+    assert 0.85 * limit < billed <= limit
+    assert budget.spent_usd == pytest.approx(billed) == sum(talk.ledger.spent_usd for talk in talks)
+    assert budget.exhausted
+
+
+def test_a_reply_cut_by_the_runs_budget_leaves_the_trial_unfinished():
+    with StandIn(lambda seen: " word" * 9000) as server:
+        talk = Conversation(budget=Budget(1.05, already_spent=1.0))
+        with pytest.raises(Interrupted, match="--max-cost"):
+            talk.step()
+    assert talk.ledger.usage == server.billed
+    assert 0 < talk.ledger.cost_usd <= 0.05
+
+
+def test_whatever_a_users_model_does_wrong_is_not_the_trials_fault():
+    class Broken:
+        name = "mine"
+
+        def __init__(self, complete):
+            self.complete = complete
+
+    with pytest.raises(InfraError, match="ZeroDivisionError"):
+        Conversation(Broken(lambda request, cancel: 1 / 0)).step()
+    with pytest.raises(FatalInfraError, match="Return a `Reply`"):
+        Conversation(Broken(lambda request, cancel: "text")).step()
