@@ -28,7 +28,7 @@ def until_stopped(talk):
 
 
 @pytest.mark.parametrize(
-    ("limit", "stop"), [({"max_tokens": 2500}, "max_tokens"), ({"max_cost_usd": 0.005}, "max_cost")]
+    ("limit", "stop"), [({"max_tokens": 2500}, "max_tokens"), ({"max_cost_usd": 0.007}, "max_cost")]
 )
 def test_replies_that_cannot_be_parsed_count_towards_the_limits(limit, stop):
     with StandIn(lambda seen: Say(calls=[("bash", "{oops " * 50)])) as server:
@@ -136,7 +136,7 @@ def test_a_server_that_never_answered_is_a_wrong_address_and_one_that_did_is_an_
     with StandIn() as server:
         Conversation(model, limiter=limiter).step()
     for name, value in server.env.items():
-        monkeypatch.setenv(name, value if "URL" in name else "another-client")
+        monkeypatch.setenv(name, value)
     with pytest.raises(FatalInfraError, match="Check the address"):
         Conversation(model).step()
     with pytest.raises(InfraError, match="10 attempts"):

@@ -76,7 +76,8 @@ def test_a_profile_on_disk_is_a_credential(monkeypatch, tmp_path):
 
 def test_a_users_class_gets_the_parameters(tmp_path):
     (tmp_path / "mine.py").write_text(
-        "class Mine:\n    def __init__(self, name): self.name = name\n    def complete(self, request, cancel): ...\n"
+        "class Mine:\n    def __init__(self, name): self.name = name\n"
+        "    def complete(self, request, cancel): ...\n"
     )
     assert load_model(f"{tmp_path}/mine.py:Mine:name=tiny").name == "tiny"
     with pytest.raises(InputError, match="cannot be made"):

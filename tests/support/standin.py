@@ -11,6 +11,7 @@ assert server.billed == ...
 
 import json
 import os
+import socket
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -103,7 +104,7 @@ class StandIn:
 
     def __enter__(self):
         self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.standin = self
+        self._server.standin, self._server.connections = self, []
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         self._environment = mock.patch.dict(os.environ, self.env)
@@ -115,6 +116,9 @@ class StandIn:
         self._closing.set()
         self._server.shutdown()
         self._server.server_close()
+        for connection in self._server.connections:  # or a client's pool could reach it through a reused port
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
         if self._script_errors:
             raise self._script_errors[0]
 
@@ -195,6 +199,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
+        self.server.connections.append(self.connection)
         with suppress(ConnectionError):
             super().handle()
 

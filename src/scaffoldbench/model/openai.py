@@ -55,13 +55,9 @@ class OpenAIModel(RemoteModel[OpenAISettings]):
             "tools": [{"type": "function", "function": tool.model_dump()} for tool in request.tools] or None,
         }
         system = "\n\n".join(filter(None, map(plain_text, request.system)))
-        body = request_body(
-            {key: value for key, value in fields.items() if value is not None} | options,
-            [
-                encode({"role": "system", "content": system}) if system else b"",
-                *map(_encoded, request.messages),
-            ],
-        )
+        opening = encode({"role": "system", "content": system}) if system else b""
+        fields = {key: value for key, value in fields.items() if value is not None} | options
+        body = request_body(fields, [opening, *map(_encoded, request.messages)])
         return "/chat/completions", body, {"security": {"bearer_auth": True}}
 
     def draft(self, request: Request) -> Draft:
