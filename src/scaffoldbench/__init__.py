@@ -1,1 +1,54 @@
-"""Run one model through different coding-agent scaffolds, and compare them with error bars."""
+"""Run one model through different coding-agent scaffolds, and compare them with error bars.
+
+The names in `__all__` are the public API (docs/python-api.md). Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scaffoldbench.context.protocol import Compactor as Compactor
+    from scaffoldbench.errors import InfraError as InfraError
+    from scaffoldbench.errors import InputError as InputError
+    from scaffoldbench.errors import Interrupted as Interrupted
+    from scaffoldbench.grading.protocol import Grader as Grader
+    from scaffoldbench.grading.protocol import Verdict as Verdict
+    from scaffoldbench.model.protocol import Model as Model
+    from scaffoldbench.record.messages import Message as Message
+    from scaffoldbench.record.messages import Observation as Observation
+    from scaffoldbench.record.messages import Reply as Reply
+    from scaffoldbench.record.messages import Request as Request
+    from scaffoldbench.record.messages import Text as Text
+    from scaffoldbench.record.messages import ToolCall as ToolCall
+    from scaffoldbench.record.messages import ToolResult as ToolResult
+    from scaffoldbench.record.usage import Bill as Bill
+    from scaffoldbench.record.usage import Usage as Usage
+    from scaffoldbench.report.frame import load_run as load_run
+    from scaffoldbench.run.api import run_experiment as run_experiment
+    from scaffoldbench.sandbox.protocol import Sandbox as Sandbox
+    from scaffoldbench.tools.protocol import Tool as Tool
+    from scaffoldbench.tools.protocol import ToolError as ToolError
+    from scaffoldbench.tools.protocol import Workspace as Workspace
+
+# Imported on first use, so that the command line starts at once.
+_HOMES = {
+    "context.protocol": ["Compactor"],
+    "errors": ["InfraError", "InputError", "Interrupted"],
+    "grading.protocol": ["Grader", "Verdict"],
+    "model.protocol": ["Model"],
+    "record.messages": ["Message", "Observation", "Reply", "Request", "Text", "ToolCall", "ToolResult"],
+    "record.usage": ["Bill", "Usage"],
+    "report.frame": ["load_run"],
+    "run.api": ["run_experiment"],
+    "sandbox.protocol": ["Sandbox"],
+    "tools.protocol": ["Tool", "ToolError", "Workspace"],
+}
+
+__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

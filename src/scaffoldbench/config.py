@@ -64,6 +64,15 @@ def load_toml(model: type[M], path: Path) -> M:
     return validate(model, read_toml(path), path)
 
 
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it. Tables are merged key by key, and anything else is replaced."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both_tables else value
+    return merged
+
+
 def validate(model: type[M], data: object, source: object) -> M:
     """`data` as a `model`, or an `InputError` with a line for each problem, each starting with `source`."""
     try:

@@ -1,13 +1,25 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+Tasks = Annotated[
+    str | None,
+    typer.Option("--tasks", metavar="SPEC", help="A suite, a folder, a file of rows or a data set."),
+]
 Ids = Annotated[str | None, typer.Option("--ids", metavar="A,B", help="Only the tasks with these ids.")]
+Repos = Annotated[str | None, typer.Option("--repo", metavar="A,B", help="Only these repositories' tasks.")]
+Difficulties = Annotated[str | None, typer.Option("--difficulty", metavar="A,B", help="Only these levels.")]
+Slice = Annotated[str | None, typer.Option("--slice", metavar="FROM:TO", help="Only this stretch of tasks.")]
+Sample = Annotated[int | None, typer.Option("--sample", metavar="N", help="Only so many tasks, at random.")]
+Seed = Annotated[int | None, typer.Option("--seed", metavar="N", help="Decides the sample.")]
+ExcludeFrom = Annotated[
+    Path | None, typer.Option("--exclude-from", metavar="FILE", help="Leave out the ids listed there.")
+]
 RunnerName = Annotated[
     str | None, typer.Option("--runner", metavar="NAME|FILE", help="Where to run: a file in runners/.")
 ]
@@ -17,3 +29,8 @@ Workers = Annotated[int | None, typer.Option("--workers", metavar="N", min=1, he
 def split(text: str | None) -> list[str]:
     """The items of a comma-separated option."""
     return [item.strip() for item in (text or "").split(",") if item.strip()]
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """The options that the user did set."""
+    return {key: value for key, value in values.items() if value not in (None, [], {})}

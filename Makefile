@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
+
+# The shell reads these from the environment, so a value is never parsed as a command.
+export EVAL SCAFFOLD COMPACTION MODEL TASKS K WORKERS RUNNER OUT
+option = $(if $(value $(2)),$(1) "$$$(2)")
+PLACE = $(call option,--model,MODEL) $(call option,--workers,WORKERS) $(call option,--runner,RUNNER)
+
+.PHONY: help eval nightly test check bench lock
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+
+eval: .venv/.core ## Run an experiment: EVAL SCAFFOLD COMPACTION MODEL TASKS K WORKERS RUNNER OUT
+	@$(BIN)/scaffoldbench run $(call option,,EVAL) $(PLACE) $(call option,--scaffold,SCAFFOLD) \
+		$(call option,--compaction,COMPACTION) $(call option,--tasks,TASKS) $(call option,-k,K) \
+		$(call option,--out,OUT)
+
+nightly: .venv/.core ## Run evals/nightly.toml and gate it against its baseline: MODEL WORKERS RUNNER
+	@$(BIN)/scaffoldbench nightly $(PLACE)
+
+test: .venv/.dev ## Run the tests
+	$(BIN)/pytest --numprocesses auto --dist loadfile
+
+check: .venv/.dev ## Lint, check types and check the order of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev ## Time the harness beside its peers and the floor
+	$(BIN)/python -m benchmarks.overhead
+
+lock: $(BIN)/uv ## Pin every dependency again
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev --no-header \
+		--no-annotate --output-file requirements.lock pyproject.toml
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	@echo "Setting up .venv" >&2
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet uv
+
+.venv/.core: pyproject.toml requirements.lock | $(BIN)/uv
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: .venv/.core
+	@$(INSTALL) --all-extras --requirements pyproject.toml --group dev
+	@touch $@

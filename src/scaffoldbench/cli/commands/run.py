@@ -1,0 +1,83 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scaffoldbench.cli import options
+from scaffoldbench.cli.options import given, split
+from scaffoldbench.errors import Interrupted
+
+
+def command(
+    experiment: Annotated[
+        str | None, typer.Argument(metavar="[EVAL]", help="A name in evals/, or a file. By default, smoke.")
+    ] = None,
+    tasks: options.Tasks = None,
+    ids: options.Ids = None,
+    repo: options.Repos = None,
+    difficulty: options.Difficulties = None,
+    slice_: options.Slice = None,
+    sample: options.Sample = None,
+    seed: options.Seed = None,
+    exclude_from: options.ExcludeFrom = None,
+    scaffold: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Names in scaffolds/, or files.")
+    ] = None,
+    compaction: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Strategies, such as mask:keep=5.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="SPEC", help="anthropic/ID, openai/ID, reference, nothing or replay/PATH."),
+    ] = None,
+    k: Annotated[
+        int | None, typer.Option("-k", metavar="N", help="Attempts of each arm at each task.")
+    ] = None,
+    runner: options.RunnerName = None,
+    workers: options.Workers = None,
+    context_window: Annotated[
+        int | None, typer.Option(metavar="TOKENS", help="Hold the model to this window.")
+    ] = None,
+    max_steps: Annotated[int | None, typer.Option(metavar="N", help="For each trial.")] = None,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="For the whole run.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run's folder. One that exists is resumed.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and run nothing.")] = False,
+) -> None:
+    """Run an experiment and print its results. Options override the experiment's file."""
+    from scaffoldbench.report.terminal import print_report
+    from scaffoldbench.run.execute import execute
+    from scaffoldbench.run.experiment import load_experiment
+    from scaffoldbench.run.plan import Plan
+
+    overrides = given(
+        tasks=tasks,
+        ids=split(ids),
+        select=given(
+            repos=split(repo),
+            difficulties=split(difficulty),
+            slice=slice_,
+            sample=sample,
+            seed=seed,
+            exclude_from=exclude_from,
+        ),
+        scaffolds=split(scaffold),
+        compactions=split(compaction),
+        models=split(model),
+        k=k,
+        runner=runner,
+        context_window=context_window,
+        limits=given(max_steps=max_steps),
+        max_cost_usd=max_cost,
+    )
+    plan = Plan.of(load_experiment(experiment, overrides), workers=workers)
+    if dry_run:
+        from scaffoldbench.run.preview import print_dry_run
+
+        print_dry_run(plan, out)
+        return
+    outcome = execute(plan, out)
+    print_report(outcome.run)
+    if not outcome.complete:
+        raise Interrupted(outcome.why)

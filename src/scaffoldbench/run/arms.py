@@ -1,0 +1,121 @@
+"""The arms of an experiment: every model with every scaffold and compaction."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from scaffoldbench import lab
+from scaffoldbench.agent.scaffold import Scaffold
+from scaffoldbench.agent.start import Design
+from scaffoldbench.config import Spec
+from scaffoldbench.context.load import load_compactor
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import content_hash
+from scaffoldbench.model.load import DEFAULT_MODEL, context_window, has_credentials
+from scaffoldbench.model.protocol import Model
+from scaffoldbench.record.manifest import ArmInfo
+from scaffoldbench.run.experiment import Experiment
+from scaffoldbench.run.reference import Nothing, Reference
+from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.task.task import Task
+
+
+class Occasion(NamedTuple):
+    """What a built-in model may know of its trial."""
+
+    task: Task
+    attempt: int
+    sandbox: Sandbox
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    spec: str
+    builtin: Callable[[Occasion], Model] | None = None
+    """Makes the model for one trial. `None` for a real one, which the host that has the key loads."""
+    source_hash: str = ""
+
+    @property
+    def is_real(self) -> bool:
+        return self.builtin is None
+
+
+@dataclass(frozen=True)
+class Arm:
+    info: ArmInfo
+    model: ModelChoice
+    design: Design
+
+
+def arms_of(experiment: Experiment, *, keys_are_remote: bool = False) -> list[Arm]:
+    models = _models(experiment, keys_are_remote)
+    scaffolds = [Scaffold.load(text) for text in experiment.scaffolds]
+    strategies = [(str(Spec.parse(text)), load_compactor(text)) for text in experiment.compactions]
+    arms: dict[str, Arm] = {}
+    for model, scaffold, (compaction, strategy) in itertools.product(models, scaffolds, strategies):
+        window = experiment.context_window or (context_window(model.spec) if model.is_real else None)
+        strategy.check(model.spec, window)
+        content = {
+            "model": model.spec,
+            "model_source": model.source_hash,
+            "scaffold": scaffold.content,
+            "compaction": strategy.content,
+            "context_window": window,
+            "limits": experiment.limits.model_dump(),
+            "plant_instruction": experiment.plant_instruction,
+        }
+        info = ArmInfo(
+            id=content_hash(content),
+            label=label(scaffold.name, compaction, model.spec if len(models) > 1 else ""),
+            model=model.spec,
+            scaffold=scaffold.name,
+            compaction=compaction,
+            measures_model=model.is_real,
+            content=content,
+        )
+        _refuse_twin(info, [arm.info for arm in arms.values()])
+        design = Design(scaffold, strategy, experiment.limits, window, experiment.plant_instruction)
+        arms[info.id] = Arm(info, model, design)
+    return list(arms.values())
+
+
+def label(scaffold: str, compaction: str, model: str) -> str:
+    return scaffold + (f"+{compaction}" if compaction != "none" else "") + (f"@{model}" if model else "")
+
+
+def _refuse_twin(new: ArmInfo, others: Sequence[ArmInfo]) -> None:
+    for other in others:
+        if other.id == new.id and other.names != new.names:
+            raise InputError(f"`{other.label}` and `{new.label}` are the same arm in all but name. Drop one.")
+        if other.id != new.id and other.names == new.names:
+            raise InputError(f"Two different arms are both called `{new.label}`. Rename a scaffold's file.")
+
+
+def _models(experiment: Experiment, keys_are_remote: bool) -> list[ModelChoice]:
+    specs = experiment.models or [DEFAULT_MODEL if keys_are_remote or has_credentials() else "reference"]
+    choices = []
+    for choice in map(_model, dict.fromkeys(specs)):
+        if choice.is_real and experiment.efforts:
+            choices += [_model(f"{choice.spec}:effort={effort}") for effort in experiment.efforts]
+        else:
+            choices.append(choice)
+    return choices
+
+
+def _model(text: str) -> ModelChoice:
+    if text == "reference":
+        return ModelChoice(text, lambda trial: Reference(trial.task, trial.sandbox))
+    if text == "nothing":
+        return ModelChoice(text, lambda trial: Nothing())
+    if text.startswith("replay/"):
+        from scaffoldbench.model.replay import Recording
+
+        recording = Recording(Path(text.removeprefix("replay/")))
+        return ModelChoice(
+            text, lambda trial: recording.for_task(trial.task.id, trial.attempt), recording.hash
+        )
+    spec = Spec.parse(text)
+    is_own = lab.is_reference(spec.name) and not spec.name.startswith(("anthropic/", "openai/"))
+    return ModelChoice(str(spec), source_hash=lab.source_hash(lab.import_object(spec.name)) if is_own else "")

@@ -1,0 +1,57 @@
+"""Carrying out a plan in a run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.model.budget import Budget
+from scaffoldbench.record.folder import Run, RunWriter
+from scaffoldbench.report.table import plural
+from scaffoldbench.run.book import Book, new_run_folder
+from scaffoldbench.run.control import Control
+from scaffoldbench.run.hosts import open_hosts
+from scaffoldbench.run.plan import Plan
+from scaffoldbench.run.preview import outline
+from scaffoldbench.run.progress import Progress
+from scaffoldbench.run.schedule import Scheduler
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    complete: bool
+    why: str = ""
+    """What is missing and why, for the user."""
+
+
+def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> Outcome:
+    """Run the trials that `out` does not hold yet. With no `out`, the run gets a new folder."""
+    progress, control = Progress(quiet=quiet), Control()
+    for line in outline(plan):
+        progress.note(line)
+    real_models = list(dict.fromkeys(arm.model.spec for arm in plan.arms if arm.model.is_real))
+    with open_hosts(plan.runner, real_models, progress.note) as hosts:
+        progress.note(f"Sandbox:  {hosts.description}")
+        if real_models and not hosts.isolated and not plan.runner.sandbox.allow_unisolated:
+            raise InputError(
+                "Nothing here isolates the model's commands from this machine. Start Docker or install "
+                "bubblewrap, or accept the risk with `allow_unisolated = true` under [sandbox] in a runner's file."
+            )
+        folder = out or new_run_folder(plan.experiment.name)
+        with RunWriter(folder) as writer, control.handling_signals():
+            book, keys = Book(writer, plan.manifest()), plan.keys()
+            done = sum(map(book.is_graded, keys))
+            how = f"{plural(done, 'trial')} done already" if done else f"to resume, add --out {folder}"
+            progress.note(f"Folder:   {folder} ({how})")
+            budget = Budget(plan.experiment.max_cost_usd, book.known_spend_usd)
+            with progress.live(len(keys), done, budget):
+                Scheduler(plan, book, hosts, budget, control, progress).run()
+            missing = [key for key in keys if not book.is_graded(key)]
+    if not missing:
+        return Outcome(book.as_run(), complete=True)
+    errors = (book.standing[key].error for key in sorted(missing) if key in book.standing)
+    why = (
+        f"{len(missing):,} of {plural(len(keys), 'trial')} did not finish. {control.why or next(errors, '')}\n"
+        f"To resume, run the same command with --out {folder}"
+    )
+    return Outcome(book.as_run(), complete=False, why=why)

@@ -1,0 +1,73 @@
+"""The other half of a trial: from the patch on disk to a line with a verdict."""
+
+import threading
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from scaffoldbench.errors import InfraError
+from scaffoldbench.files import content_hash
+from scaffoldbench.grading.grade import grade
+from scaffoldbench.grading.protocol import Verdict
+from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, RunWriter
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.run.control import Control
+from scaffoldbench.run.runner import Runner
+from scaffoldbench.run.stages import Stage
+from scaffoldbench.task.task import Task
+
+
+@dataclass
+class _Case:
+    """One patch to one task."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    verdict: Verdict | None = None
+
+
+class Judge:
+    def __init__(self, writer: RunWriter, runner: Runner, control: Control) -> None:
+        self._writer = writer
+        self._runner = runner
+        self._control = control
+        self._cases: defaultdict[str, defaultdict[str, _Case]] = defaultdict(lambda: defaultdict(_Case))
+        self._lock = threading.Lock()
+
+    def graded(self, trial: Trial, task: Task, stage: Stage) -> Trial:
+        path = self._writer.path / str(trial.folder) / PATCH
+        try:
+            patch = path.read_bytes()
+        except OSError as error:
+            raise InfraError(f"{path} cannot be read ({error.strerror}).") from error
+        with self._lock:
+            case = self._cases[task.id][content_hash(patch)] if self._runner.reuse_verdicts else _Case()
+        seconds = 0.0
+        with case.lock:
+            if case.verdict is None:
+                with stage.host.test_runs:
+                    started = time.monotonic()
+                    case.verdict = self._verdict(task, patch, stage)
+                    seconds = time.monotonic() - started
+        self._writer.save(f"{trial.folder}/{TEST_OUTPUT}", case.verdict.output)
+        return trial.model_copy(
+            update={
+                "status": "graded",
+                "resolved": case.verdict.resolved,
+                "resolved_official": case.verdict.resolved_official,
+                "reason": case.verdict.reason,
+                "error": "",
+                "grading_seconds": round(seconds, 3),
+                "finished_at": time.time(),
+            }
+        )
+
+    def _verdict(self, task: Task, patch: bytes, stage: Stage) -> Verdict:
+        self._control.check()
+        verdict = grade(task, patch, stage.environment, network=self._runner.sandbox.grading_network)
+        # Cancelling removes sandboxes, and a test run that was cut short must not pass for a failed one.
+        self._control.check()
+        return verdict
+
+    def forget(self, task: Task) -> None:
+        with self._lock:
+            self._cases.pop(task.id, None)

@@ -1,0 +1,102 @@
+"""From an experiment to the list of work that it needs."""
+
+import platform
+import random
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Self
+
+from scaffoldbench.config import validate
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.manifest import Manifest
+from scaffoldbench.record.trial import TrialKey
+from scaffoldbench.run.arms import Arm, arms_of
+from scaffoldbench.run.experiment import Experiment
+from scaffoldbench.run.runner import Runner, load_runner
+from scaffoldbench.task.load import load_tasks
+from scaffoldbench.task.task import Task
+
+MAX_TRIALS = 1_000_000
+
+_RECORDED_PACKAGES = ("scaffoldbench", "anthropic", "openai", "docker", "swebench", "genai-prices")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One attempt at one task: by one arm, or by several that share their opening steps."""
+
+    task: Task
+    attempt: int
+    arms: tuple[Arm, ...]
+
+    def key(self, arm: Arm) -> TrialKey:
+        return TrialKey(self.task.id, self.task.hash, arm.info.id, self.attempt)
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    runner: Runner
+    tasks: Sequence[Task]
+    arms: Sequence[Arm]
+
+    @classmethod
+    def of(cls, experiment: Experiment, *, workers: int | None = None) -> Self:
+        """Everything that can be wrong with the input is found here, before anything is spent."""
+        runner = load_runner(experiment.runner)
+        if workers is not None:
+            runner = validate(Runner, {**dict(runner), "workers": workers}, "options")
+        arms = arms_of(experiment, keys_are_remote=runner.dask is not None)
+        ids = experiment.ids or experiment.select.ids
+        tasks = load_tasks(experiment.tasks, experiment.select.model_copy(update={"ids": ids}))
+        if experiment.early_stop:
+            # A sequential test needs an order that has nothing to do with the outcomes.
+            random.Random(experiment.select.seed).shuffle(tasks)
+        plan = cls(experiment, runner, tasks, arms)
+        if plan.size > MAX_TRIALS:
+            raise InputError(
+                f"That is {plan.size:,} trials; a run holds {MAX_TRIALS:,}. Split the experiment."
+            )
+        return plan
+
+    @property
+    def size(self) -> int:
+        return len(self.tasks) * len(self.arms) * self.experiment.k
+
+    def keys(self) -> set[TrialKey]:
+        return {job.key(arm) for job in self.jobs() for arm in job.arms}
+
+    def jobs(self, skip: Container[TrialKey] = ()) -> Iterator[Job]:
+        """Task by task, so that an image is needed only for a while. Arms take turns to go first."""
+        groups = self._groups()
+        for index, task in enumerate(self.tasks):
+            for attempt in range(self.experiment.k):
+                first = (index + attempt) % len(groups)
+                for group in groups[first:] + groups[:first]:
+                    whole = Job(task, attempt, group)
+                    if arms := tuple(arm for arm in group if whole.key(arm) not in skip):
+                        yield Job(task, attempt, arms)
+
+    def manifest(self) -> Manifest:
+        return Manifest(
+            name=self.experiment.name,
+            k=self.experiment.k,
+            arms=tuple(arm.info for arm in self.arms),
+            tasks=tuple(task.info() for task in self.tasks),
+            experiment=self.experiment.model_dump(mode="json"),
+            limits=self.experiment.limits.model_dump(),
+            runner=self.runner.model_dump(mode="json", exclude={"description"}),
+            versions=versions(),
+        )
+
+    def _groups(self) -> list[tuple[Arm, ...]]:
+        groups: dict[object, tuple[Arm, ...]] = {}
+        for arm in self.arms:
+            key = (arm.info.model, arm.info.scaffold) if self.experiment.share_prefix else arm.info.id
+            groups[key] = (*groups.get(key, ()), arm)
+        return list(groups.values())
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _RECORDED_PACKAGES}}
