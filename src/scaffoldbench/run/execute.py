@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from scaffoldbench.errors import InputError
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.report.table import plural
@@ -29,14 +28,8 @@ def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> Outc
     progress, control = Progress(quiet=quiet), Control()
     for line in outline(plan):
         progress.note(line)
-    real_models = list(dict.fromkeys(arm.model.spec for arm in plan.arms if arm.model.is_real))
-    with open_hosts(plan.runner, real_models, progress.note) as hosts:
+    with open_hosts(plan, progress.note) as hosts:
         progress.note(f"Sandbox:  {hosts.description}")
-        if real_models and not hosts.isolated and not plan.runner.sandbox.allow_unisolated:
-            raise InputError(
-                "Nothing here isolates the model's commands from this machine. Start Docker or install "
-                "bubblewrap, or accept the risk with `allow_unisolated = true` under [sandbox] in a runner's file."
-            )
         folder = out or new_run_folder(plan.experiment.name)
         with RunWriter(folder) as writer, control.handling_signals():
             book, keys = Book(writer, plan.manifest()), plan.keys()

@@ -6,16 +6,14 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from scaffoldbench.model.limiter import Limiter
-from scaffoldbench.model.load import load_model
+from scaffoldbench.model.load import load_model, warm_up
 from scaffoldbench.model.protocol import Model
-from scaffoldbench.run.runner import Runner
+from scaffoldbench.run.plan import Plan
+from scaffoldbench.errors import InputError
+from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment, Environments
 from scaffoldbench.task.recipe import Recipe
-
-
-class Snapshot(Environment, Protocol):
-    def discard(self) -> None: ...
 
 
 class Host(Protocol):
@@ -30,15 +28,12 @@ class Host(Protocol):
 
     def release(self, recipe: Recipe) -> None: ...
 
-    def snapshot(self, sandbox: Sandbox) -> Snapshot: ...
+    def snapshot(self, sandbox: Sandbox) -> Environment: ...
 
 
 class Hosts(Protocol):
     @property
     def description(self) -> str: ...
-
-    @property
-    def isolated(self) -> bool: ...
 
     @property
     def size(self) -> int: ...
@@ -54,13 +49,12 @@ class ThisMachine:
 
     size = 1
 
-    def __init__(self, environments: Environments, graders: int, models: Sequence[str]) -> None:
+    def __init__(self, environments: Environments, graders: int, models: dict[str, Model]) -> None:
         self.limiter = Limiter()
         self.test_runs = threading.Semaphore(graders)
         self.description = environments.description
-        self.isolated = environments.isolated
         self._environments = environments
-        self._models = {spec: load_model(spec) for spec in models}
+        self._models = models
 
     def pick(self) -> Host:
         return self
@@ -74,7 +68,7 @@ class ThisMachine:
     def release(self, recipe: Recipe) -> None:
         self._environments.release(recipe)
 
-    def snapshot(self, sandbox: Sandbox) -> Snapshot:
+    def snapshot(self, sandbox: Sandbox) -> Environment:
         return self._environments.snapshot(sandbox)
 
     def close_sandboxes(self) -> None:
@@ -82,13 +76,27 @@ class ThisMachine:
 
 
 @contextmanager
-def open_hosts(runner: Runner, models: Sequence[str], note: Callable[[str], None]) -> Iterator[Hosts]:
-    """Ready to call `models`, and sure to leave no sandbox behind."""
+def open_hosts(plan: Plan, note: Callable[[str], None]) -> Iterator[Hosts]:
+    """Ready to call the plan's models, and sure to leave no sandbox behind."""
+    runner = plan.runner
     if runner.dask:
         from scaffoldbench.run.cluster import open_cluster
 
-        with open_cluster(runner, runner.dask, models, note) as cluster:
+        with open_cluster(runner, runner.dask, plan.real_models, note) as cluster:
             yield cluster
-    else:
-        with Environments.open(runner.sandbox, progress=note) as environments:
-            yield ThisMachine(environments, runner.graders, models)
+        return
+    models = {spec: load_model(spec) for spec in plan.real_models}
+    for model in models.values():
+        warm_up(model)
+    recipes = [task.recipe for task in plan.tasks]
+    with Environments.open(runner.sandbox, progress=note, recipes=recipes) as environments:
+        require_isolation(environments, runner.sandbox, plan.real_models)
+        yield ThisMachine(environments, runner.graders, models)
+
+
+def require_isolation(environments: Environments, settings: SandboxSettings, models: Sequence[str]) -> None:
+    if models and not environments.isolated and not settings.allow_unisolated:
+        raise InputError(
+            "Nothing isolates the model's commands from the machine. Start Docker or install bubblewrap, "
+            "or accept the risk with `allow_unisolated = true` under [sandbox] in a runner's file."
+        )

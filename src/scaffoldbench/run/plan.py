@@ -64,6 +64,10 @@ class Plan:
     def size(self) -> int:
         return len(self.tasks) * len(self.arms) * self.experiment.k
 
+    @property
+    def real_models(self) -> list[str]:
+        return list(dict.fromkeys(arm.model.spec for arm in self.arms if arm.model.is_real))
+
     def keys(self) -> set[TrialKey]:
         return {job.key(arm) for job in self.jobs() for arm in job.arms}
 
