@@ -15,6 +15,7 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
 from scaffoldbench.model.load import DEFAULT_MODEL, context_window, has_credentials
 from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.settings import settings_of
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.run.experiment import Experiment
 from scaffoldbench.run.reference import Nothing, Reference
@@ -117,5 +118,5 @@ def _model(text: str) -> ModelChoice:
             text, lambda trial: recording.for_task(trial.task.id, trial.attempt), recording.hash
         )
     spec = Spec.parse(text)
-    is_own = lab.is_reference(spec.name) and not spec.name.startswith(("anthropic/", "openai/"))
+    is_own = settings_of(text) is None
     return ModelChoice(str(spec), source_hash=lab.source_hash(lab.import_object(spec.name)) if is_own else "")

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.folder import Run, RunWriter
+from scaffoldbench.record.trial import TrialKey
 from scaffoldbench.report.table import plural
 from scaffoldbench.run.book import Book, new_run_folder
 from scaffoldbench.run.control import Control
+from scaffoldbench.run.early import EarlyStopper
 from scaffoldbench.run.hosts import open_hosts
 from scaffoldbench.run.plan import Plan
 from scaffoldbench.run.preview import outline
@@ -26,25 +28,34 @@ class Outcome:
 def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> Outcome:
     """Run the trials that `out` does not hold yet. With no `out`, the run gets a new folder."""
     progress, control = Progress(quiet=quiet), Control()
+    manifest, keys = plan.manifest(), plan.keys()
+    stopper = EarlyStopper(plan.experiment.early_stop, manifest, control)
     for line in outline(plan):
         progress.note(line)
     with open_hosts(plan, progress.note) as hosts:
         progress.note(f"Sandbox:  {hosts.description}")
         folder = out or new_run_folder(plan.experiment.name)
         with RunWriter(folder) as writer, control.handling_signals():
-            book, keys = Book(writer, plan.manifest()), plan.keys()
-            done = sum(map(book.is_graded, keys))
-            how = f"{plural(done, 'trial')} done already" if done else f"to resume, add --out {folder}"
+            book = Book(writer, manifest)
+            done = [book.standing[key] for key in keys if book.is_graded(key)]
+            for trial in done:
+                stopper.add(trial)
+            how = f"{plural(len(done), 'trial')} done already" if done else f"to resume, add --out {folder}"
             progress.note(f"Folder:   {folder} ({how})")
             budget = Budget(plan.experiment.max_cost_usd, book.known_spend_usd)
-            with progress.live(len(keys), done, budget):
-                Scheduler(plan, book, hosts, budget, control, progress).run()
-            missing = [key for key in keys if not book.is_graded(key)]
-    if not missing:
+            with progress.live(len(keys), len(done), budget):
+                Scheduler(plan, book, hosts, budget, control, progress, stopper.add).run()
+            if stopped_early := stopper.outcome():
+                book.amend(stopped_early=stopped_early)
+    missing = sorted(key for key in keys if not book.is_graded(key))
+    if stopped_early or not missing:
         return Outcome(book.as_run(), complete=True)
-    errors = (book.standing[key].error for key in sorted(missing) if key in book.standing)
     why = (
-        f"{len(missing):,} of {plural(len(keys), 'trial')} did not finish. {control.why or next(errors, '')}\n"
-        f"To resume, run the same command with --out {folder}"
+        f"{len(missing):,} of {plural(len(keys), 'trial')} did not finish. "
+        f"{control.why or _first_error(book, missing)}\nTo resume, run the same command with --out {folder}"
     )
     return Outcome(book.as_run(), complete=False, why=why)
+
+
+def _first_error(book: Book, missing: list[TrialKey]) -> str:
+    return next((book.standing[key].error for key in missing if key in book.standing), "")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from scaffoldbench import lab
-from scaffoldbench.analysis.sequential import EarlyStop
+from scaffoldbench.analysis.settings import EarlyStop, GateRules
 from scaffoldbench.config import Config, Spec, merge, read_toml, validate
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.task.select import Selection
@@ -67,6 +67,7 @@ class Experiment(Config):
     runner: str = "auto"
     limits: Limits = Field(default_factory=Limits)
     early_stop: EarlyStop | None = None
+    gate: GateRules = Field(default_factory=GateRules)
 
 
 def load_experiment(name: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Experiment:

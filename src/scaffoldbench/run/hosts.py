@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
+from scaffoldbench.errors import InputError
 from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.model.load import load_model, warm_up
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.run.plan import Plan
-from scaffoldbench.errors import InputError
-from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environment, Environments
 from scaffoldbench.task.recipe import Recipe
 

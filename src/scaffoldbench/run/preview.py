@@ -1,8 +1,12 @@
 """What a plan will do and may spend, in words, before it starts."""
 
-from scaffoldbench.model.prices import price
-from scaffoldbench.record.usage import Usage
-from scaffoldbench.report.table import dollars, plural, some
+from collections import Counter
+from pathlib import Path
+
+from scaffoldbench.model.prices import is_priced
+from scaffoldbench.record.folder import MANIFEST, Run
+from scaffoldbench.report.table import Table, dollars, plural, print_tables, some
+from scaffoldbench.run.book import RESULTS
 from scaffoldbench.run.plan import Plan
 
 
@@ -19,7 +23,18 @@ def outline(plan: Plan) -> list[str]:
     ]
     if not experiment.models and "reference" in models:
         lines[2] += " (no ANTHROPIC_API_KEY is set; this checks the harness and measures no model)"
-    for spec, choice in models.items():
-        if choice.is_real and price(spec, Usage(input=1)) is None:
-            lines.append(f"Warning:  the price of {spec} is unknown, so the cost limits cannot hold it back")
+    if unpriced := [spec for spec in plan.real_models if not is_priced(spec)]:
+        lines.append(
+            f"Warning:  the cost limits cannot hold, since the price of {some(unpriced)} is unknown. "
+            "Add `:price=IN/OUT` to the name, in dollars a million tokens."
+        )
     return lines
+
+
+def print_dry_run(plan: Plan, out: Path | None) -> None:
+    from scaffoldbench.report.forecast import forecast_table
+
+    earlier = Run.load(out).trials if out and (out / MANIFEST).exists() else []
+    missing = plan.keys() - {trial.key for trial in earlier if trial.status == "graded"}
+    pending = Counter(key.arm_id for key in missing)
+    print_tables([Table("", notes=outline(plan)), forecast_table(plan.manifest(), RESULTS, pending)])

@@ -35,14 +35,14 @@ class Scheduler:
         budget: Budget,
         control: Control,
         progress: Progress,
-        on_verdict: Callable[[], None] = lambda: None,
+        on_finished: Callable[[Trial], None],
     ) -> None:
         self._runner = plan.runner
         self._book = book
         self._hosts = hosts
         self._control = control
         self._progress = progress
-        self._on_verdict = on_verdict
+        self._on_finished = on_finished
         self._jobs = _missing_jobs(plan, book)
         uses = (job.task for job in self._jobs for _ in job.arms)
         self._stages = Stages(uses, hosts, plan.runner, control, self._pin_image)
@@ -148,7 +148,6 @@ class Scheduler:
             if isinstance(error, FatalInfraError):
                 self._control.cancel(str(error))
         self._record(trial, task)
-        self._on_verdict()
 
     def _graded_with_retries(self, trial: Trial, task: Task, stage: Stage | None) -> Trial:
         for pause in retry_pauses(self._runner):
@@ -167,6 +166,7 @@ class Scheduler:
     def _record(self, trial: Trial, task: Task) -> None:
         self._book.add(trial)
         self._progress.finished(trial)
+        self._on_finished(trial)
         if self._stages.finish(task):
             self._judge.forget(task)
 
