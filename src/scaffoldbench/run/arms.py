@@ -13,8 +13,9 @@ from scaffoldbench.config import Spec
 from scaffoldbench.context.load import load_compactor
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
-from scaffoldbench.model.load import DEFAULT_MODEL, context_window, has_credentials
+from scaffoldbench.model.load import DEFAULT_MODEL, context_window, has_credentials, load_model
 from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.replay import Recording
 from scaffoldbench.model.settings import settings_of
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.run.experiment import Experiment
@@ -50,8 +51,8 @@ class Arm:
     design: Design
 
 
-def arms_of(experiment: Experiment, *, keys_are_remote: bool = False) -> list[Arm]:
-    models = _models(experiment, keys_are_remote)
+def arms_of(experiment: Experiment, tasks: Sequence[Task], *, keys_are_remote: bool) -> list[Arm]:
+    models = _models(experiment, tasks, keys_are_remote)
     scaffolds = [Scaffold.load(text) for text in experiment.scaffolds]
     strategies = [(str(Spec.parse(text)), load_compactor(text)) for text in experiment.compactions]
     arms: dict[str, Arm] = {}
@@ -94,29 +95,32 @@ def _refuse_twin(new: ArmInfo, others: Sequence[ArmInfo]) -> None:
             raise InputError(f"Two different arms are both called `{new.label}`. Rename a scaffold's file.")
 
 
-def _models(experiment: Experiment, keys_are_remote: bool) -> list[ModelChoice]:
+def _models(experiment: Experiment, tasks: Sequence[Task], keys_are_remote: bool) -> list[ModelChoice]:
     specs = experiment.models or [DEFAULT_MODEL if keys_are_remote or has_credentials() else "reference"]
     choices = []
-    for choice in map(_model, dict.fromkeys(specs)):
-        if choice.is_real and experiment.efforts:
-            choices += [_model(f"{choice.spec}:effort={effort}") for effort in experiment.efforts]
+    for spec in dict.fromkeys(specs):
+        if builtin := _builtin(spec, tasks):
+            choices.append(builtin)
         else:
-            choices.append(choice)
+            choices += map(_real, [f"{spec}:effort={effort}" for effort in experiment.efforts] or [spec])
     return choices
 
 
-def _model(text: str) -> ModelChoice:
-    if text == "reference":
-        return ModelChoice(text, lambda trial: Reference(trial.task, trial.sandbox))
-    if text == "nothing":
-        return ModelChoice(text, lambda trial: Nothing())
-    if text.startswith("replay/"):
-        from scaffoldbench.model.replay import Recording
+def _builtin(spec: str, tasks: Sequence[Task]) -> ModelChoice | None:
+    if spec == "reference":
+        return ModelChoice(spec, lambda trial: Reference(trial.task, trial.sandbox))
+    if spec == "nothing":
+        return ModelChoice(spec, lambda trial: Nothing())
+    if not spec.startswith("replay/"):
+        return None
+    recording = Recording(Path(spec.removeprefix("replay/")))
+    recording.require(task.id for task in tasks)
+    return ModelChoice(spec, lambda trial: recording.for_task(trial.task.id, trial.attempt), recording.hash)
 
-        recording = Recording(Path(text.removeprefix("replay/")))
-        return ModelChoice(
-            text, lambda trial: recording.for_task(trial.task.id, trial.attempt), recording.hash
-        )
+
+def _real(text: str) -> ModelChoice:
     spec = Spec.parse(text)
-    is_own = settings_of(text) is None
-    return ModelChoice(str(spec), source_hash=lab.source_hash(lab.import_object(spec.name)) if is_own else "")
+    if settings_of(text):
+        return ModelChoice(str(spec))
+    load_model(text)  # a name that is wrong is refused here, before any sandbox
+    return ModelChoice(str(spec), source_hash=lab.source_hash(lab.import_object(spec.name)))

@@ -93,7 +93,7 @@ class Cluster:
             return cast(bytes, self._client.run(serve, station_id, message, workers=[address])[address])
 
         def open_station() -> Worker:
-            _require_tls(address)
+            require_tls(address)
             worker, settings = Worker(address, send, self._runner.graders), self._runner.sandbox
             self.description = worker.call("open", settings, self._models, version("scaffoldbench"))
             return worker
@@ -126,7 +126,7 @@ def open_cluster(
 
 
 def _connect(settings: DaskSettings) -> Any:
-    _require_tls(settings.scheduler)
+    require_tls(settings.scheduler)
     lab.require_extra("dask", "distributed")
     from distributed import Client, Security
 
@@ -146,7 +146,7 @@ def _connect(settings: DaskSettings) -> Any:
         raise InfraError(f"No Dask scheduler answers at {settings.scheduler} ({error}).") from error
 
 
-def _require_tls(address: str) -> None:
+def require_tls(address: str) -> None:
     """Whoever can reach a cluster can run code beside its Docker sockets and its keys."""
     parts = urlsplit(address if "://" in address else f"tcp://{address}")
     with suppress(ValueError):

@@ -162,13 +162,12 @@ class SharingLedger(Ledger):
 
     def ask(self, model: Model, request: Request, trace: TraceWriter, role: Role = "agent") -> Reply:
         def call(branch: Branch) -> _Answer:
+            # A scripted model remembers its place, so each branch has its own copy.
+            own_copy = branch.model if model is self.member.model else model
             before = trace.events_written
             outcome: Reply | Exception
             try:
-                # A scripted model remembers its place, so each branch has its own copy.
-                outcome = Ledger.ask(
-                    self, branch.model if model is self.member.model else model, request, trace, role
-                )
+                outcome = Ledger.ask(self, own_copy, request, trace, role)
             except Exception as error:
                 outcome = error
             return _Answer(self, trace.so_far(before).all(Call), outcome)
@@ -176,21 +175,18 @@ class SharingLedger(Ledger):
         asked_at = time.monotonic()
         answer = self.member.together(("ask", model.name, role, request), call)
         if answer.payer is not self:
-            self._started += time.monotonic() - asked_at
-            for made in answer.calls:
-                reply = (
-                    answer.outcome if made.reply is not None and isinstance(answer.outcome, Reply) else None
-                )
-                trace.call(
-                    role,
-                    made.model,
-                    request,
-                    reply or made.bill,
-                    seconds=made.seconds,
-                    error=made.error,
-                    shared=True,
-                )
-                self.charge(made.bill, made.seconds if reply else 0)
+            replying = sum(made.seconds for made in answer.calls if made.reply is not None)
+            self.waited += time.monotonic() - asked_at - replying
+            self._book_shared(answer, request, trace)
         if isinstance(answer.outcome, Exception):
             raise answer.outcome
         return answer.outcome
+
+    def _book_shared(self, answer: _Answer, request: Request, trace: TraceWriter) -> None:
+        for made in answer.calls:
+            replied = made.reply is not None
+            outcome = answer.outcome if replied and isinstance(answer.outcome, Reply) else made.bill
+            trace.call(
+                made.role, made.model, request, outcome, seconds=made.seconds, error=made.error, shared=True
+            )
+            self.charge(made.bill)

@@ -47,13 +47,12 @@ class Plan:
         runner = load_runner(experiment.runner)
         if workers is not None:
             runner = validate(Runner, {**dict(runner), "workers": workers}, "options")
-        arms = arms_of(experiment, keys_are_remote=runner.dask is not None)
         ids = experiment.ids or experiment.select.ids
         tasks = load_tasks(experiment.tasks, experiment.select.model_copy(update={"ids": ids}))
         if experiment.early_stop:
             # A sequential test needs an order that has nothing to do with the outcomes.
             random.Random(experiment.select.seed).shuffle(tasks)
-        plan = cls(experiment, runner, tasks, arms)
+        plan = cls(experiment, runner, tasks, arms_of(experiment, tasks, keys_are_remote=bool(runner.dask)))
         if plan.size > MAX_TRIALS:
             raise InputError(
                 f"That is {plan.size:,} trials; a run holds {MAX_TRIALS:,}. Split the experiment."

@@ -1,0 +1,261 @@
+"""Whatever happens to a run, nothing finished is lost, nothing counts twice and no container is left."""
+
+import random
+import signal
+import subprocess
+import threading
+import time
+
+import docker
+import pytest
+
+from scaffoldbench.record.events import Call
+from scaffoldbench.record.trace import Trace
+from scaffoldbench.record.usage import total_usage
+from tests.support.standin import Refusal, Say, StandIn
+from tests.support.toy import FIX, LOOK, ToyLab, look_then_fix, task_of, until
+
+
+class Held:
+    """A script that keeps each trial waiting for its last reply until it is released."""
+
+    def __init__(self):
+        self.waiting = []
+        self.release = threading.Event()
+
+    def __call__(self, seen):
+        if seen.turn == 2:
+            self.waiting.append(task_of(seen))
+            self.release.wait(120)
+        return look_then_fix(seen)
+
+
+@pytest.fixture
+def held():
+    script = Held()
+    yield script
+    script.release.set()
+
+
+def docker_lab(tmp_path, **options):
+    """Its repository is unlike any other test's, so the containers of its image are its own."""
+    lab, mark = ToyLab(tmp_path, kind="docker", **options), f"{tmp_path.name}\n"
+    for repository in tmp_path.glob("tasks/toy/*/repo"):
+        (repository / "mark").write_text(mark)
+    return lab
+
+
+def containers_of(lab):
+    image = lab.stored().manifest.tasks[0].image_id
+    api = docker.from_env().api
+    return [found["Id"] for found in api.containers(all=True) if found["ImageID"] == image]
+
+
+def booked(lab):
+    """Tokens by the lines that paid for them."""
+    return total_usage(line.usage for line in lab.stored().lines if line.spent_usd)
+
+
+def test_one_ctrl_c_finishes_the_trials_under_way_and_starts_no_more(tmp_path, held):
+    lab = ToyLab(tmp_path, tasks=4, workers=2)
+    with StandIn(held) as server:
+        with lab.started() as process:
+            until(lambda: len(held.waiting) == 2)
+            process.send_signal(signal.SIGINT)
+            until(lambda: "Finishing the trials under way" in lab.log)
+            held.release.set()
+            assert process.wait() == 3
+        assert list(lab.verdicts().values()) == [True, True]
+        lab.run()
+    assert (list(lab.verdicts().values()), len(server.served)) == ([True] * 4, 12)
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("signals", "status"), [([signal.SIGINT] * 2, 3), ([signal.SIGTERM], 3), ([signal.SIGKILL], -9)], ids=str
+)
+def test_a_stopped_run_keeps_its_spend_leaves_no_container_and_resumes(tmp_path, held, signals, status):
+    lab = docker_lab(tmp_path, tasks=2, workers=2)
+    with StandIn(held):
+        with lab.started() as process:
+            until(lambda: len(held.waiting) == 2)
+            assert len(containers_of(lab)) == 2
+            process.send_signal(signals[0])
+            for again in signals[1:]:
+                until(lambda: "Finishing the trials under way" in lab.log)
+                process.send_signal(again)
+            assert process.wait() == status
+        until(lambda: not containers_of(lab))
+        held.release.set()
+        lab.run()
+    lines = lab.stored().lines
+    assert [(line.status, line.stop, line.steps) for line in lines] == (
+        [("ungraded", "interrupted", 2)] * 2 + [("graded", "done", 3)] * 2
+    )
+    assert all(line.spent_usd > 0 for line in lines)
+    assert list(lab.verdicts().values()) == [True, True]
+
+
+def test_twenty_kills_at_random_moments_end_with_the_verdicts_of_an_undisturbed_run(tmp_path):
+    def script(seen):
+        solves = int(task_of(seen)[1:]) % 3
+        return [Say(calls=[LOOK]), Say(calls=[FIX if solves else LOOK]), Say("Done.")][seen.turn]
+
+    options = ("-k", 10, "--model", "openai/toy:price=1/1")
+    calm, lab = (
+        ToyLab(tmp_path / name, tasks=6, workers=2, reuse_verdicts=False) for name in ("calm", "killed")
+    )
+    with StandIn(script):
+        calm.run(*options)
+    chance = random.Random(8)
+    with StandIn(script) as server:
+        for _ in range(20):
+            calls = len(server.served) + chance.randrange(7)
+            with lab.started(*options) as process:
+                until(lambda calls=calls: len(server.served) >= calls and "Folder:" in lab.log)
+                time.sleep(chance.random() * 0.03)
+                assert process.poll() is None
+        lab.run(*options)
+    assert lab.verdicts() == calm.verdicts()
+    assert sum(line.status == "graded" for line in lab.stored().lines) == 60
+    calls = [call for path in lab.out.rglob("trace.jsonl") for call in Trace.load(path).all(Call)]
+    assert booked(lab) == total_usage(call.bill.usage for call in calls)
+    assert len(server.served) - len(calls) <= 20 * 2  # only a reply on its way can go unseen
+
+
+@pytest.mark.docker
+def test_a_killed_container_is_an_infrastructure_error_and_is_tried_again(tmp_path):
+    lab, killed = docker_lab(tmp_path, tasks=1), []
+
+    def script(seen):
+        if seen.turn == 1 and not killed:
+            killed.extend(containers_of(lab))
+            docker.from_env().api.kill(killed[0])
+        return look_then_fix(seen)
+
+    with StandIn(script) as server:
+        lab.run()
+    assert [(line.status, line.resolved) for line in lab.stored().lines] == [
+        ("infra_error", None),
+        ("graded", True),
+    ]
+    assert booked(lab) == server.billed
+    assert containers_of(lab) == []
+
+
+def test_an_outage_is_never_a_failure_and_only_its_trials_run_again(tmp_path):
+    lab, outage = ToyLab(tmp_path, tasks=3, retries=1), threading.Event()
+
+    def script(seen):
+        if outage.is_set() and task_of(seen) == "t0":
+            raise Refusal("Overloaded", 529, "overloaded_error")
+        return "I give up." if task_of(seen) == "t1" else look_then_fix(seen)
+
+    with StandIn(script) as server:
+        outage.set()
+        assert "1 of 3 trials did not finish" in lab.run(expect=3).stderr
+        [arm] = lab.report()["arms"]
+        assert (arm["infra_errors"], arm["pass_at_k"]) == (1, {"1": 0.5})
+        outage.clear()
+        before = len(server.served)
+        lab.run()
+    assert len(server.served) - before == 3
+    assert lab.verdicts() == {("t0", "bash", 0): True, ("t1", "bash", 0): False, ("t2", "bash", 0): True}
+
+
+def test_an_outage_that_lasts_stops_the_run(tmp_path):
+    lab = ToyLab(tmp_path, tasks=8, retries=0, workers=1)
+    with StandIn(faults=lambda _: 500):
+        assert "10 trials in a row failed" in lab.run("-k", 3, expect=3).stderr
+    assert len(lab.stored().lines) == 10
+
+
+@pytest.mark.parametrize("fault", [401, "spend_cap"])
+def test_a_bad_key_or_a_spend_cap_stops_the_run_at_once(tmp_path, fault):
+    lab = ToyLab(tmp_path, tasks=2, workers=2)
+    with StandIn(look_then_fix, faults=lambda _: fault) as server:
+        lab.run("-k", 10, expect=3)
+    assert len(server.served) <= 2
+    assert not any(line.status == "graded" for line in lab.stored().lines)
+
+
+def test_the_runs_ceiling_holds_with_many_workers_and_fails_no_trial(tmp_path):
+    lab = ToyLab(tmp_path, tasks=2, workers=12)
+    options = ("-k", 12, "--model", "openai/toy:price=100/100:max_tokens=200")
+    with StandIn(look_then_fix, delay=0.02) as server:
+        assert "--max-cost" in lab.run(*options, "--max-cost", 2, expect=3).stderr
+        assert 1.5 < lab.stored().spent_usd <= 2
+        assert False not in lab.verdicts().values()
+        lab.run(*options)
+    assert list(lab.verdicts().values()) == [True] * 24
+    assert booked(lab) == server.billed
+
+
+def test_a_bug_in_a_users_tool_is_kept_apart_from_failures(tmp_path):
+    lab = ToyLab(tmp_path, tasks=1)
+    lab.write("scaffolds/buggy.toml", 'extends = "bash"\n[tools.bash]\nuse = "buggy.py:bash"')
+    lab.write("scaffolds/buggy.py", "def bash(workspace, command: str):\n    return 1 / 0\n")
+    assert "ZeroDivisionError" in lab.run("--scaffold", "buggy", expect=3).stderr
+    [trial] = lab.stored().lines
+    assert (trial.status, trial.resolved) == ("infra_error", None)
+    assert "buggy.py" in (lab.out / trial.folder / "crash.txt").read_text()
+
+
+def test_an_environment_that_cannot_be_built_costs_no_token_and_no_other_task(tmp_path):
+    lab = ToyLab(tmp_path, retries=0)
+    with (tmp_path / "tasks/toy/t0/task.toml").open("a") as file:
+        file.write('[environment]\nsetup = ["exit 7"]\n')
+    with StandIn(look_then_fix) as server:
+        lab.run(expect=3)
+    assert {t.task_id: t.status for t in lab.stored().trials} == {"t0": "infra_error", "t1": "graded"}
+    assert len(server.served) == 3
+
+
+@pytest.mark.docker
+def test_when_only_grading_failed_only_grading_is_repeated(tmp_path):
+    lab = docker_lab(tmp_path, tasks=1, retries=0, test_command="sleep 3; bash hidden.sh")
+
+    def grading():
+        api = docker.from_env().api
+        for container in containers_of(lab):
+            try:
+                if "sleep 3" in str(api.top(container)["Processes"]):
+                    return container
+            except docker.errors.APIError:  # the agent's, on its way out
+                continue
+        return None
+
+    with StandIn(look_then_fix) as server:
+        with lab.started() as process:
+            until(lambda: len(server.served) == 3)
+            docker.from_env().api.kill(until(grading))
+            assert process.wait() == 3
+        assert [trial.status for trial in lab.stored().trials] == ["ungraded"]
+        lab.run()
+    assert (list(lab.verdicts().values()), len(server.served)) == ([True], 3)
+    assert booked(lab) == server.billed
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=128k", "tmpfs", disk], capture_output=True
+    ).returncode:
+        pytest.skip("a small file system cannot be mounted here")
+    yield disk
+    subprocess.run(["umount", disk], check=True)
+
+
+def test_a_full_disk_stops_the_run_resumably(tmp_path, small_disk):
+    lab = ToyLab(tmp_path, tasks=2, workers=2)
+    lab.out = small_disk / "out"
+    with StandIn(look_then_fix):
+        assert "No space left" in lab.run("-k", 10, expect=3).stderr
+        finished = [trial for trial in lab.stored().trials if trial.status == "graded"]
+        subprocess.run(["mount", "-o", "remount,size=4m", small_disk], check=True)
+        lab.run("-k", 10)
+    assert finished
+    assert all(trial in lab.stored().trials for trial in finished)
+    assert list(lab.verdicts().values()) == [True] * 20

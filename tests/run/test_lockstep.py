@@ -1,0 +1,55 @@
+import pytest
+
+from scaffoldbench.record.events import Call
+from scaffoldbench.record.usage import total_usage
+from tests.support.sandboxes import KINDS
+from tests.support.standin import Say, StandIn
+from tests.support.toy import ToyLab
+
+STEPS = 12
+EXPERIMENT = (
+    'compactions = ["none", "fifo", "mask:keep=2:batch=2", "summary:keep=2"]\ncontext_window = 6000\n'
+)
+
+
+def count_up(seen):
+    """Steers by the last result alone. Each step runs exactly once in a sandbox, or the answer is wrong."""
+    if not seen.tools:
+        return "The agent is counting."
+    if seen.results and f"step {STEPS}." in seen.results[-1]:
+        return "Done."
+    command = f"echo x >> steps; n=$(wc -l < steps); echo $((n + 42 - {STEPS})) > answer.txt; seq 300; echo step $n."
+    return Say(calls=[("bash", {"command": command})])
+
+
+def outcomes(lab):
+    return {t.arm: (t.resolved, t.stop, t.steps, t.usage.prompt, t.usage.output) for t in lab.stored().trials}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_sharing_changes_what_is_spent_and_nothing_else(tmp_path, kind):
+    alone, shared = ToyLab(tmp_path / "alone", 1, kind), ToyLab(tmp_path / "shared", 1, kind)
+    alone.experiment(EXPERIMENT)
+    shared.experiment(EXPERIMENT + "share_prefix = true")
+    with StandIn(count_up) as separately:
+        alone.run()
+    with StandIn(count_up) as together:
+        shared.run()
+
+    assert outcomes(shared) == outcomes(alone)
+    assert sorted(resolved for resolved, *_ in outcomes(shared).values()) == [False, True, True, True]
+    assert together.rejected == []
+    assert len(together.served) < len(separately.served)
+    run = shared.stored()
+    calls = [call for trial in run.trials for call in run.trace(trial).all(Call)]
+    assert total_usage(call.bill.usage for call in calls if not call.shared) == together.billed
+    assert run.spent_usd < sum(trial.cost_usd for trial in run.trials)
+
+
+def test_arms_that_never_differ_make_each_call_once_and_are_each_charged_for_a_retried_one(tmp_path):
+    lab = ToyLab(tmp_path, tasks=1)
+    lab.experiment('compactions = ["none", "fifo", "summary"]\nshare_prefix = true')
+    with StandIn(count_up, faults={2: "cut"}) as server:
+        lab.run()
+    assert len(server.served) == STEPS + 2
+    assert [(trial.resolved, trial.usage) for trial in lab.stored().trials] == [(True, server.billed)] * 3

@@ -1,0 +1,124 @@
+import json
+import threading
+from collections import Counter
+
+import pytest
+
+import scaffoldbench as api
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.usage import total_usage
+from tests.support.cli import scaffoldbench
+from tests.support.sandboxes import KINDS
+from tests.support.standin import KEY, Say, StandIn
+from tests.support.toy import FIX, LOOK, SONNET, ToyLab, look_then_fix, task_of
+
+SCAFFOLDS = ["bash", "str_replace", "search_replace", "repomap"]
+REPLACE = ("str_replace", {"path": "answer.txt", "old_str": "41", "new_str": "42"})
+BLOCK = "answer.txt\n<<<<<<< SEARCH\n41\n=======\n42\n>>>>>>> REPLACE\n"
+
+
+@pytest.mark.docker
+def test_every_scaffold_resolves_the_starter_suite_with_reference_and_nothing_with_nothing(tmp_path):
+    done = scaffoldbench(
+        *("run", "--scaffold", ",".join(SCAFFOLDS), "--model", "reference,nothing", "-k", 1),
+        *("--runner", "docker", "--out", "out"),
+        cwd=tmp_path,
+    )
+    run = Run.load(tmp_path / "out")
+    solved = Counter(trial.arm for trial in run.trials if trial.resolved)
+    assert len(run.trials) == 48
+    assert solved == {f"{scaffold}@reference": 6 for scaffold in SCAFFOLDS}
+    assert all(task.image_id.startswith("sha256:") for task in run.manifest.tasks)
+    assert "measure no model" in done.stdout
+
+
+def test_the_real_sdk_drives_every_scaffold_through_faults_and_every_token_is_booked(tmp_path):
+    passes = {"t0": 3, "t1": 2, "t2": 0}
+    attempts, lock = Counter(), threading.Lock()
+
+    def script(seen):
+        if seen.turn == 0:
+            return Say(calls=[LOOK, ("bash", {"command": "seq 400"})], thinking="First a look.")
+        if seen.turn > 1:
+            return "Done."
+        with lock:
+            trial = task_of(seen), tuple(seen.tools), len(seen.texts)
+            attempts[trial] += 1
+            if attempts[trial] > passes[task_of(seen)]:
+                return "I give up."
+        if "str_replace" in seen.tools:
+            return Say(calls=[REPLACE], thinking="Now the fix.")
+        return Say(BLOCK) if "SEARCH" in seen.system else Say(calls=[FIX])
+
+    lab = ToyLab(tmp_path, tasks=3)
+    with StandIn(script, faults={0: 429, 1: 529, 2: "cut", 3: "early_end"}, min_cacheable=64) as server:
+        lab.run("--scaffold", ",".join(SCAFFOLDS), "-k", 3)  # with a key, the default model is Claude
+
+    report, run = lab.report(), lab.stored()
+    assert server.rejected == []
+    assert {served.body["model"] for served in server.served} == {"claude-sonnet-5-5"}
+    assert total_usage(trial.usage for trial in run.trials) == server.billed
+    assert server.billed.cache_read > 0
+    billed = server.billed
+    dollars = (
+        2 * billed.input + 0.1 * billed.cache_read + 2.5 * billed.cache_write + 10 * billed.output
+    ) / 1e6
+    assert report["spent_usd"] == pytest.approx(dollars)
+    assert [arm["arm"] for arm in report["arms"]] == SCAFFOLDS
+    for arm in report["arms"]:  # 3, 2 and 0 passes in three attempts
+        assert arm["pass_at_k"] == pytest.approx({"1": 5 / 9, "2": 2 / 3, "3": 2 / 3})
+        assert arm["pass_hat_k"] == pytest.approx({"1": 5 / 9, "2": (1 + 1 / 3) / 3, "3": 1 / 3})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_key_reaches_a_sandbox_or_the_run_folder(tmp_path, kind):
+    lab = ToyLab(tmp_path, tasks=1, kind=kind)
+
+    def script(seen):
+        return "Done." if seen.turn else Say(calls=[("bash", {"command": "env | tee env.txt"})])
+
+    with StandIn(script, faults={0: 401}):  # whose message repeats the key
+        outputs = [lab.run(expect=3), lab.run()]
+    stored = b"".join(path.read_bytes() for path in lab.out.rglob("*") if path.is_file())
+    assert b"PATH=" in stored
+    assert KEY.encode() not in stored
+    assert all(KEY not in done.stdout + done.stderr for done in outputs)
+
+
+def test_a_limit_ends_a_trial_and_its_patch_still_counts(tmp_path):
+    lab = ToyLab(tmp_path, tasks=1)
+    with StandIn(look_then_fix):
+        lab.run("--max-steps", 2)
+    [trial] = lab.stored().trials
+    assert (trial.stop, trial.steps, trial.resolved) == ("max_steps", 2, True)
+    assert sorted(path.name for path in (lab.out / trial.folder).iterdir()) == [
+        "patch.diff",
+        "test_output.txt",
+        "trace.jsonl",
+    ]
+
+
+def test_a_named_model_never_falls_back_to_reference(tmp_path):
+    lab = ToyLab(tmp_path)
+    assert "ANTHROPIC_API_KEY" in lab.run("--model", SONNET, expect=2).stderr
+    assert not lab.out.exists()
+
+
+def test_a_dry_run_runs_nothing(tmp_path):
+    lab = ToyLab(tmp_path)
+    assert (
+        "12 trials to run"
+        in lab.run("--model", SONNET, "--scaffold", "bash,repomap", "-k", 3, "--dry-run").stdout
+    )
+    assert not lab.out.exists()
+
+
+def test_the_python_api_runs_an_experiment_and_loads_it(tmp_path, monkeypatch):
+    ToyLab(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    folder = api.run_experiment(models=["reference", "nothing"], k=2, quiet=True)
+    frame = api.load_run(folder)
+    assert folder.parent.name == "results"
+    assert frame.groupby("arm")["resolved"].sum().to_dict() == {"bash@reference": 4, "bash@nothing": 0}
+    assert json.loads((folder / "run.json").read_text())["format_version"] == 1
+    assert all(hasattr(api, name) for name in api.__all__)

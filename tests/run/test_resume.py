@@ -1,0 +1,75 @@
+import pytest
+
+from scaffoldbench.record.folder import RunWriter
+from tests.support.cli import scaffoldbench
+from tests.support.standin import StandIn
+from tests.support.toy import ToyLab, look_then_fix
+
+
+def test_a_resume_runs_only_what_is_missing_also_with_a_larger_k(tmp_path):
+    lab = ToyLab(tmp_path)
+    lab.run()
+    first = (lab.out / "trials.jsonl").read_bytes()
+    lab.run()
+    assert (lab.out / "trials.jsonl").read_bytes() == first
+    lab.run("-k", 3)
+    assert (lab.out / "trials.jsonl").read_bytes().startswith(first)
+    assert len(lab.stored().lines) == 6
+    assert lab.report()["arms"][0]["pass_hat_k"] == {"1": 1, "2": 1, "3": 1}
+
+
+def test_a_changed_limit_or_task_reuses_nothing_and_its_spend_stays_on_the_books(tmp_path):
+    lab = ToyLab(tmp_path)
+    with StandIn(look_then_fix) as server:
+        lab.run("--max-steps", 1)
+        assert set(lab.verdicts().values()) == {False}
+        lab.run("--max-steps", 5)
+        assert list(lab.verdicts().values()) == [True, True]
+        lab.write("tasks/toy/t1/problem_statement.md", "Task t1, reworded.")
+        lab.run("--max-steps", 5)
+    run = lab.stored()
+    assert (len(server.served), len(run.lines), len(run.trials)) == (2 + 6 + 3, 5, 2)
+    assert run.spent_usd == pytest.approx(sum(line.cost_usd for line in run.lines))
+
+
+def test_another_arm_joins_those_in_the_folder(tmp_path):
+    lab = ToyLab(tmp_path, tasks=1)
+    lab.run("--model", "reference")
+    lab.run("--model", "nothing")
+    assert lab.verdicts() == {("t0", "bash@reference", 0): True, ("t0", "bash@nothing", 0): False}
+
+
+def test_a_torn_last_line_costs_a_grading_and_no_model_call(tmp_path):
+    lab = ToyLab(tmp_path)
+    with StandIn(look_then_fix) as server:
+        lab.run()
+        spent, calls = lab.stored().spent_usd, len(server.served)
+        trials = lab.out / "trials.jsonl"
+        trials.write_bytes(trials.read_bytes()[:-40])
+        assert len(lab.stored().trials) == 1
+        lab.run()
+    assert len(server.served) == calls
+    assert list(lab.verdicts().values()) == [True, True]
+    assert lab.stored().spent_usd == pytest.approx(spent)
+
+
+def test_a_second_process_is_turned_away(tmp_path):
+    lab = ToyLab(tmp_path)
+    with RunWriter(lab.out):
+        assert "Another process is writing" in lab.run(expect=2).stderr
+    lab.run()
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    lab = ToyLab(tmp_path)
+    lab.write("out/notes.txt", "mine")
+    assert "not a run folder" in lab.run(expect=2).stderr
+    assert [path.name for path in lab.out.iterdir()] == ["notes.txt"]
+
+
+def test_without_out_a_run_gets_a_new_folder_and_says_how_to_resume(tmp_path):
+    ToyLab(tmp_path, tasks=1)
+    said = scaffoldbench("run", cwd=tmp_path).stderr + scaffoldbench("run", cwd=tmp_path).stderr
+    folders = list((tmp_path / "results").iterdir())
+    assert len(folders) == 2
+    assert all(f"--out results/{folder.name}" in said for folder in folders)

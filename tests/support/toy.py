@@ -1,0 +1,110 @@
+"""A lab of tiny tasks whose tests take milliseconds: `answer.txt` holds 41, and should hold 42."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+from scaffoldbench.record.folder import Run
+from tests.support.cli import scaffoldbench
+from tests.support.standin import Say
+
+SONNET = "anthropic/claude-sonnet-5-5"
+FIX = ("bash", {"command": "echo 42 > answer.txt"})
+LOOK = ("bash", {"command": "cat answer.txt"})
+
+_GOLD = """\
+diff --git a/answer.txt b/answer.txt
+--- a/answer.txt
++++ b/answer.txt
+@@ -1 +1 @@
+-41
++42
+"""
+_HIDDEN_TEST = """\
+diff --git a/hidden.sh b/hidden.sh
+new file mode 100644
+--- /dev/null
++++ b/hidden.sh
+@@ -0,0 +1 @@
++grep -qx 42 answer.txt
+"""
+
+
+class ToyLab:
+    def __init__(self, root, tasks=2, kind="local", test_command="bash hidden.sh", **runner):
+        self.root = root
+        self.out = root / "out"
+        for number in range(tasks):
+            self.write(f"tasks/toy/t{number}/problem_statement.md", f"Task t{number}: the answer is wrong.")
+            self.write(f"tasks/toy/t{number}/gold.patch", _GOLD)
+            self.write(f"tasks/toy/t{number}/test.patch", _HIDDEN_TEST)
+            self.write(f"tasks/toy/t{number}/repo/answer.txt", "41\n")
+            self.write(
+                f"tasks/toy/t{number}/task.toml",
+                f'[source]\npath = "repo"\n[tests]\ncommand = {json.dumps(test_command)}\n',
+            )
+        settings = "".join(
+            f"{key} = {json.dumps(value)}\n" for key, value in {"retry_seconds": 0.1, **runner}.items()
+        )
+        self.write("runners/auto.toml", f'{settings}[sandbox]\nkind = "{kind}"\nallow_unisolated = true\n')
+        self.experiment()
+
+    def write(self, name, text):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(text)
+
+    def experiment(self, text=""):
+        scaffolds = "" if "scaffolds" in text else 'scaffolds = ["bash"]\n'
+        self.write("evals/smoke.toml", f'tasks = "toy"\n{scaffolds}{text}')
+
+    def run(self, *arguments, **options):
+        return scaffoldbench("run", "--out", self.out, *arguments, cwd=self.root, **options)
+
+    @contextmanager
+    def started(self, *arguments, env=None):
+        """The run as a process that is still going. Its standard error is in `log`."""
+        command = [sys.executable, "-m", "scaffoldbench", "run", "--out", self.out, *map(str, arguments)]
+        with (self.root / "log").open("w") as log:
+            process = subprocess.Popen(
+                command, cwd=self.root, env={**os.environ, **(env or {})}, stdout=log, stderr=log
+            )
+        try:
+            yield process
+        finally:
+            process.kill()
+            process.wait()
+        assert "Traceback" not in self.log, self.log
+
+    @property
+    def log(self):
+        return (self.root / "log").read_text()
+
+    def stored(self):
+        return Run.load(self.out)
+
+    def verdicts(self):
+        return {(t.task_id, t.arm, t.attempt): t.resolved for t in self.stored().trials}
+
+    def report(self):
+        return json.loads(scaffoldbench("report", self.out, "--json").stdout)
+
+
+def task_of(seen):
+    return re.search(r"Task (t\d+)", seen.texts[0])[1]
+
+
+def look_then_fix(seen):
+    return [Say(calls=[LOOK]), Say(calls=[FIX]), Say("Done.")][seen.turn]
+
+
+def until(condition, seconds=120):
+    """Wait for something that is sure to happen. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
