@@ -7,9 +7,10 @@ from tests.support.standin import Say, StandIn
 from tests.support.toy import ToyLab
 
 STEPS = 12
-EXPERIMENT = (
-    'compactions = ["none", "fifo", "mask:keep=2:batch=2", "summary:keep=2"]\ncontext_window = 6000\n'
-)
+EXPERIMENT = """
+compactions = ["none", "fifo", "mask:keep=2:batch=2", "summary:keep=2"]
+context_window = 6000
+"""
 
 
 def count_up(seen):
@@ -18,8 +19,8 @@ def count_up(seen):
         return "The agent is counting."
     if seen.results and f"step {STEPS}." in seen.results[-1]:
         return "Done."
-    command = f"echo x >> steps; n=$(wc -l < steps); echo $((n + 42 - {STEPS})) > answer.txt; seq 300; echo step $n."
-    return Say(calls=[("bash", {"command": command})])
+    count = f"echo x >> steps; n=$(wc -l < steps); echo $((n + 42 - {STEPS})) > answer.txt"
+    return Say(calls=[("bash", {"command": f"{count}; seq 300; echo step $n."})])
 
 
 def outcomes(lab):

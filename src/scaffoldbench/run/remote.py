@@ -83,8 +83,8 @@ class _Remote:
 class RemoteEnvironment(_Remote):
     id: str
 
-    def start(self, *, network: bool = False) -> "RemoteSandbox":
-        return RemoteSandbox(self.worker, *self.worker.call("start", self.number, network))
+    def start(self, *, network: bool = False, background: bool = False) -> "RemoteSandbox":
+        return RemoteSandbox(self.worker, *self.worker.call("start", self.number, network, background))
 
     def discard(self) -> None:
         self._drop("discard")

@@ -93,8 +93,8 @@ class Station:
     def release(self, recipe: Recipe) -> None:
         self._environments.release(self._recipes[repr(recipe)])
 
-    def start(self, environment: int, network: bool) -> tuple[int, str, str]:
-        sandbox = self._things[environment].start(network=network)
+    def start(self, environment: int, network: bool, background: bool) -> tuple[int, str, str]:
+        sandbox = self._things[environment].start(network=network, background=background)
         return self._keep(sandbox), sandbox.workdir, sandbox.tmpdir
 
     def snapshot(self, sandbox: int) -> tuple[int, str]:

@@ -1,6 +1,7 @@
 """The agent's half of a trial: a sandbox, the loop, and a patch on disk."""
 
 import traceback
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ from functools import partial
 
 from scaffoldbench.agent.start import solve
 from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
-from scaffoldbench.grading.repository import Start as StartState
 from scaffoldbench.grading.repository import collect_patch, seal
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.events import End, Start
@@ -25,6 +25,8 @@ from scaffoldbench.run.stages import Stage
 from scaffoldbench.sandbox.protocol import Sandbox
 
 CRASH_REPORT = "crash.txt"
+
+Collect = Callable[[Sandbox], bytes]
 
 
 @dataclass(frozen=True)
@@ -44,59 +46,59 @@ class Player:
     def play(self, job: Job, stage: Stage) -> list[Played]:
         """Run each of the job's arms. Trouble before the first model call is raised; after it, returned."""
         with ExitStack() as cleanup:
-            sandbox = cleanup.enter_context(closing(stage.environment.start()))
-            start = _sealed(sandbox)
+            # In the background, so that busy agents cannot slow a test run into a timeout.
+            sandbox = cleanup.enter_context(closing(stage.environment.start(background=True)))
+            collect = _seal(sandbox, stage)
             choice = job.arms[0].model
             occasion = Occasion(job.task, job.attempt, sandbox)
             model = choice.builtin(occasion) if choice.builtin else stage.host.model(choice.spec)
             branch = Branch(sandbox, model, partial(_fork, stage.host), cleanup.pop_all())
         members = [branch.join() for _ in job.arms]
-        play_arm = partial(self._play_arm, job, stage.host, start)
+        play_arm = partial(self._play_arm, job, stage.host, collect)
         if len(members) == 1:
             return [play_arm(job.arms[0], members[0])]
         with ThreadPoolExecutor(len(members)) as threads:
             return list(threads.map(play_arm, job.arms, members))
 
-    def _play_arm(self, job: Job, host: Host, start: StartState, arm: Arm, member: Member) -> Played:
+    def _play_arm(self, job: Job, host: Host, collect: Collect, arm: Arm, member: Member) -> Played:
+        task, design, fault = job.task, arm.design, None
         with closing(member):
             folder = self.writer.new_trial_folder(job.key(arm))
             with closing(TraceWriter(self.writer.path / folder / TRACE)) as trace:
-                trace.write(Start(**job.key(arm)._asdict(), context_window=arm.design.context_window))
-                ledger = SharingLedger(arm.design.limits, self.budget, host.limiter, self.control.cancelled)
+                trace.write(Start(**job.key(arm)._asdict(), context_window=design.context_window))
+                ledger = SharingLedger(design.limits, self.budget, host.limiter, self.control.cancelled)
                 ledger.member = member
-                fault = None
                 try:
-                    end = solve(job.task.statement, arm.design, member.model, member, ledger, trace)
+                    end = solve(task.statement, design, member.model, member, ledger, trace, task.gold_patch)
                     seconds = ledger.seconds
-                    end = self._keep_patch(member, start, folder) or end
+                    end = self._keep_patch(member, collect, folder) or end
                     if end.stop != "done":
                         self.control.check()  # removing its sandbox may be what stopped it
                 except Exception as error:
                     seconds, fault = ledger.seconds, error
                     end = self._end_by(error, folder)
                     with suppress(Exception):  # never graded, but it may be worth a look
-                        self._keep_patch(member, start, folder)
+                        self._keep_patch(member, collect, folder)
                 # Written last: a trace that has its end also has its patch.
                 trace.write(end.model_copy(update={"seconds": seconds}))
                 return Played(arm, trial_from(trace.so_far(), arm.info.label, folder), fault)
 
-    def _keep_patch(self, member: Member, start: StartState, folder: str) -> End | None:
+    def _keep_patch(self, member: Member, collect: Collect, folder: str) -> End | None:
         """Save the patch. If the agent left none that can be had, say why."""
         try:
-            patch, end = member.together("patch", lambda branch: collect_patch(branch.sandbox, start)), None
+            patch, end = member.together("patch", lambda branch: collect(branch.sandbox)), None
         except TrialEnded as ended:
             patch, end = b"", End(stop=ended.stop, detail=ended.detail)
         self.writer.save(f"{folder}/{PATCH}", patch)
         return end
 
     def _end_by(self, error: Exception, folder: str) -> End:
-        if isinstance(error, Interrupted) or self.control.cancelled.is_set():
+        if isinstance(error, Interrupted):
             return End(stop=INTERRUPTED, detail=self.control.why or str(error))
         if not isinstance(error, InfraError | InputError):
+            report = "".join(traceback.format_exception(error)).encode(errors="replace")
             with suppress(FatalInfraError):
-                self.writer.save(
-                    f"{folder}/{CRASH_REPORT}", "".join(traceback.format_exception(error)).encode()
-                )
+                self.writer.save(f"{folder}/{CRASH_REPORT}", report)
         return End(stop=INFRA_ERROR, detail=describe(error))
 
 
@@ -105,14 +107,16 @@ def describe(error: Exception) -> str:
     return (str(error) if expected else f"{type(error).__name__}: {error}").encode(errors="replace").decode()
 
 
-def _sealed(sandbox: Sandbox) -> StartState:
+def _seal(sandbox: Sandbox, stage: Stage) -> Collect:
+    """Returns the way to get the patch from this sandbox, or from a snapshot of it."""
     try:
-        return seal(sandbox)
+        start = seal(sandbox)
     except TrialEnded as ended:  # no agent has touched it yet, so none is to blame
         raise InfraError(f"The sandbox failed before the agent started: {ended}") from ended
+    return lambda worked_in: collect_patch(worked_in, start, stage.environment)
 
 
 def _fork(host: Host, sandbox: Sandbox, cleanup: ExitStack) -> Sandbox:
     snapshot = host.snapshot(sandbox)
     cleanup.callback(snapshot.discard)
-    return cleanup.enter_context(closing(snapshot.start()))
+    return cleanup.enter_context(closing(snapshot.start(background=True)))
