@@ -89,9 +89,8 @@ def load_suite(folder: Path, *, drafts: bool = False) -> list[Task]:
 def load_task(folder: Path, *, drafts: bool = False) -> Task:
     """`drafts` admits a task that cannot be run yet, for `tasks check` to complete or explain."""
     path = folder / SETTINGS
-    settings = validate(
-        TaskFile, _merge(_suite_defaults(folder.resolve().parent), _read(path, TaskFile)), path
-    )
+    merged = _merge(read_suite(folder.resolve().parent), _read(path, TaskFile))
+    settings = validate(SuiteFile, merged, path)
     if not settings.tests.command.strip():
         raise InputError(f"{path}: `tests.command` is missing. Add the command that runs the hidden tests.")
     task = Task(
@@ -117,6 +116,11 @@ def load_task(folder: Path, *, drafts: bool = False) -> Task:
             f"Fill it in with: scaffoldbench tasks check {folder}"
         )
     return task
+
+
+def read_suite(folder: Path) -> dict[str, Any]:
+    """What a suite's file says. A suite needs none."""
+    return _read(folder / SUITE, SuiteFile) if (folder / SUITE).exists() else {}
 
 
 def write_task(task: Task, folder: Path) -> None:
@@ -180,7 +184,7 @@ def _task_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if (folder / SETTINGS).exists():
         yield folder
         return
-    for name in _read_suite(folder).get("include", ()):
+    for name in read_suite(folder).get("include", ()):
         if not (folder / name).is_dir():
             raise InputError(
                 f"{folder / SUITE}: `include` names `{name}`, which is no folder. Correct the path."
@@ -191,14 +195,6 @@ def _task_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _task_folders(child, seen)
         elif (child / STATEMENT).exists():
             raise InputError(f"{child}: has a statement but no {SETTINGS}. Add one, or move the folder away.")
-
-
-def _read_suite(folder: Path) -> dict[str, Any]:
-    return _read(folder / SUITE, SuiteFile) if (folder / SUITE).exists() else {}
-
-
-def _suite_defaults(folder: Path) -> dict[str, Any]:
-    return {key: value for key, value in _read_suite(folder).items() if key in TaskFile.model_fields}
 
 
 def _read(path: Path, model: type[TaskFile]) -> dict[str, Any]:

@@ -1,0 +1,66 @@
+"""What `tasks list` shows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from scaffoldbench import lab
+from scaffoldbench.errors import InputError
+from scaffoldbench.report.table import Table, plural
+from scaffoldbench.task.folder import read_suite
+from scaffoldbench.task.load import load_tasks
+from scaffoldbench.task.patches import changed_paths
+from scaffoldbench.task.task import Task
+
+_TASK_COLUMNS = {
+    "id": "task",
+    "repo": "repository",
+    "category": "category",
+    "difficulty": "difficulty",
+    "origin": "origin",
+    "files_in_fix": "files in fix",
+    "fail_to_pass": "fail to pass",
+    "pass_to_pass": "pass to pass",
+}
+
+
+def describe_task(task: Task) -> dict[str, Any]:
+    return {
+        "id": task.id,
+        "repo": task.repo,
+        "category": task.category,
+        "difficulty": task.difficulty,
+        "origin": task.origin,
+        "files_in_fix": len(changed_paths(task.gold_patch)),
+        "fail_to_pass": len(task.fail_to_pass),
+        "pass_to_pass": len(task.pass_to_pass),
+        "draft": task.lacks_test_lists or not task.statement,
+    }
+
+
+def describe_suites() -> list[dict[str, Any]]:
+    """The user's suites and the built-in ones. One that cannot be read does not hide the others."""
+    suites: list[dict[str, Any]] = []
+    for name in lab.names("tasks"):
+        try:
+            size = len(load_tasks(name, drafts=True))
+            description = read_suite(lab.find("tasks", name)).get("description", "")
+        except InputError as error:
+            size, description = 0, str(error)
+        suites.append({"name": name, "tasks": size, "description": description})
+    return suites
+
+
+def task_table(spec: str, tasks: Sequence[dict[str, Any]]) -> Table:
+    keys = [key for key in _TASK_COLUMNS if any(task[key] != "" for task in tasks)]
+    drafts = [task["id"] for task in tasks if task["draft"]]
+    return Table(
+        f"{spec}: {plural(len(tasks), 'task')}",
+        [_TASK_COLUMNS[key] for key in keys],
+        [[str(task[key]) for key in keys] for task in tasks],
+        [f"Not ready to run: {', '.join(drafts)}. `tasks check` says what is missing."] if drafts else [],
+    )
+
+
+def suite_table(suites: Sequence[dict[str, Any]]) -> Table:
+    rows = [[suite["name"], str(suite["tasks"]), suite["description"]] for suite in suites]
+    return Table("Suites", ["name", "tasks", "description"], rows)

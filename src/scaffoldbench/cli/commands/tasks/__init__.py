@@ -1,0 +1,1 @@
+"""List, write, check and export tasks."""

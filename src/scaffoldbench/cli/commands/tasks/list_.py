@@ -1,0 +1,27 @@
+import json
+from typing import Annotated
+
+import typer
+
+from scaffoldbench.cli.options import Json
+
+
+def command(
+    spec: Annotated[
+        str | None, typer.Argument(metavar="[SPEC]", help="A suite, a folder, a file of rows or a data set.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List tasks. With no SPEC, list the suites."""
+    from scaffoldbench.authoring import listing
+    from scaffoldbench.report.table import print_tables
+    from scaffoldbench.task.load import load_tasks
+
+    if spec is None:
+        key, found = "suites", listing.describe_suites()
+    else:
+        key, found = "tasks", [listing.describe_task(task) for task in load_tasks(spec, drafts=True)]
+    if as_json:
+        print(json.dumps({key: found}, indent=2))
+    else:
+        print_tables([listing.suite_table(found) if spec is None else listing.task_table(spec, found)])
