@@ -78,8 +78,8 @@ def _pessimistic_mean(values: Floats) -> tuple[Floats, Floats]:
 
 def ratio_difference(
     spent: tuple[Floats, Floats], solved: tuple[Floats, Floats] | None = None
-) -> tuple[Floats, Floats, Floats]:
-    """The second arm's spend per solved task (or per trial) less the first's, and a 95% interval.
+) -> tuple[Floats, Floats]:
+    """A 95% interval for the second arm's spend per solved task (or per trial) less the first's.
 
     Each ratio gets an interval on the log scale, where its errors are near symmetric, and the two are
     joined with their correlation (Zou and Donner's MOVER). It needs two tasks and positive means.
@@ -108,4 +108,4 @@ def ratio_difference(
         return distance
 
     difference = ratios[1] - ratios[0]
-    return difference, difference - reach(-1), difference + reach(1)
+    return difference - reach(-1), difference + reach(1)

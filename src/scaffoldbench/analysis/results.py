@@ -15,7 +15,7 @@ from scaffoldbench.config import suggest, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import parse_json, read_text, write_atomically
 from scaffoldbench.record.base import Record
-from scaffoldbench.record.folder import Run
+from scaffoldbench.record.folder import Run, safe_name
 from scaffoldbench.record.manifest import ArmInfo, TaskInfo
 from scaffoldbench.record.trial import Trial
 
@@ -103,6 +103,10 @@ def arm_index(arms: Sequence[ArmInfo], label: str) -> int:
     return labels.index(label)
 
 
+def baseline_file(experiment: str) -> Path:
+    return Path("results", "baselines", f"{safe_name(experiment)}.json")
+
+
 def run_name(run: Run) -> str:
     return f"{run.manifest.name} of {run.manifest.created_at:%Y-%m-%d %H:%M:%S}"
 
@@ -141,7 +145,10 @@ def load_baseline(path: Path) -> Results:
 
 
 def save_baseline(baseline: Results, path: Path) -> None:
-    write_atomically(path, (_json_with_a_line_a_task(baseline.model_dump(mode="json")) + "\n").encode())
+    try:
+        write_atomically(path, (_json_with_a_line_a_task(baseline.model_dump(mode="json")) + "\n").encode())
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error.strerror}). Name a file with --out.") from error
 
 
 def _json_with_a_line_a_task(value: Any, indent: str = "") -> str:

@@ -18,7 +18,8 @@ def forecast_table(planned: Manifest, results: Path, pending: Mapping[str, int] 
     for arm in planned.arms:
         trials = tasks * planned.k if pending is None else pending.get(arm.id, 0)
         likely = forecast(planned, arm, earlier)
-        costs.append(None if likely.cost_per_trial_usd is None else likely.cost_per_trial_usd * trials)
+        each = likely.cost_per_trial_usd if trials else 0.0
+        costs.append(None if each is None else each * trials)
         rows.append([arm.label, count(trials), _about(costs[-1]), likely.basis])
         total += trials
     difference = detectable_difference(tasks, planned.k, comparisons)

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, cast
@@ -11,10 +12,11 @@ from scaffoldbench.files import content_hash
 from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.record.manifest import ArmInfo, Manifest, TaskInfo
 from scaffoldbench.record.trial import Trial, TrialKey
+from scaffoldbench.report.imports.archives import opened
 from scaffoldbench.task.task import Task
 
 # Outcome tables come last: that importer takes any file, and says what is wrong with it.
-_IMPORTERS = ("logs", "trajectories", "outcomes")
+_IMPORTERS = ("trajectories", "outcomes")
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,13 @@ class Importer(Protocol):
 def import_run(paths: Sequence[Path], tasks: Sequence[Task], out: Path) -> Run:
     """Read everything first, so that bad input leaves no half-made run."""
     by_id = {task.id: task for task in tasks}
-    imported = [
-        trial for name, group in _by_importer(paths).items() for trial in _importer(name).read(group, by_id)
-    ]
+    with ExitStack() as unpacked:
+        sources = [unpacked.enter_context(opened(path)) for path in dict.fromkeys(paths)]
+        imported = [
+            trial
+            for name, group in _by_importer(sources).items()
+            for trial in _importer(name).read(group, by_id)
+        ]
     if not imported:
         raise InputError(f"There are no trials in {', '.join(map(str, paths))}. Check the path.")
     _refuse_repeats(imported)
@@ -57,9 +63,7 @@ def _importer(name: str) -> Importer:
 
 def _by_importer(paths: Sequence[Path]) -> dict[str, list[Path]]:
     groups: dict[str, list[Path]] = {}
-    for path in dict.fromkeys(paths):
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Check the path.")
+    for path in paths:
         name = next((name for name in _IMPORTERS if _importer(name).recognises(path)), None)
         if name is None:
             raise InputError(f"{path} holds no official logs or trajectories. Name a table by its file.")

@@ -1,0 +1,240 @@
+"""Is one arm better than another, task by task, and what did that cost?"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from scaffoldbench.analysis.estimators import ALPHA, Floats, mean_interval, p_above, ratio_difference
+from scaffoldbench.analysis.pairing import Flip, LeftOut, Paired, Pairing, counterparts, what_differed
+from scaffoldbench.analysis.power import more_tasks_needed
+from scaffoldbench.analysis.results import ArmResults, Measure, Results
+from scaffoldbench.analysis.sequential import anytime_interval, anytime_p
+from scaffoldbench.analysis.significance import holm, mcnemar_p, sign_flip_p
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.base import Record
+
+Verdict = Literal["better", "worse", "no_worse", "undecided"]
+Test = Literal["exact McNemar", "sign-flip", "anytime-valid betting"]
+
+SMALLEST_EFFECT_SOUGHT = 0.02
+"""When two arms tie, no number of tasks would part them. The advice is then for this difference."""
+
+
+class Change(Record):
+    baseline: float
+    candidate: float
+    delta: float
+    ci: tuple[float, float] | None
+
+
+class Comparison(Record):
+    baseline: str
+    candidate: str
+    tasks: int
+    delta: float
+    ci: tuple[float, float]
+    p_value: float
+    p_adjusted: float
+    verdict: Verdict
+    conclusion: str
+    test: Test
+    tasks_needed: int | None
+    """How many more, when undecided."""
+    pass_at_1: Change
+    k: int
+    pass_hat_k: Change | None
+    tokens_per_solved: Change | None
+    cost_basis: Measure | None
+    """What the next two are of: `private_cost` where both arms have it, else the billed `cost`."""
+    cost_per_solved_usd: Change | None
+    cost_per_trial_usd: Change | None
+    billed_cost_per_solved_usd: Change | None
+    gained: list[Flip]
+    lost: list[Flip]
+    built_in_models: list[str]
+    differences: list[str]
+    """What else was not the same, across two runs."""
+    left_out: list[LeftOut]
+    trials_not_counted: tuple[int, int]
+    """Of the baseline and the candidate: planned trials with no verdict."""
+
+
+class Comparisons(Record):
+    comparisons: list[Comparison]
+    margin: float | None
+    """In points."""
+    arms_left_out: list[str]
+
+
+def compare(
+    first: Results,
+    second: Results | None = None,
+    *,
+    baseline_arm: str | None = None,
+    margin: float | None = None,
+) -> Comparisons:
+    """The arms of one run with its baseline arm, or those of `second` with their counterparts in `first`."""
+    pairings, arms_left_out = _pairings(first, second, baseline_arm)
+    stopped = first.stopped_early or bool(second and second.stopped_early)
+    tests = [_test(pairing.numbers, stopped) for pairing in pairings]
+    adjusted = holm([p_value for _, p_value in tests])
+    within = holm([_p_within(pairing.numbers.gains(), margin, stopped) for pairing in pairings])
+    comparisons = []
+    for pairing, (test, p_value), p_adjusted, p_within in zip(pairings, tests, adjusted, within, strict=True):
+        numbers, arms = pairing.numbers, (pairing.baseline, pairing.candidate)
+        gains = numbers.gains()
+        ci = anytime_interval(gains) if stopped else _interval(gains)
+        rate = _rate_change(numbers, 1, stopped).model_copy(update={"ci": ci})
+        verdict = _verdict(rate.delta, p_adjusted, p_within)
+        needed = _tasks_needed(gains, margin, len(pairings)) if verdict == "undecided" else None
+        basis = numbers.first_known("private_cost", "cost")
+        per_trial = _spend_change(numbers, basis, stopped, per_solved=False)
+        comparisons.append(
+            Comparison(
+                baseline=pairing.baseline.info.label,
+                candidate=pairing.candidate.info.label,
+                tasks=len(gains),
+                delta=rate.delta,
+                ci=ci,
+                p_value=p_value,
+                p_adjusted=p_adjusted,
+                verdict=verdict,
+                conclusion=_conclusion(verdict, rate.delta, margin, needed, per_trial),
+                test=test,
+                tasks_needed=needed,
+                pass_at_1=rate,
+                k=numbers.k,
+                pass_hat_k=_rate_change(numbers, numbers.k, stopped) if numbers.k > 1 else None,
+                tokens_per_solved=_spend_change(numbers, numbers.first_known("tokens"), stopped),
+                cost_basis=basis,
+                cost_per_solved_usd=_spend_change(numbers, basis, stopped),
+                cost_per_trial_usd=per_trial,
+                billed_cost_per_solved_usd=_spend_change(numbers, numbers.first_known("cost"), stopped),
+                gained=pairing.flips(1),
+                lost=pairing.flips(-1),
+                built_in_models=[a.info.model or a.info.label for a in arms if not a.info.measures_model],
+                differences=what_differed(first, second, pairing) if second else [],
+                left_out=pairing.left_out,
+                trials_not_counted=(arms[0].not_counted, arms[1].not_counted),
+            )
+        )
+    return Comparisons(comparisons=comparisons, margin=margin, arms_left_out=arms_left_out)
+
+
+def _pairings(first: Results, second: Results | None, label: str | None) -> tuple[list[Pairing], list[str]]:
+    if second and label is None:
+        positions = counterparts([arm.info for arm in first.arms], [arm.info for arm in second.arms])
+        pairs = [(first.arms[old], second.arms[new]) for old, new in positions]
+        if not pairs:
+            raise InputError(
+                f"No arm has the same scaffold, compaction and model in both runs: {_names(first.arms)} "
+                f"against {_names(second.arms)}. Name one of the first run's with --baseline-arm."
+            )
+    else:
+        baseline = first.arms[0] if label is None else first.arm(label)
+        pairs = [(baseline, arm) for arm in (second or first).arms if arm is not baseline]
+        if not pairs:
+            raise InputError(
+                f"The run has one arm, `{baseline.info.label}`. Name a second run to compare with."
+            )
+    used = {id(arm) for pair in pairs for arm in pair}
+    left_out = [
+        f"`{arm.info.label}` of the {which} run: it has no counterpart"
+        for which, arms in (("first", first.arms), ("second", second.arms if second else ()))
+        for arm in arms
+        if id(arm) not in used
+    ]
+    pairings = [Pairing.of(*pair) for pair in pairs]
+    empty = [
+        f"`{pairing.candidate.info.label}`: no task has a verdict in both it and its baseline"
+        + "".join(f"; {item.why}: {len(item.tasks):,}" for item in pairing.left_out)
+        for pairing in pairings
+        if not pairing.task_ids
+    ]
+    if len(empty) == len(pairings):
+        raise InputError(f"Nothing can be compared. {empty[0]}. Run both on the same tasks.")
+    return [pairing for pairing in pairings if pairing.task_ids], left_out + empty
+
+
+def _names(arms: Sequence[ArmResults]) -> str:
+    return ", ".join(f"({', '.join(filter(None, arm.info.names))})" for arm in arms)
+
+
+def _test(numbers: Paired, stopped: bool) -> tuple[Test, float]:
+    gains = numbers.gains()
+    if stopped:
+        return "anytime-valid betting", min(
+            1.0, 2 * float(anytime_p(gains if gains.sum() > 0 else -gains)[-1])
+        )
+    if numbers.baseline.attempts.max() == numbers.candidate.attempts.max() == 1:
+        return "exact McNemar", float(mcnemar_p(gains))
+    return "sign-flip", float(sign_flip_p(gains))
+
+
+def _p_within(gains: Floats, margin: float | None, stopped: bool) -> float:
+    """Against a loss of the margin or more."""
+    if margin is None:
+        return 1.0
+    return 2 * float(anytime_p(gains, -margin / 100)[-1]) if stopped else p_above(gains, -margin / 100)
+
+
+def _verdict(delta: float, p_differs: float, p_within: float) -> Verdict:
+    if p_differs <= ALPHA and delta > 0:
+        return "better"
+    if p_within <= ALPHA:
+        return "no_worse"
+    return "worse" if p_differs <= ALPHA else "undecided"
+
+
+def _tasks_needed(gains: Floats, margin: float | None, comparisons: int) -> int:
+    """For whichever conclusion is nearer."""
+    delta = float(gains.mean())
+    effect = max(abs(delta), SMALLEST_EFFECT_SOUGHT if not margin else max(margin / 100 + delta, 0.001))
+    return more_tasks_needed(gains, effect, ALPHA / comparisons)
+
+
+def _interval(gains: Floats) -> tuple[float, float]:
+    low, high = mean_interval(gains, least=-1)
+    return float(low), float(high)
+
+
+def _rate_change(numbers: Paired, k: int, stopped: bool) -> Change:
+    numbers = numbers.having(k)
+    return Change(
+        baseline=numbers.baseline.rates(k).mean(),
+        candidate=numbers.candidate.rates(k).mean(),
+        delta=round(numbers.gains(k).mean(), 15) + 0.0,
+        ci=None if stopped else _interval(numbers.gains(k)),
+    )
+
+
+def _spend_change(
+    numbers: Paired, measure: Measure | None, stopped: bool, *, per_solved: bool = True
+) -> Change | None:
+    old, new = numbers.baseline, numbers.candidate
+    if measure is None or (per_solved and not (old.solved.any() and new.solved.any())):
+        return None
+    spent = old.spend[measure].mean, new.spend[measure].mean
+    solved = (old.rates(), new.rates()) if per_solved else None
+    was, now = (spent[arm].mean() / (solved[arm].mean() if solved else 1) for arm in (0, 1))
+    ci = None
+    if len(old.attempts) > 1 and not stopped:
+        low, high = ratio_difference(spent, solved)
+        ci = float(low), float(high)
+    return Change(baseline=was, candidate=now, delta=now - was, ci=ci)
+
+
+def _conclusion(
+    verdict: Verdict, delta: float, margin: float | None, needed: int | None, cost: Change | None
+) -> str:
+    points = f"{abs(delta) * 100:.1f} points"
+    if verdict == "undecided":
+        finding = f"Cannot tell: about {needed:,} more {'task' if needed == 1 else 'tasks'} needed"
+    elif verdict == "no_worse":
+        finding = f"No worse, within the margin of {margin:g} points"
+    else:
+        finding = f"Better by {points}" if verdict == "better" else f"Worse by {points}"
+    if cost and cost.ci and (cost.ci[0] > 0 or cost.ci[1] < 0):
+        share = abs(cost.delta) / cost.baseline
+        if share >= 0.005:
+            finding += f"; a trial is {share:.0%} {'cheaper' if cost.delta < 0 else 'more expensive'}"
+    return f"{finding}."

@@ -1,0 +1,245 @@
+"""Has a run regressed from its baseline, beyond noise and a stated tolerance?"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import log1p
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaffoldbench.analysis.estimators import ALPHA, Floats
+from scaffoldbench.analysis.pairing import Flip, LeftOut, Paired, Pairing, counterparts, what_differed
+from scaffoldbench.analysis.results import Results, run_name
+from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_p
+from scaffoldbench.analysis.settings import GateRules
+from scaffoldbench.analysis.significance import shuffle_p, t_test_p
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.manifest import ArmInfo
+
+Status = Literal["passed", "regressed", "incomplete"]
+Metric = Literal["solve_rate", "pass_hat_k", "cost", "tokens"]
+
+# How an arm's false alarms are shared out. A fall in Pass^k nearly always shows in the solve rate too.
+_SHARES: dict[Metric, float] = {"solve_rate": 0.8, "pass_hat_k": 0.1, "cost": 0.1, "tokens": 0.1}
+_CULPRITS_OF_COST = 10
+_ROUNDING = 1e-9
+
+
+class Check(Record):
+    metric: Metric
+    k: int
+    baseline: float
+    candidate: float
+    p_value: float | None
+    """One-sided, against a loss of the tolerance or less. `None` for a built-in model, which has no noise."""
+    level: float
+    """The p-value at or below which it fails."""
+    regressed: bool
+    culprits: list[str]
+
+
+class ArmGate(Record):
+    arm: str
+    status: Status
+    tasks: int
+    checks: list[Check]
+    missing: list[str]
+    """Why there is too little to pass on."""
+    smallest_drop: float | None
+    """The least fall in solve rate that would have failed. `None` if none would, or if it did not pass."""
+    fell: list[Flip]
+    built_in_model: str | None
+    differences: list[str]
+    left_out: list[LeftOut]
+    trials_not_counted: int
+
+
+class GateResult(Record):
+    status: Status
+    run: str
+    baseline: tuple[str, ...]
+    rules: GateRules
+    arms: list[ArmGate]
+    arms_missing: list[str]
+    """In the baseline, and not in the run."""
+    arms_not_gated: list[str]
+    """In the run, and not in the baseline."""
+    stopped_early: str | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One check, for one run or for an array of simulated ones."""
+
+    metric: Metric
+    k: int
+    baseline: Floats
+    """By task."""
+    candidate: Floats
+    p_value: Floats
+    level: float
+    beyond_tolerance: NDArray[np.bool]
+
+    @property
+    def alarm(self) -> NDArray[np.bool]:
+        return self.beyond_tolerance & (self.p_value <= self.level)
+
+
+def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
+    refuse_mismatch(run.manifest.arms, baseline)
+    tonight = Results.of(run)
+    pairs = counterparts([arm.info for arm in baseline.arms], run.manifest.arms)
+    # A run that might have stopped early has had its looks, whether or not it did.
+    alpha = ALPHA - EARLY_ALPHA if run.manifest.experiment.get("early_stop") else ALPHA
+    arms = []
+    for old, new in pairs:
+        pairing = Pairing.of(baseline.arms[old], tonight.arms[new])
+        judged = _gate_arm(
+            pairing, rules, (EARLY_ALPHA if tonight.stopped_early else alpha) / len(pairs), tonight
+        )
+        arms.append(judged.model_copy(update={"differences": what_differed(baseline, tonight, pairing)}))
+    absent = [arm.info.label for index, arm in enumerate(baseline.arms) if index not in dict(pairs)]
+    gated = {new for _, new in pairs}
+    statuses = {arm.status for arm in arms}
+    return GateResult(
+        status=_status("regressed" in statuses, "incomplete" in statuses or bool(absent)),
+        run=run_name(run),
+        baseline=baseline.runs,
+        rules=rules,
+        arms=arms,
+        arms_missing=absent,
+        arms_not_gated=[arm.info.label for index, arm in enumerate(tonight.arms) if index not in gated],
+        stopped_early=(run.manifest.stopped_early or {}).get("conclusion"),
+    )
+
+
+def refuse_mismatch(arms: Sequence[ArmInfo], baseline: Results) -> None:
+    """A run that fell back to a built-in model must not pass for a real one's, nor fail for its sake."""
+    stored = [arm.info for arm in baseline.arms]
+    ours, theirs = ({arm.measures_model for arm in side} for side in (arms, stored))
+    if True in theirs and True not in ours:
+        raise InputError(
+            f"This run uses the built-in `{arms[0].model or arms[0].label}`, which measures no model, and "
+            "its baseline is a real model's. Set the API key, or name the model with --model."
+        )
+    if True in ours and True not in theirs:
+        raise InputError(
+            f"The baseline is of the built-in `{stored[0].model or stored[0].label}`, which measures no "
+            "model, and this run is a real model's. Delete the baseline, then set it from such a run."
+        )
+
+
+def final_checks(numbers: Paired, rules: GateRules, alpha: float) -> Iterator[Evidence]:
+    """Every check that the numbers allow. Together they raise a false alarm with a chance of `alpha`."""
+    for k in sorted({1, numbers.k}):
+        yield _rate_check(numbers.having(k), k, rules, alpha)
+    measure = numbers.first_known("private_cost", "cost", "tokens")
+    if measure and len(numbers.baseline.attempts) > 1:
+        metric: Metric = "tokens" if measure == "tokens" else "cost"
+        old, new = numbers.baseline.spend[measure], numbers.candidate.spend[measure]
+        allowed = rules.cost_tolerance / 100
+        # On logarithms, since costs are skewed and a few dear tasks would otherwise be all the evidence.
+        p_value = t_test_p(new.log_mean - old.log_mean - log1p(allowed))
+        beyond = new.mean.mean(axis=-1) > old.mean.mean(axis=-1) * (1 + allowed + _ROUNDING)
+        yield Evidence(metric, 1, old.mean, new.mean, p_value, alpha * _SHARES[metric], beyond)
+
+
+def early_check(numbers: Paired, rules: GateRules, alpha: float) -> Evidence:
+    """The one check that still holds for a run that stopped early."""
+    p_value = anytime_p(-numbers.gains(), rules.tolerance / 100)[..., -1]
+    rates = numbers.baseline.rates(), numbers.candidate.rates()
+    return Evidence("solve_rate", 1, *rates, p_value, alpha, p_value < 1)
+
+
+def _rate_check(numbers: Paired, k: int, rules: GateRules, alpha: float) -> Evidence:
+    old, new, tolerance = numbers.baseline, numbers.candidate, rules.tolerance / 100
+    metric: Metric = "solve_rate" if k == 1 else "pass_hat_k"
+    p_value = shuffle_p((old.attempts, new.attempts), (old.solved, new.solved), k, tolerance)
+    beyond = -numbers.gains(k).mean(axis=-1) > tolerance + _ROUNDING
+    return Evidence(metric, k, old.rates(k), new.rates(k), p_value, alpha * _SHARES[metric], beyond)
+
+
+def _gate_arm(pairing: Pairing, rules: GateRules, alpha: float, tonight: Results) -> ArmGate:
+    numbers, arm = pairing.numbers, pairing.candidate.info
+    checks = []
+    if pairing.task_ids:
+        found = (
+            [early_check(numbers, rules, alpha)]
+            if tonight.stopped_early
+            else final_checks(numbers, rules, alpha)
+        )
+        checks = [_check(evidence, pairing) for evidence in found]
+    missing = ["the run stopped early"] if tonight.stopped_early else list(_missing(pairing, rules))
+    status = _status(any(check.regressed for check in checks), bool(missing))
+    return ArmGate(
+        arm=arm.label,
+        status=status,
+        tasks=len(pairing.task_ids),
+        checks=checks,
+        missing=missing,
+        smallest_drop=_smallest_drop(numbers, rules, alpha, arm) if status == "passed" else None,
+        fell=pairing.flips(-1),
+        built_in_model=None if arm.measures_model else arm.model or arm.label,
+        differences=[],
+        left_out=pairing.left_out,
+        trials_not_counted=pairing.candidate.not_counted,
+    )
+
+
+def _status(regressed: bool, incomplete: bool) -> Status:
+    return "regressed" if regressed else "incomplete" if incomplete else "passed"
+
+
+def _fails(evidence: Evidence, arm: ArmInfo) -> bool:
+    return bool(evidence.alarm if arm.measures_model else evidence.beyond_tolerance)
+
+
+def _check(evidence: Evidence, pairing: Pairing) -> Check:
+    arm = pairing.candidate.info
+    regressed = _fails(evidence, arm)
+    culprits = []
+    if regressed and evidence.metric in ("cost", "tokens"):
+        rises = evidence.candidate - evidence.baseline
+        culprits = [pairing.task_ids[i] for i in np.argsort(-rises)[:_CULPRITS_OF_COST] if rises[i] > 0]
+    elif regressed:
+        culprits = [flip.task_id for flip in pairing.flips(-1)]
+    return Check(
+        metric=evidence.metric,
+        k=evidence.k,
+        baseline=evidence.baseline.mean(),
+        candidate=evidence.candidate.mean(),
+        p_value=float(evidence.p_value) if arm.measures_model else None,
+        level=evidence.level,
+        regressed=regressed,
+        culprits=culprits,
+    )
+
+
+def _missing(pairing: Pairing, rules: GateRules) -> Iterator[str]:
+    unjudged = pairing.candidate.not_counted
+    planned = unjudged + sum(task.attempts for task in pairing.candidate.tasks.values())
+    if unjudged * 100 > planned * rules.max_missing:
+        yield f"{unjudged:,} of {planned:,} trials have no verdict"
+    expected, paired = len(pairing.baseline.tasks), len(pairing.task_ids)
+    if not paired or (expected - paired) * 100 > expected * rules.max_missing:
+        yield f"only {paired:,} of the baseline's {expected:,} tasks can be compared"
+
+
+def _smallest_drop(numbers: Paired, rules: GateRules, alpha: float, arm: ArmInfo) -> float | None:
+    """Turn the run's passes into failures, in a seeded order, until the solve rate's check fails."""
+    solved = numbers.candidate.solved
+    passes = np.random.default_rng(0).permutation(np.repeat(np.arange(len(solved)), solved))
+
+    def after_losing(lost: int) -> Evidence:
+        fewer = replace(numbers.candidate, solved=solved - np.bincount(passes[:lost], minlength=len(solved)))
+        return _rate_check(replace(numbers, candidate=fewer), 1, rules, alpha)
+
+    fewest = bisect_left(range(len(passes) + 1), True, key=lambda lost: _fails(after_losing(lost), arm))
+    if fewest > len(passes):
+        return None
+    evidence = after_losing(fewest)
+    return float((evidence.baseline - evidence.candidate).mean())

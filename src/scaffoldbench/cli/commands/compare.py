@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scaffoldbench.cli.options import Json, RunFolder
+from scaffoldbench.errors import InputError
+
+
+def command(
+    run: RunFolder,
+    other: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A later run, to compare with the first.")
+    ] = None,
+    baseline_arm: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Compare every arm with this one. By default, the first."),
+    ] = None,
+    margin: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="A loss of pass@1 that would not matter.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare arms task by task, within a run or across two, with error bars."""
+    from scaffoldbench.analysis.compare import compare
+    from scaffoldbench.analysis.results import Results
+    from scaffoldbench.record.folder import Run
+    from scaffoldbench.report.compare import comparison_tables
+    from scaffoldbench.report.table import print_tables
+
+    if margin is not None and not 0 <= margin < 100:
+        raise InputError(f"--margin is {margin:g}. Give points from 0 to under 100, such as 5.")
+    runs = [Results.of(Run.load(path)) for path in (run, other) if path]
+    result = compare(*runs, baseline_arm=baseline_arm, margin=margin)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_tables(comparison_tables(result))

@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scaffoldbench.cli.exits import CHECK_FAILED, INCOMPLETE
+from scaffoldbench.cli.options import Json, RunFolder, given
+
+EXIT_STATUS = {"passed": 0, "regressed": CHECK_FAILED, "incomplete": INCOMPLETE}
+
+Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="The summary. By default, RUN/gate.md.")]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="JUnit XML. By default, RUN/gate.xml.")]
+
+
+def command(
+    run: RunFolder,
+    baseline: Annotated[Path, typer.Option(metavar="RUN|FILE", help="A baseline file, or a run's folder.")],
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="The loss of solve rate or Pass^k to let pass.")
+    ] = None,
+    cost_tolerance: Annotated[
+        float | None, typer.Option(metavar="PERCENT", help="The rise in cost to let pass.")
+    ] = None,
+    max_missing: Annotated[
+        float | None, typer.Option(metavar="PERCENT", help="How much may be missing for a pass.")
+    ] = None,
+    markdown: Markdown = None,
+    junit: Junit = None,
+    as_json: Json = False,
+) -> None:
+    """Exit 1 if a run has regressed from its baseline, and 3 if too much is missing to say.
+
+    Options override the [gate] table of the run's experiment.
+    """
+    from scaffoldbench.analysis.gate import gate
+    from scaffoldbench.analysis.results import load_baseline
+    from scaffoldbench.analysis.settings import GateRules
+    from scaffoldbench.config import validate
+    from scaffoldbench.record.folder import Run
+    from scaffoldbench.report.gate import gate_tables, write_gate_files
+    from scaffoldbench.report.table import print_tables
+
+    stored = Run.load(run)
+    overrides = given(tolerance=tolerance, cost_tolerance=cost_tolerance, max_missing=max_missing)
+    rules = validate(GateRules, stored.manifest.experiment.get("gate", {}) | overrides, "options")
+    result = gate(stored, load_baseline(baseline), rules)
+    write_gate_files(result, run, markdown, junit)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_tables(gate_tables(result))
+    raise typer.Exit(EXIT_STATUS[result.status])

@@ -1,0 +1,48 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scaffoldbench.cli import options
+from scaffoldbench.cli.commands.gate import EXIT_STATUS, Junit, Markdown
+from scaffoldbench.cli.exits import INCOMPLETE
+from scaffoldbench.cli.options import given, split
+
+
+def command(
+    experiment: Annotated[
+        str, typer.Argument(metavar="[EVAL]", help="A name in evals/, or a file.")
+    ] = "nightly",
+    baseline: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="RUN|FILE", help="Must exist. By default, results/baselines/EVAL.json, if it does."
+        ),
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="SPEC", help="As for `run`.")] = None,
+    runner: options.RunnerName = None,
+    workers: options.Workers = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run's folder. One that exists is resumed.")
+    ] = None,
+    markdown: Markdown = None,
+    junit: Junit = None,
+) -> None:
+    """Run an experiment in a new folder, gate it against its baseline, and add it to the history."""
+    from scaffoldbench.report.gate import gate_tables, write_gate_files
+    from scaffoldbench.report.table import print_tables
+    from scaffoldbench.report.terminal import print_report
+    from scaffoldbench.run.experiment import load_experiment
+    from scaffoldbench.run.nightly import run_nightly
+
+    loaded = load_experiment(experiment, given(models=split(model), runner=runner))
+    night = run_nightly(loaded, baseline, out=out, workers=workers)
+    print_report(night.outcome.run)
+    print_tables([*night.advice, *(gate_tables(night.gate) if night.gate else [])])
+    if not night.outcome.complete:
+        print(night.outcome.why, file=sys.stderr)
+    if night.gate:
+        write_gate_files(night.gate, night.outcome.run.path, markdown, junit)
+        raise typer.Exit(EXIT_STATUS[night.gate.status])
+    raise typer.Exit(0 if night.outcome.complete else INCOMPLETE)

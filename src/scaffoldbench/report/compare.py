@@ -1,0 +1,90 @@
+"""The tables of `compare`."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from scaffoldbench.analysis.compare import Change, Comparison, Comparisons
+from scaffoldbench.analysis.pairing import Flip, LeftOut
+from scaffoldbench.report.table import UNDEFINED, Table, count, dollars, percent, plural, some
+from scaffoldbench.report.terminal import harness_check_note
+
+_DIFFERENCES_SHOWN = 20
+
+
+def comparison_tables(result: Comparisons) -> list[Table]:
+    tables = [_table(comparison, len(result.comparisons)) for comparison in result.comparisons]
+    if result.arms_left_out:
+        tables.append(Table("Arms left out", notes=result.arms_left_out))
+    return tables
+
+
+def p_text(p_value: float | None) -> str:
+    if p_value is None:
+        return UNDEFINED
+    return "<0.0001" if p_value < 0.0001 else f"{p_value:.4f}"
+
+
+def flips_text(flips: Sequence[Flip], limit: int = 10) -> str:
+    def words(flip: Flip) -> str:
+        if flip.baseline[1] == flip.candidate[1] == 1:
+            return flip.task_id
+        return "{} ({}/{} -> {}/{})".format(flip.task_id, *flip.baseline, *flip.candidate)
+
+    return some([words(flip) for flip in flips], limit)
+
+
+def circumstances(differences: Sequence[str], left_out: Sequence[LeftOut]) -> Iterator[str]:
+    if differences:
+        yield f"What else differed: {some(differences, _DIFFERENCES_SHOWN)}."
+    for item in left_out:
+        yield f"Left out, {plural(len(item.tasks), 'task')} ({item.why}): {some(item.tasks, 5)}."
+
+
+def _table(comparison: Comparison, comparisons: int) -> Table:
+    is_private = comparison.cost_basis == "private_cost"
+    measures: list[tuple[str, Change | None, Callable[[float], str]]] = [
+        ("pass@1", comparison.pass_at_1, percent),
+        (f"Pass^{comparison.k}", comparison.pass_hat_k, percent),
+        ("tokens per solved", comparison.tokens_per_solved, count),
+        ("cost per trial", comparison.cost_per_trial_usd, dollars),
+        ("cost per solved", comparison.cost_per_solved_usd, dollars),
+        ("  as billed", comparison.billed_cost_per_solved_usd if is_private else None, dollars),
+    ]
+    return Table(
+        f"{comparison.candidate} against {comparison.baseline}, on {plural(comparison.tasks, 'task')}",
+        ["", "baseline", "candidate", "change", "95% interval"],
+        [_row(name, change, write) for name, change, write in measures if change],
+        list(_notes(comparison, comparisons)),
+    )
+
+
+def _row(name: str, change: Change, write: Callable[[float], str]) -> list[str]:
+    def signed(value: float) -> str:
+        return "+" * (value > 0) + write(value).removesuffix("%")
+
+    interval = f"[{signed(change.ci[0])}, {signed(change.ci[1])}]" if change.ci else UNDEFINED
+    return [name, write(change.baseline), write(change.candidate), signed(change.delta), interval]
+
+
+def _notes(comparison: Comparison, comparisons: int) -> Iterator[str]:
+    yield comparison.conclusion
+    holm = f"; {p_text(comparison.p_adjusted)} after Holm's correction for {comparisons} comparisons"
+    yield f"p-value of the {comparison.test} test: {p_text(comparison.p_value)}{holm * (comparisons > 1)}."
+    if comparison.verdict in ("better", "worse") and comparison.ci[0] < 0 < comparison.ci[1]:
+        yield "The interval still includes 0, since it allows for tasks unlike any seen."
+    yield from harness_check_note(comparison.built_in_models)
+    if comparison.cost_basis == "private_cost":
+        yield "Costs are with a private cache for each trial, but for the row as billed."
+    elif comparison.cost_basis == "cost":
+        yield "Costs are as billed: a private cache's cost is not known for every trial."
+    elif comparison.tokens_per_solved and not comparison.built_in_models:
+        yield "Cost is not compared: it is unknown or zero."
+    if comparison.cost_per_trial_usd and not comparison.cost_per_solved_usd:
+        yield "Figures per solved task are undefined, since an arm solved none."
+    for word, flips in (("Gained", comparison.gained), ("Lost", comparison.lost)):
+        if flips:
+            yield f"{word} on {plural(len(flips), 'task')}: {flips_text(flips, 5)}."
+    yield from circumstances(comparison.differences, comparison.left_out)
+    if any(comparison.trials_not_counted):
+        yield "Left out, trials with no verdict: {:,} of the baseline, {:,} of the candidate.".format(
+            *comparison.trials_not_counted
+        )

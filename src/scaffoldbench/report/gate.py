@@ -1,0 +1,184 @@
+"""The gate's result for a terminal, as Markdown and as JUnit XML."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from xml.etree import ElementTree
+
+from scaffoldbench.analysis.gate import ArmGate, Check, GateResult
+from scaffoldbench.analysis.results import Results
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import write_atomically
+from scaffoldbench.record.folder import Run
+from scaffoldbench.report.compare import circumstances, flips_text, p_text
+from scaffoldbench.report.table import Table, count, dollars, percent, plural, printable, some
+from scaffoldbench.report.terminal import harness_check_note
+
+MARKDOWN = "gate.md"
+JUNIT = "gate.xml"
+
+_CULPRITS_SHOWN = 20
+_HEADLINES = {
+    "passed": "Gate passed: no regression beyond noise and the tolerance",
+    "regressed": "Gate failed: the run has regressed",
+    "incomplete": "Gate undecided: too much is missing to say",
+}
+
+
+def gate_tables(result: GateResult) -> list[Table]:
+    rows = [
+        [
+            arm.arm if check is arm.checks[0] else "",
+            _name(check),
+            *_figures(check),
+            p_text(check.p_value),
+            "REGRESSED" if check.regressed else "undecided" if arm.missing else "ok",
+        ]
+        for arm in result.arms
+        for check in arm.checks
+    ]
+    rules = result.rules
+    notes = [
+        f"Baseline: {some(result.baseline)}.",
+        f"Tolerance: {rules.tolerance:g} points of solve rate or Pass^k, {rules.cost_tolerance:g}% of cost.",
+        *harness_check_note([arm.built_in_model for arm in result.arms if arm.built_in_model]),
+        *_shared_circumstances(result.arms),
+    ]
+    columns = ["arm", "check", "baseline", "now", "p-value", "result"]
+    return [
+        Table(f"{result.run} against its baseline", columns, rows, notes),
+        Table(_HEADLINES[result.status], notes=list(_findings(result))),
+    ]
+
+
+def write_gate_files(result: GateResult, folder: Path, markdown: Path | None, junit: Path | None) -> None:
+    """Into the run's folder, but for a file that is named."""
+    texts = to_markdown(reversed(gate_tables(result))), _junit(result)
+    for path, text in zip((markdown or folder / MARKDOWN, junit or folder / JUNIT), texts, strict=True):
+        try:
+            write_atomically(path, text.encode())
+        except OSError as error:
+            raise InputError(
+                f"{path} cannot be written ({error.strerror}). Name other files with --markdown and --junit."
+            ) from error
+
+
+def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
+    rows = [
+        [
+            arm.info.label,
+            count(len(arm.tasks)),
+            count(sum(task.attempts for task in arm.tasks.values())),
+            percent(fmean(task.solved / task.attempts for task in arm.tasks.values()) if arm.tasks else None),
+        ]
+        for arm in baseline.arms
+    ]
+    notes = harness_check_note([arm.info.model for arm in baseline.arms if not arm.info.measures_model])
+    if len({arm.id for run in runs for arm in run.manifest.arms if arm.content}) > len(baseline.arms):
+        notes.append("An arm changed between these runs, and its versions were pooled.")
+    if len(runs) == 1 and any(arm.info.measures_model for arm in baseline.arms):
+        notes.append("One lucky run would alarm night after night. Pool several when you have them.")
+    title = f"Wrote {path}, from {plural(len(runs), 'run')}"
+    return Table(title, ["arm", "tasks", "trials", "pass@1"], rows, notes)
+
+
+def to_markdown(tables: Iterable[Table]) -> str:
+    blocks = []
+    for table in tables:
+        blocks.append(f"### {_literal(table.title)}")
+        if table.rows:
+            rule = ["--:" if table.is_numeric(index) else "---" for index in range(len(table.columns))]
+            header, *body = ([_literal(cell) for cell in row] for row in [table.columns, *table.rows])
+            blocks.append("\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *body]))
+        blocks.append("\n".join(f"- {_literal(note)}" for note in table.notes))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _literal(text: str) -> str:
+    """Markdown that shows this very text. An underscore inside a word means nothing, and is left readable."""
+    line = printable(text).replace("\n", " ").replace("&", "&amp;").replace("<", "&lt;")
+    return re.sub(r"[\\`*\[\]|~$#@]|:(?=//)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])|^[-+>]", r"\\\g<0>", line)
+
+
+def _name(check: Check) -> str:
+    return f"Pass^{check.k}" if check.metric == "pass_hat_k" else check.metric.replace("_", " ")
+
+
+def _figures(check: Check) -> list[str]:
+    values = check.baseline, check.candidate
+    if check.metric == "cost":
+        return [dollars(value) for value in values]
+    return [count(value) if check.metric == "tokens" else percent(value) for value in values]
+
+
+def _movement(check: Check) -> str:
+    if check.metric in ("cost", "tokens"):
+        return "{} per trial rose from {} to {}".format(_name(check), *_figures(check))
+    return "{} fell from {} to {}".format(_name(check), *_figures(check))
+
+
+def _findings(result: GateResult) -> Iterator[str]:
+    if result.stopped_early:
+        yield result.stopped_early
+    for arm in result.arms:
+        failed = [check for check in arm.checks if check.regressed]
+        if rates := [check for check in failed if check.metric in ("solve_rate", "pass_hat_k")]:
+            culprits = flips_text(arm.fell, _CULPRITS_SHOWN)
+            yield f"{arm.arm}: {'; '.join(map(_movement, rates))}. Culprits: {culprits}."
+        for check in failed:
+            if check not in rates:
+                yield f"{arm.arm}: {_movement(check)}. Culprits: {some(check.culprits)}."
+        if arm.status == "incomplete":
+            yield f"{arm.arm}: {'; '.join(arm.missing)}."
+        elif arm.status == "passed":
+            yield f"{arm.arm}: {_sensitivity(arm)}"
+    if result.arms_missing:
+        yield f"In the baseline but not run: {some(result.arms_missing)}. Run it, or set a new baseline."
+    if result.arms_not_gated:
+        yield f"Not gated, for want of a baseline: {some(result.arms_not_gated)}."
+
+
+def _sensitivity(arm: ArmGate) -> str:
+    if arm.smallest_drop is None:
+        return f"no drop could have been seen on {plural(arm.tasks, 'task')}. Add tasks or attempts."
+    return f"the smallest drop that it could have seen is {arm.smallest_drop * 100:.1f} points."
+
+
+def _shared_circumstances(arms: list[ArmGate]) -> Iterator[str]:
+    """What holds for every arm is said once."""
+    notes = [list(circumstances(arm.differences, arm.left_out)) for arm in arms]
+    common = [note for note in notes[0] if all(note in others for others in notes)] if notes else []
+    yield from common
+    for arm, own in zip(arms, notes, strict=True):
+        yield from (f"{arm.arm}: {note}" for note in own if note not in common)
+        if arm.trials_not_counted:
+            yield f"{arm.arm}: {plural(arm.trials_not_counted, 'trial')} with no verdict left out."
+
+
+def _junit(result: GateResult) -> str:
+    suite = ElementTree.Element("testsuite", name="scaffoldbench gate")
+
+    def case(arm: str, name: str, trouble: str | None = None, message: str = "", details: str = "") -> None:
+        element = ElementTree.SubElement(suite, "testcase", classname=printable(arm), name=name)
+        if trouble:
+            ElementTree.SubElement(element, trouble, message=printable(message)).text = printable(details)
+
+    for arm in result.arms:
+        for check in arm.checks:
+            trouble = "failure" if check.regressed else "skipped" if arm.missing else None
+            message = _movement(check) if check.regressed else "; ".join(arm.missing)
+            case(arm.arm, _name(check), trouble, message, "\n".join(check.culprits))
+        case(
+            arm.arm, "enough trials", "error" if arm.status == "incomplete" else None, "; ".join(arm.missing)
+        )
+    for label in result.arms_missing:
+        case(label, "enough trials", "error", "in the baseline but not in this run")
+    for label in result.arms_not_gated:
+        case(label, "solve rate", "skipped", "no baseline")
+    totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    suite.attrib.update({name: str(len(suite.findall(path))) for name, path in totals.items()})
+    root = ElementTree.Element("testsuites", suite.attrib)
+    root.append(suite)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"

@@ -1,0 +1,80 @@
+"""One line a night, for the trend."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from scaffoldbench.analysis.estimators import Estimate
+from scaffoldbench.analysis.gate import Status
+from scaffoldbench.analysis.summary import ArmSummary, summarise
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.folder import Run, safe_name
+from scaffoldbench.record.journal import Journal, read_journal
+
+HISTORY_VERSION = 1
+
+
+class ArmNight(Record):
+    arm: str
+    model: str
+    measures_model: bool
+    trials: int
+    pass_at_1: Estimate | None
+    k: int
+    pass_hat_k: Estimate | None
+    cost_per_trial_usd: float | None
+
+
+class Night(Record):
+    format_version: int = HISTORY_VERSION
+    at: datetime
+    run: str
+    """The run's folder, which may be gone by now."""
+    status: Status | Literal["no_baseline"]
+    spent_usd: float | None
+    arms: list[ArmNight]
+
+
+def history_file(experiment: str, results: Path = Path("results")) -> Path:
+    return results / "history" / f"{safe_name(experiment)}.jsonl"
+
+
+def add_to_history(path: Path, run: Run, status: Status | Literal["no_baseline"]) -> None:
+    summary = summarise(run)
+    arms = [_arm_night(arm) for arm in summary.arms]
+    journal = Journal(path)
+    try:
+        journal.append(
+            Night(
+                at=run.manifest.created_at,
+                run=str(run.path),
+                status=status,
+                spent_usd=run.spent_usd,
+                arms=arms,
+            )
+        )
+    finally:
+        journal.close()
+
+
+def load_history(path: Path) -> list[Night]:
+    """Oldest first. For a run that was resumed, the last line stands."""
+    nights = read_journal(path, Night.model_validate_json) if path.exists() else []
+    if any(night.format_version > HISTORY_VERSION for night in nights):
+        raise InputError(f"{path} has a format newer than this scaffoldbench reads. Upgrade it.")
+    return sorted({(night.run, night.at): night for night in nights}.values(), key=lambda night: night.at)
+
+
+def _arm_night(arm: ArmSummary) -> ArmNight:
+    deepest = arm.rates[-1]
+    return ArmNight(
+        arm=arm.arm,
+        model=arm.model,
+        measures_model=arm.measures_model,
+        trials=arm.trials,
+        pass_at_1=arm.rates[0].pass_at_k,
+        k=deepest.k,
+        pass_hat_k=deepest.pass_hat_k if deepest.tasks == arm.tasks else None,
+        cost_per_trial_usd=arm.cost_per_trial_usd,
+    )

@@ -1,0 +1,159 @@
+"""The rows of a table, however it was saved: delimited text, JSON lines or a JSON array."""
+
+import csv
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import parse_json, read_text
+
+MAX_TABLE_BYTES = 256 << 20
+MAX_LINES_ABOVE_HEADER = 50
+
+_SEPARATORS = ",\t;| "
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    cells: Sequence[tuple[str, str | None]]
+    """Each heading, as `plain` gives it, with its text, or `None` for nested JSON. One may come twice."""
+
+    def cells_under(self, heading: str) -> list[str]:
+        wanted = plain(heading)
+        if (wanted, None) in self.cells:
+            raise InputError(f"{self.place}: `{heading}` is an object or a list. Give a single value.")
+        return [text or "" for name, text in self.cells if name == wanted]
+
+
+@lru_cache(maxsize=1024)
+def plain(heading: str) -> str:
+    """`Task ID`, `taskId` and `task_id` are one name."""
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def read_rows(path: Path, required: Mapping[str, Sequence[str]]) -> Iterator[Row]:
+    """`required` has, for each thing that a table must say, the headings that it may go by."""
+    if path.suffix.lower() in _SPREADSHEETS:
+        raise InputError(f"{path}: only text tables are read. Save it as CSV.")
+    text = read_text(path, limit=MAX_TABLE_BYTES)
+    if "\0" in text:
+        raise InputError(f"{path}: not text, or UTF-16 with no byte order mark. Save it as CSV in UTF-8.")
+    if not text.strip():
+        raise InputError(f"{path} is empty. Check the path.")
+    if re.match(r"\s*(\[\s*)?\{", text):
+        return _json_rows(path, text, required)
+    return _delimited_rows(path, text, required)
+
+
+def _clean(cell: str) -> str:
+    text = unicodedata.normalize("NFC", cell.translate(_INVISIBLE)).strip()
+    # The two ways in which a spreadsheet is told that a cell is text.
+    kept_as_text = re.fullmatch(r"""="(.*)"|'([-=+@].*)""", text)
+    return kept_as_text[1] or kept_as_text[2] or "" if kept_as_text else text
+
+
+def _absent(headings: Sequence[str], required: Mapping[str, Sequence[str]]) -> list[str]:
+    present = set(map(plain, headings))
+    return [
+        f"the {meaning} ({' or '.join(f'`{name}`' for name in names)})"
+        for meaning, names in required.items()
+        if present.isdisjoint(map(plain, names))
+    ]
+
+
+def _json_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> Iterator[Row]:
+    for place, item in _json_items(path, text):
+        if not isinstance(item, dict):
+            raise InputError(f"{place}: not a JSON object. Give each trial as one.")
+        if absent := _absent(list(item), required):
+            raise InputError(f"{place}: no key for {' nor '.join(absent)}. Add it; `null` means no verdict.")
+        if isinstance(usage := item.get("usage"), dict):
+            item |= {f"usage_{key}": value for key, value in usage.items()}
+        yield Row(place, [(plain(key), _json_text(value)) for key, value in item.items()])
+
+
+def _json_items(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    if text.lstrip().startswith("["):
+        yield from ((f"{path}, item {number}", item) for number, item in enumerate(parse_json(text, path), 1))
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.strip().removeprefix("\ufeff"):
+            yield f"{path}, line {number}", parse_json(line, path, first_line=number)
+
+
+def _json_text(value: Any) -> str | None:
+    if isinstance(value, str):
+        return _clean(value.encode(errors="replace").decode())
+    if isinstance(value, dict | list):
+        return None
+    return "" if value is None else json.dumps(value)
+
+
+def _delimited_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> Iterator[Row]:
+    lines = text.split("\n")
+    start, separator = _find_header(path, lines, required)
+    # A cell may hold a whole transcript.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TABLE_BYTES))
+    body = io.StringIO("\n".join(lines[start:]), newline="")
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
+    number = start + 1
+    try:
+        headings = [plain(cell) for cell in next(reader)]
+        while not headings[-1]:
+            headings.pop()
+        while (number := start + reader.line_num + 1) and (raw := next(reader, None)) is not None:
+            cells = [_clean(cell) for cell in raw]
+            if any(cells[len(headings) :]):
+                raise InputError(
+                    f"{path}, line {number}: {len(cells)} cells under {len(headings)} headings. "
+                    f"Put quotes around a cell that holds {separator!r}."
+                )
+            if not _is_decoration(cells, headings):
+                cells += [""] * (len(headings) - len(cells))
+                yield Row(f"{path}, line {number}", list(zip(headings, cells, strict=False)))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {number}: a quote is out of place ({error}). Correct it.") from error
+
+
+def _find_header(path: Path, lines: Sequence[str], required: Mapping[str, Sequence[str]]) -> tuple[int, str]:
+    """The first line that names every required column, under whichever separator makes it do so."""
+    nearest = len(required) + 1, 0, [""]
+    for index, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1)):
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+            absent = _absent(cells, required)
+            # A title may well mention the columns in a sentence.
+            if not absent and (separator != " " or _lines_up(lines[index : index + 2])):
+                return index, separator
+            if line.strip() and absent:
+                nearest = min(nearest, (len(absent), index, absent))
+    _, index, absent = nearest
+    raise InputError(
+        f"{path}: no header names {' nor '.join(absent)}; line {index + 1} is {lines[index][:120]!r}. "
+        f"Add or rename a heading, within the first {MAX_LINES_ABOVE_HEADER} lines."
+    )
+
+
+def _lines_up(lines: Sequence[str]) -> bool:
+    return len({len(line.split()) for line in lines}) == 1
+
+
+def _is_decoration(cells: Sequence[str], headings: Sequence[str]) -> bool:
+    """A blank row, a rule, a comment, or the header again where two files were joined."""
+    filled = [cell for cell in cells if cell]
+    if len(filled) == 1 and filled[0].startswith("# "):
+        return True
+    if all(re.fullmatch(r"[-=:+]{3,}", cell) for cell in filled):
+        return True
+    return all(plain(cell) == heading for cell, heading in zip(cells, headings, strict=False))

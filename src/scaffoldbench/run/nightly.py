@@ -1,0 +1,69 @@
+"""A night's work: run, gate, and add to the history."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from scaffoldbench.analysis.gate import GateResult, gate, refuse_mismatch
+from scaffoldbench.analysis.results import ArmResults, Results, TaskResult, baseline_file, load_baseline
+from scaffoldbench.analysis.settings import EarlyStop
+from scaffoldbench.record.folder import Run
+from scaffoldbench.report.history import add_to_history, history_file
+from scaffoldbench.report.table import Table
+from scaffoldbench.run.execute import Outcome, execute
+from scaffoldbench.run.experiment import Experiment
+from scaffoldbench.run.plan import Plan
+
+
+@dataclass(frozen=True)
+class NightsWork:
+    outcome: Outcome
+    gate: GateResult | None
+    """`None` for a real model with no baseline yet."""
+    advice: list[Table]
+
+
+def run_nightly(
+    experiment: Experiment,
+    baseline: Path | None = None,
+    *,
+    out: Path | None = None,
+    workers: int | None = None,
+) -> NightsWork:
+    path = baseline or baseline_file(experiment.name)
+    stored = load_baseline(path) if baseline or path.exists() else None
+    # Here a run may stop only for what the gate would fail it for.
+    early_stop = EarlyStop(baseline=path, margin=experiment.gate.tolerance) if stored else None
+    plan = Plan.of(
+        experiment.model_copy(update={"early_stop": experiment.early_stop and early_stop}), workers=workers
+    )
+    if stored:
+        refuse_mismatch([arm.info for arm in plan.arms], stored)
+    outcome = execute(plan, out)
+    run = outcome.run
+    standard = stored or _gold_standard(run)
+    result = gate(run, standard, experiment.gate) if standard else None
+    add_to_history(history_file(experiment.name), run, result.status if result else "no_baseline")
+    return NightsWork(outcome, result, [] if stored else [_no_baseline(run, path, gated=bool(result))])
+
+
+def _gold_standard(run: Run) -> Results | None:
+    """`reference` makes each task's gold fix, so it needs no earlier run to say what it should solve."""
+    manifest = run.manifest
+    if any(arm.model != "reference" for arm in manifest.arms):
+        return None
+    tasks = {
+        task.id: TaskResult(hash=task.hash, attempts=manifest.k, solved=manifest.k) for task in manifest.tasks
+    }
+    arms = tuple(ArmResults(info=arm, tasks=tasks) for arm in manifest.arms)
+    return Results.of(run).model_copy(
+        update={"runs": ("every task solved, as its gold fix does",), "arms": arms}
+    )
+
+
+def _no_baseline(run: Run, path: Path, *, gated: bool) -> Table:
+    meanwhile = "Meanwhile `reference` must solve every task." if gated else "So nothing was gated."
+    command = f"scaffoldbench baseline {shlex.quote(str(run.path))}"
+    return Table(
+        f"There is no baseline at {path} yet", notes=[meanwhile, "To make this run the baseline:", command]
+    )

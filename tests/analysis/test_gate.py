@@ -1,0 +1,192 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from scaffoldbench.analysis.gate import gate
+from scaffoldbench.analysis.results import baseline_of, load_baseline, save_baseline
+from scaffoldbench.analysis.settings import GateRules
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.manifest import TaskInfo
+from scaffoldbench.record.usage import Usage
+from tests.support.cli import scaffoldbench
+from tests.support.runs import make_run
+
+REFERENCE = {"model": "reference", "measures_model": False}
+FOUR_PERFECT_ARMS = dict.fromkeys("abcd", "111 " * 6)
+
+
+@pytest.fixture
+def run(tmp_path):
+    return lambda arms, **options: make_run(tmp_path / f"run{len(list(tmp_path.iterdir()))}", arms, **options)
+
+
+def judge(old, new, **rules):
+    return gate(new, baseline_of([old]), GateRules(**rules))
+
+
+def failed(result):
+    return {(arm.arm, check.metric) for arm in result.arms for check in arm.checks if check.regressed}
+
+
+def test_two_lost_tasks_of_six_fail_a_real_model_and_one_lost_trial_does_not(run):
+    old = run(FOUR_PERFECT_ARMS)
+    broken = judge(old, run(FOUR_PERFECT_ARMS | {"b": "111 000 111 111 000 111"}))
+    assert (broken.status, failed(broken)) == ("regressed", {("b", "solve_rate")})
+    assert broken.arms[1].checks[0].p_value == pytest.approx(1 / 20**2)
+    assert broken.arms[1].checks[0].culprits == ["t1", "t4"]
+    assert judge(old, run(FOUR_PERFECT_ARMS | {"b": "111 101 111 111 111 111"})).status == "passed"
+
+
+def test_a_built_in_model_has_no_noise(run):
+    result = judge(run({"a": "1 1"}, arm=REFERENCE), run({"a": "1 0"}, arm=REFERENCE))
+    assert (result.status, result.arms[0].checks[0].culprits) == ("regressed", ["t1"])
+
+
+def test_the_smallest_drop_it_could_have_seen_is_just_that(run):
+    old = run({"a": "1 " * 50})
+    assert judge(old, run({"a": "1 " * 50})).arms[0].smallest_drop == pytest.approx(5 / 50)
+    assert judge(old, run({"a": "0 " * 4 + "1 " * 46})).status == "passed"
+    assert judge(old, run({"a": "0 " * 5 + "1 " * 45})).status == "regressed"
+    assert judge(run({"a": "1 1"}), run({"a": "1 1"})).arms[0].smallest_drop is None
+
+
+def test_a_drop_must_be_beyond_the_tolerance_and_the_noise_together(run):
+    old, new = run({"a": "1 " * 200}), run({"a": "0 " * 20 + "1 " * 180})
+    statuses = [judge(old, new, tolerance=points).status for points in (0, 5, 8, 10)]
+    assert statuses == ["regressed", "regressed", "passed", "passed"]
+
+
+def test_lost_reliability_fails_at_an_equal_solve_rate(run):
+    result = judge(run({"a": "1111 0000 " * 30}), run({"a": "1110 0001 " * 30}))
+    assert failed(result) == {("a", "pass_hat_k")}
+
+
+def costing(factor, field="cost_usd"):
+    def trial(arm, task, attempt):
+        amount = (1 + task) * (1 + attempt / 10) * factor
+        return {"cost_usd": amount} if field == "cost_usd" else {"usage": Usage(input=round(amount * 1000))}
+
+    return trial
+
+
+@pytest.mark.parametrize(("field", "metric"), [("cost_usd", "cost"), ("usage", "tokens")])
+def test_cost_is_gated_and_tokens_where_it_is_unknown(run, field, metric):
+    old, dearer, slightly = (run({"a": "11 " * 6}, trial=costing(factor, field)) for factor in (1, 1.5, 1.05))
+    assert failed(judge(old, dearer)) == {("a", metric)}
+    assert judge(old, dearer).arms[0].checks[-1].culprits[0] == "t5"
+    assert judge(old, slightly).status == judge(old, dearer, cost_tolerance=60).status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("tonight", "status"),
+    [
+        ({"a": "11 " * 9 + "EU"}, "passed"),
+        ({"a": "11 " * 7 + "1E 1U 1-"}, "incomplete"),
+        ({"a": "11 " * 8}, "incomplete"),
+        ({"a": "EE " * 10}, "incomplete"),
+        ({"b": "11 " * 10, "c": "11 " * 10}, "incomplete"),
+        ({"a": "11 " * 12, "b": "00 " * 12}, "passed"),
+        ({"a": "00 " * 7 + "EE " * 3}, "regressed"),
+    ],
+)
+def test_what_is_missing_never_passes_nor_counts_as_failing(run, tonight, status):
+    assert judge(run({"a": "11 " * 10}), run(tonight)).status == status
+
+
+def test_exit_statuses(run):
+    old = run(FOUR_PERFECT_ARMS)
+
+    def output(tonight, expect, *options):
+        return scaffoldbench("gate", tonight.path, "--baseline", old.path, *options, expect=expect)
+
+    assert "the smallest drop that it could have seen is" in output(run(FOUR_PERFECT_ARMS), 0).stdout
+    broken = run(FOUR_PERFECT_ARMS | {"c": "000 " * 6})
+    assert json.loads(output(broken, 1, "--json").stdout)["status"] == "regressed"
+    assert "measures no model" in output(run(FOUR_PERFECT_ARMS, arm=REFERENCE), 2).stderr
+    assert "18 of 18 trials have no verdict" in output(run(FOUR_PERFECT_ARMS | {"c": "EEE " * 6}), 3).stdout
+
+
+def test_a_real_model_is_not_gated_against_a_built_in(run):
+    with pytest.raises(InputError, match="baseline is of the built-in `reference`"):
+        judge(run({"a": "1"}, arm=REFERENCE), run({"a": "1"}))
+
+
+def test_markdown_and_junit_name_the_culprits_as_text(run):
+    ids = ["<img src=x>", "[a](http://x) | *b*", "`c` &amp; \x1b[2J", "django__django-1", "__init__", "]]>"]
+    tasks = [TaskInfo(id=name) for name in ids]
+    old, new = run({"a|<b>": "1 " * 6}, tasks=tasks), run({"a|<b>": "0 " * 6}, tasks=tasks)
+    scaffoldbench("gate", new.path, "--baseline", old.path, expect=1)
+    shown = [name.replace("\x1b", r"\x1b") for name in ids]
+    tokens = MarkdownIt().enable("table").parse((new.path / "gate.md").read_text())
+    pieces = [piece for token in tokens for piece in token.children or []]
+    assert {piece.type for piece in pieces} == {"text"}
+    assert "a|<b>" in [piece.content for piece in pieces]
+    assert f"Culprits: {', '.join(shown)}." in "".join(piece.content for piece in pieces)
+    suite = ElementTree.parse(new.path / "gate.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("2", "1", "0")
+    assert suite.find("testcase/failure").text.split("\n") == shown
+
+
+def test_pooling_takes_the_luck_out_of_a_baseline(run, tmp_path):
+    lucky, usual = run({"a": "1 " * 20}), "1 0 " * 10
+    others = [run({"a": outcomes}) for outcomes in (usual, usual[2:] + "1", usual, usual[2:] + "1")]
+    tonight = run({"a": usual})
+    assert judge(lucky, tonight).status == "regressed"
+    scaffoldbench("baseline", *(r.path for r in (lucky, *others)), "--out", "b.json", cwd=tmp_path)
+    pooled = load_baseline(tmp_path / "b.json")
+    assert {(task.attempts, task.solved) for task in pooled.arms[0].tasks.values()} == {(5, 3)}
+    assert gate(tonight, pooled, GateRules()).status == "passed"
+
+
+def test_pooling_keeps_only_the_newest_version_of_a_task(run):
+    runs = [
+        run({"a": word}, tasks=[TaskInfo(id="t", hash=version)]) for word, version in (("0", "1"), ("1", "2"))
+    ]
+    task = baseline_of(runs[::-1]).arms[0].tasks["t"]
+    assert (task.hash, task.attempts, task.solved) == ("2", 1, 1)
+
+
+def test_runs_that_would_mislead_are_no_baseline(run):
+    good = run({"a": "1"})
+    for runs, cause in [
+        ([good, good], "the same run"),
+        ([run({"a": "E"})], "no graded trial"),
+        ([good, run({"a": "1"}, arm=REFERENCE)], "different models"),
+        ([run({"a": "1"}, stopped_early={"tasks": 1})], "stopped early"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            baseline_of(runs)
+
+
+def test_a_baseline_comes_back_whole_with_a_line_a_task(run, tmp_path):
+    baseline, path = baseline_of([run({"a": "10 11"}, trial=costing(1))]), tmp_path / "b.json"
+    save_baseline(baseline, path)
+    assert load_baseline(path) == baseline
+    assert sum('"solved"' in line and '"spend"' in line for line in path.read_text().split("\n")) == 2
+
+
+FORMAT_1 = """{"format_version": 1, "runs": ["nightly of 2026-01-01 03:17:00"], "arms": [{
+ "info": {"id": "x", "label": "a", "model": "m", "scaffold": "a"}, "not_counted": 0,
+ "tasks": {"t0": {"hash": "", "attempts": 6, "solved": 6, "spend": {"cost": [0.5, -0.7]}}}}]}"""
+
+
+def test_a_baseline_of_format_1_opens(run, tmp_path):
+    (tmp_path / "b.json").write_text(FORMAT_1)
+    assert gate(run({"a": "000"}), load_baseline(tmp_path / "b.json"), GateRules()).status == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (FORMAT_1.replace(": 1,", ": 2,"), "Upgrade"),
+        (FORMAT_1.replace('"solved": 6', '"solved": 7'), "more are solved"),
+        (FORMAT_1[:100], "not valid JSON"),
+        ("[]", "not a baseline"),
+    ],
+)
+def test_a_bad_baseline_is_named(tmp_path, text, cause):
+    (tmp_path / "b.json").write_text(text)
+    with pytest.raises(InputError, match=f"b.json.*{cause}"):
+        load_baseline(tmp_path / "b.json")
