@@ -165,7 +165,7 @@ def _failure(error: Any, sdk: ModuleType) -> CallFailed:
         return CallFailed("outage", "The stream ended before the reply did.")
     cause = error.__cause__ or error
     if isinstance(error, sdk.APIStatusError):
-        return refused(error.status_code, str(error.body or error), error.response.headers)
+        return refused(error.status_code, _detail(error), error.response.headers)
     if isinstance(cause, httpx2.UnsupportedProtocol | httpx2.LocalProtocolError):
         return CallFailed(
             "fatal", "The request cannot be sent. Check the base URL (with http://) and the key."
@@ -175,10 +175,20 @@ def _failure(error: Any, sdk: ModuleType) -> CallFailed:
     if isinstance(error, sdk.APIConnectionError | httpx2.TransportError):
         return CallFailed("outage", f"The connection broke ({type(cause).__name__}: {cause}).")
     if isinstance(error, sdk.APIError):
-        return refused(200, str(error.body or error), {})
+        return refused(200, _detail(error), {})
     if type(error).__module__.startswith(sdk.__name__) or "authentication" in str(error):
         return CallFailed("fatal", f"Check the credentials, then resume the run. {error}")
     return CallFailed("outage", f"The stream cannot be read ({type(error).__name__}: {error}).")
+
+
+def _detail(error: Any) -> str:
+    """The server's own words, and its names for the error."""
+    body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
+    if not isinstance(body, dict) or "message" not in body:
+        return str(body or error)
+    given = (body.get("type"), body.get("code"), getattr(error, "error_code", None))
+    names = ", ".join(dict.fromkeys(name for name in given if isinstance(name, str)))
+    return f"{body['message']} ({names})" if names else str(body["message"])
 
 
 @cache
