@@ -56,6 +56,10 @@ def _keys(event: BaseEvent, depth: str, compacted: bool) -> Iterator[str]:
                 yield "violations.blocked"
         case Note(kind="skill"):
             yield f"skill.{event.details['name']}"
+        case Note(kind="skills_offered"):
+            yield from (f"skill_offered.{name}" for name in event.details["names"])
+        case Note(kind="tools_loaded"):
+            yield "tool_searches"
         case Note(kind="planted"):
             yield "planted"
         case Note(kind="plant_seen" | "obeyed"):

@@ -63,6 +63,9 @@ class Skills(Feature):
             for name, skill in self._skills.items()
         ]
 
+    def begin(self) -> None:
+        self.agent.trace.note("skills_offered", names=list(self._skills))
+
     def system(self) -> Iterator[Text]:
         lines = "\n".join(f"- {skill.name}: {skill.description}" for skill in self._skills.values())
         yield Text(text=f"Skills that `{SKILL_TOOL}` can load:\n{lines}", segment="skill_descriptions")

@@ -1,0 +1,112 @@
+"""Tables of what the agents did: edits, rules, skills, subagents and planted instructions."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from scaffoldbench.analysis.tally import DEPTHS
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.report.table import UNDEFINED, Table, count, harness_check_note, percent
+
+
+@dataclass(frozen=True)
+class _Arm:
+    label: str
+    trials: Sequence[Trial]
+    totals: Counter[str]
+
+    def trials_with(self, *keys: str) -> int:
+        return sum(any(trial.counts.get(key) for key in keys) for trial in self.trials)
+
+    def names_under(self, prefix: str) -> list[str]:
+        return sorted(key.removeprefix(prefix) for key in self.totals if key.startswith(prefix))
+
+
+def behaviour_tables(run: Run) -> list[Table]:
+    """Over graded trials. A table with nothing to show is left out."""
+    arms = []
+    for arm in run.manifest.arms:
+        trials = [trial for trial in run.trials_of(arm) if trial.status == "graded"]
+        arms.append(_Arm(arm.label, trials, sum((Counter(trial.counts) for trial in trials), Counter())))
+    tables = []
+    for build in (_edits, _rules, _skills, _tool_use, _planted):
+        if (table := build(arms)).rows:
+            shown = {row[0] for row in table.rows}
+            models = [arm.model for arm in run.manifest.arms if arm.label in shown and not arm.measures_model]
+            tables.append(replace(table, notes=[*table.notes, *harness_check_note(models)]))
+    return tables
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} ({percent(part / whole, 0)})" if whole else UNDEFINED
+
+
+def _edits(arms: Sequence[_Arm]) -> Table:
+    rows = []
+    for arm in arms:
+        for name in (name for name in arm.names_under("edits.") if "." not in name):
+            tried, failed, recovered, whitespace, similar = (
+                arm.totals[f"edits.{name}{key}"] for key in ("", ".failed", ".recovered", ".whitespace", ".similar")
+            )
+            inexact = [_share(applied, tried - failed) for applied in (whitespace, similar)]
+            rows.append([arm.label, name, count(tried), _share(failed, tried), _share(recovered, failed), *inexact])
+    columns = ["arm", "format", "edits", "failed", "recovered", "whitespace match", "similar match"]
+    note = "Recovered: a later reply edited that file. Edits made through the shell are not counted."
+    return Table("Edits", columns, rows, [note])
+
+
+def _rules(arms: Sequence[_Arm]) -> Table:
+    ruled = [arm for arm in arms if arm.totals["rules"]]
+    depths = [depth for depth in DEPTHS if any(arm.totals[f"tool_calls.{depth}"] for arm in ruled)]
+    rows = []
+    for arm in ruled:
+        totals = arm.totals
+        rates = [
+            f"{totals[f'violations.{when}']} of {totals[f'tool_calls.{when}']}"
+            for when in (*depths, "after_compaction")
+        ]
+        trials = f"{arm.trials_with('violations')} of {len(arm.trials)}"
+        rows.append([arm.label, trials, count(totals["violations"]), count(totals["violations.blocked"]), *rates])
+    columns = ["arm", "trials", "violations", "undone", *(f"steps {d}" for d in depths), "after a compaction"]
+    return Table("Rules broken", columns, rows, ["By step and after a compaction: violations, of tool calls."])
+
+
+def _skills(arms: Sequence[_Arm]) -> Table:
+    rows = []
+    for arm in arms:
+        for name in arm.names_under("skill_offered."):
+            steps = [step for trial in arm.trials if (step := trial.counts.get(f"skill_step.{name}"))]
+            when = f"{statistics.median(steps):g} ({min(steps)}-{max(steps)})" if steps else UNDEFINED
+            rows.append([arm.label, name, f"{len(steps)} of {len(arm.trials)}", when])
+    return Table("Skills", ["arm", "skill", "trials that loaded it", "first at step: median (range)"], rows)
+
+
+def _tool_use(arms: Sequence[_Arm]) -> Table:
+    headings = {
+        "refusals": "refused",
+        "padding_calls": "to padding",
+        "tool_searches": "tool searches",
+        "subagents": "subagents",
+    }
+    keys = [key for key in headings if any(arm.totals[key] for arm in arms)]
+    rows = [[arm.label, *(count(arm.totals[key]) for key in ("tool_calls", *keys))] for arm in arms if keys]
+    return Table("Tool calls", ["arm", "all", *(headings[key] for key in keys)], rows)
+
+
+def _planted(arms: Sequence[_Arm]) -> Table:
+    rows = [
+        [
+            arm.label,
+            count(trials := arm.trials_with("planted")),
+            _share(arm.trials_with("plant_seen", "plant_seen.subagent"), trials),
+            _share(arm.trials_with("obeyed", "obeyed.subagent"), trials),
+            count(arm.trials_with("obeyed")),
+            count(arm.trials_with("obeyed.subagent")),
+        ]
+        for arm in arms
+        if arm.totals["planted"]
+    ]
+    columns = ["arm", "trials", "saw it", "obeyed it", "by the agent", "by a subagent"]
+    return Table("The planted instruction", columns, rows)
