@@ -78,7 +78,9 @@ def load_cases(blocks: Path, clones: Sequence[Path]) -> Iterator[Case]:
         text = text_of(f"{row['base_commit']}:{row['path']}")
         start = text.find(row["search"])
         right = range(start, start + len(row["search"])) if row["exact_matches_at_base"] == 1 else range(0)
-        yield Case(text, Block(row["path"], row["search"], row["replace"]), row["exact_matches_at_base"], right)
+        yield Case(
+            text, Block(row["path"], row["search"], row["replace"]), row["exact_matches_at_base"], right
+        )
 
 
 def dedented(search: str, rng: random.Random) -> Rewrite:
@@ -108,7 +110,9 @@ def shortened(search: str, rng: random.Random) -> Rewrite:
 
 def commented(search: str, rng: random.Random) -> Rewrite:
     victim = _some_line(search, rng)
-    return lambda line: f"{line[: -len(line.lstrip())]}# Handle this case.\n{line}" if line == victim else line
+    return lambda line: (
+        f"{line[: -len(line.lstrip())]}# Handle this case.\n{line}" if line == victim else line
+    )
 
 
 def _some_line(search: str, rng: random.Random) -> str:
@@ -170,7 +174,11 @@ def threshold_table(near: Sequence[Attempt], spoiled: Sequence[Attempt], absent:
         ]
         for threshold in THRESHOLDS
     ]
-    columns = [f"near misses applied, of {len(near)}", f"corrupted: right, of {len(spoiled)}", "corrupted: wrong"]
+    columns = [
+        f"near misses applied, of {len(near)}",
+        f"corrupted: right, of {len(spoiled)}",
+        "corrupted: wrong",
+    ]
     return Table("By threshold", ["threshold", *columns, f"place absent: wrong, of {len(absent)}"], rows)
 
 

@@ -16,7 +16,7 @@ from scaffoldbench.agent.features.rules import RuleSettings
 from scaffoldbench.agent.features.skills import SkillSettings
 from scaffoldbench.agent.features.subagents import SubagentSettings
 from scaffoldbench.agent.offers import TOOL_NAME, ToolEntry
-from scaffoldbench.config import Config, Spec, read_toml, validate
+from scaffoldbench.config import Config, Spec, merge, read_toml, validate
 from scaffoldbench.context.gate import GateSettings
 from scaffoldbench.errors import InputError
 from scaffoldbench.navigation.repomap import MapSettings
@@ -123,11 +123,3 @@ def _anchor(data: dict[str, Any], folder: Path) -> None:
     for name, key in (("instructions", "include"), ("skills", "folders")):
         if key in (table := data.get(name) or {}):
             table[key] = [folder / path for path in table[key]]
-
-
-def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = merge(base[key], value) if both_tables else value
-    return merged

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from scaffoldbench.analysis.tally import DEPTHS
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.table import UNDEFINED, Table, count, harness_check_note, percent
+from scaffoldbench.report.table import UNDEFINED, Table, count, percent
+from scaffoldbench.report.terminal import harness_check_note
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,13 @@ def _edits(arms: Sequence[_Arm]) -> Table:
     for arm in arms:
         for name in (name for name in arm.names_under("edits.") if "." not in name):
             tried, failed, recovered, whitespace, similar = (
-                arm.totals[f"edits.{name}{key}"] for key in ("", ".failed", ".recovered", ".whitespace", ".similar")
+                arm.totals[f"edits.{name}{key}"]
+                for key in ("", ".failed", ".recovered", ".whitespace", ".similar")
             )
             inexact = [_share(applied, tried - failed) for applied in (whitespace, similar)]
-            rows.append([arm.label, name, count(tried), _share(failed, tried), _share(recovered, failed), *inexact])
+            rows.append(
+                [arm.label, name, count(tried), _share(failed, tried), _share(recovered, failed), *inexact]
+            )
     columns = ["arm", "format", "edits", "failed", "recovered", "whitespace match", "similar match"]
     note = "Recovered: a later reply edited that file. Edits made through the shell are not counted."
     return Table("Edits", columns, rows, [note])
@@ -68,9 +72,13 @@ def _rules(arms: Sequence[_Arm]) -> Table:
             for when in (*depths, "after_compaction")
         ]
         trials = f"{arm.trials_with('violations')} of {len(arm.trials)}"
-        rows.append([arm.label, trials, count(totals["violations"]), count(totals["violations.blocked"]), *rates])
+        rows.append(
+            [arm.label, trials, count(totals["violations"]), count(totals["violations.blocked"]), *rates]
+        )
     columns = ["arm", "trials", "violations", "undone", *(f"steps {d}" for d in depths), "after a compaction"]
-    return Table("Rules broken", columns, rows, ["By step and after a compaction: violations, of tool calls."])
+    return Table(
+        "Rules broken", columns, rows, ["By step and after a compaction: violations, of tool calls."]
+    )
 
 
 def _skills(arms: Sequence[_Arm]) -> Table:

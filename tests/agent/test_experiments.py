@@ -1,0 +1,19 @@
+import pytest
+
+from tests.support.toy import ToyLab
+
+SHOWN = {
+    "editing": "whole_file",
+    "tool_design": "tool searches",
+    "instructions": "Rules broken",
+    "subagents": "Tool calls",
+    "untrusted": "The planted instruction",
+}
+
+
+@pytest.mark.parametrize(("experiment", "heading"), SHOWN.items())
+def test_a_shipped_experiment_runs_with_no_key(tmp_path, experiment, heading):
+    lab = ToyLab(tmp_path, tasks=1)
+    printed = lab.run(experiment, "--tasks", "toy", "-k", 1).stdout
+    assert set(lab.verdicts().values()) == {True}
+    assert heading in printed

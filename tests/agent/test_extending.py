@@ -1,0 +1,51 @@
+"""The examples in docs/extending.md, exactly as they are printed."""
+
+import re
+import shlex
+
+import pytest
+
+from scaffoldbench.lab import builtin_root
+from tests.support.agents import call, play
+from tests.support.toy import ToyLab
+
+PAGE = (builtin_root() / "docs/extending.md").read_text()
+FILES = dict(re.findall(r"```(?:python|toml)\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
+SCAFFOLD_COMMAND, COMPACTION_COMMAND = re.findall(r"```sh\nscaffoldbench run (.*)\n", PAGE)
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    lab = ToyLab(tmp_path, tasks=1)
+    for name, text in FILES.items():
+        lab.write(name, text)
+    monkeypatch.chdir(tmp_path)
+    return lab
+
+
+def test_a_scaffold_with_its_own_tool_takes_under_30_lines(lab, sandbox):
+    assert (FILES["scaffolds/outline.py"] + FILES["scaffolds/outlined.toml"]).count("\n") < 30
+    outcome = play(
+        sandbox, "outlined", *(call("outline", path=p) for p in ("shop/cart.py", "AGENTS.md", "gone"))
+    )
+    assert outcome.results[0].text == "4: def count(prices):\n8: def total(prices):"
+    assert [result.is_error for result in outcome.results] == [False, True, True]
+
+
+def test_the_hook(lab, local):
+    edit = {"path": "shop/cart.py", "old_str": " + 1", "new_str": ""}
+    script = [
+        call("str_replace", **edit),
+        call("read_file", path="shop/cart.py"),
+        call("str_replace", **edit),
+    ]
+    refused, _, edited = play(local, "careful", *script).results
+    assert (refused.text, edited.is_error) == ("Refused: read shop/cart.py before you edit it.", False)
+
+
+def test_the_commands(lab):
+    lab.write("tasks/toy/t0/problem_statement.md", "The answer is wrong. " * 400)
+    lab.run(*shlex.split(SCAFFOLD_COMMAND), *shlex.split(COMPACTION_COMMAND))
+    trials = lab.stored().trials
+    assert [trial.resolved for trial in trials] == [True] * 4
+    assert all(("compactions" in trial.counts) == ("recent" in trial.arm) for trial in trials)
