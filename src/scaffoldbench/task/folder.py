@@ -2,13 +2,13 @@
 
 import codecs
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from scaffoldbench.config import Config, read_toml, validate
+from scaffoldbench.config import Config, merge, read_toml, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import read_bytes, read_text, write_atomically
 from scaffoldbench.task.recipe import FolderSource, GitSource, Recipe, SdistSource, Source
@@ -89,7 +89,7 @@ def load_suite(folder: Path, *, drafts: bool = False) -> list[Task]:
 def load_task(folder: Path, *, drafts: bool = False) -> Task:
     """`drafts` admits a task that cannot be run yet, for `tasks check` to complete or explain."""
     path = folder / SETTINGS
-    merged = _merge(read_suite(folder.resolve().parent), _read(path, TaskFile))
+    merged = _inherit(read_suite(folder.resolve().parent), _read(path, TaskFile))
     settings = validate(SuiteFile, merged, path)
     if not settings.tests.command.strip():
         raise InputError(f"{path}: `tests.command` is missing. Add the command that runs the hidden tests.")
@@ -212,12 +212,13 @@ def _read(path: Path, model: type[TaskFile]) -> dict[str, Any]:
     return settings
 
 
-def _merge(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    merged = {**defaults, **own}
-    for key, value in own.items():
-        if isinstance(value, dict) and key in defaults:
-            merged[key] = _merge(defaults[key], value)
-    return merged
+def _inherit(suite: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A task that names its own source, or its own base, does not also get the suite's."""
+    if own.get("source", {}).keys() & {"path", "git", "sdist"}:
+        suite.pop("source", None)
+    if own.get("environment", {}).keys() & {"image", "dockerfile"}:
+        suite = merge(suite, {"environment": {"image": None, "dockerfile": None}})
+    return merge(suite, own)
 
 
 def _recipe(settings: TaskFile, folder: Path) -> Recipe:

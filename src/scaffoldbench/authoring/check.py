@@ -1,0 +1,166 @@
+"""Proving on this machine that a task is sound: its gold fix passes and no patch fails, every time."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from scaffoldbench.grading.execute import run_tests
+from scaffoldbench.grading.grade import grade, grade_unpatched
+from scaffoldbench.grading.outcome import BROKEN, Outcome
+from scaffoldbench.grading.protocol import Verdict
+from scaffoldbench.report.table import plural, some
+from scaffoldbench.task.environment import Environment
+from scaffoldbench.task.folder import GOLD_PATCH, STATEMENT, TEST_PATCH
+from scaffoldbench.task.patches import changed_paths
+from scaffoldbench.task.task import CommandTests, Task
+
+REPEATS = 3
+
+Soundness = Literal["sound", "flaky", "broken", "unchecked"]
+
+
+@dataclass
+class Check:
+    task: Task
+    """With its test lists, if they were derived."""
+    problems: list[str] = field(default_factory=list)
+    """What is wrong every time."""
+    flakiness: list[str] = field(default_factory=list)
+    """What is wrong only sometimes."""
+    notes: list[str] = field(default_factory=list)
+    """What is worth knowing, but cannot turn a verdict."""
+    infra_error: str = ""
+    flaky_tests: list[str] = field(default_factory=list)
+    derived: bool = False
+    output: bytes = b""
+    """Of the test run that best explains the first thing found wrong."""
+
+    @property
+    def status(self) -> Soundness:
+        if self.problems:
+            return "broken"
+        return "unchecked" if self.infra_error else "flaky" if self.flakiness else "sound"
+
+    @property
+    def reasons(self) -> list[str]:
+        return [*self.problems, *self.flakiness, *filter(None, [self.infra_error])]
+
+
+def check_task(
+    task: Task, environment: Environment, *, repeats: int = REPEATS, network: bool = False
+) -> Check:
+    """Run the hidden tests `repeats` times with the gold fix and without, deriving empty test lists."""
+    check = Check(task, _flaws_in_patches(task))
+    if not check.problems:
+        (_derive if task.lacks_test_lists else _verify)(check, environment, repeats, network)
+    if not task.statement.strip():
+        check.problems.append(f"It has no statement. Describe the symptom, not the fix, in {STATEMENT}.")
+    return check
+
+
+def _flaws_in_patches(task: Task) -> list[str]:
+    fixed, hidden = changed_paths(task.gold_patch), changed_paths(task.test_patch)
+    if not task.gold_patch.strip():
+        remedy = f" Save the fix, as `git diff` prints it, in {GOLD_PATCH}." if task.folder else ""
+        return [f"It has no gold fix.{remedy}"]
+    if not isinstance(task.tests, CommandTests):
+        return []
+    patches = ((GOLD_PATCH, task.gold_patch, fixed), (TEST_PATCH, task.test_patch, hidden))
+    flaws = [
+        f"{name} is not a patch. Save the output of `git diff --no-color` there."
+        for name, patch, paths in patches
+        if patch and not paths
+    ]
+    if both := sorted({*fixed} & {*hidden}):
+        flaws.append(
+            f"{GOLD_PATCH} and {TEST_PATCH} both change {some(both)}. Grading drops a fix's changes to "
+            "the hidden tests' files, so put those tests in a file of their own."
+        )
+    return flaws
+
+
+def _derive(check: Check, environment: Environment, repeats: int, network: bool) -> None:
+    task = check.task
+    fixed = [run_tests(task, task.gold_patch, environment, network=network) for _ in range(repeats)]
+    if faulty := [outcome for outcome in fixed if outcome.fault]:
+        _blame(check, "With the gold fix, the tests gave no result", faulty, repeats)
+        return
+    unfixed = [run_tests(task, b"", environment, network=network) for _ in range(repeats)]
+
+    check.flaky_tests = sorted(_unsteady(fixed) | _unsteady(unfixed))
+    passing = _always(fixed, "passed").difference(check.flaky_tests)
+    passed_before = _always(unfixed, "passed")
+    fail_to_pass = tuple(sorted(passing - passed_before))
+    _note(check, "Left out of the lists, for passing only sometimes", check.flaky_tests)
+    _note(check, "Left out of the lists, for failing with the gold fix", _always(fixed, *BROKEN))
+    if not fail_to_pass:
+        check.output = fixed[0].output
+        check.problems.append(
+            "No test fails without the gold fix and passes with it. See that `tests.command` runs the "
+            "hidden tests, and that they import this repository's code and not an installed copy."
+        )
+        return
+    if not passed_before:
+        because = f": {unfixed[0].fault}" if unfixed[0].fault else ""
+        check.notes.append(f"No test passes without the fix, so pass_to_pass is empty{because}.")
+
+    pass_to_pass = task.pass_to_pass or tuple(sorted(passing & passed_before))
+    check.task, check.derived = replace(task, fail_to_pass=fail_to_pass, pass_to_pass=pass_to_pass), True
+    # The runs above bear out the lists. What is left to prove is that the grader accepts the fix itself.
+    verdict = grade(check.task, task.gold_patch, environment, network=network)
+    if not verdict.resolved:
+        _blame(check, "The gold fix is not resolved by the derived lists", [verdict], 1)
+
+
+def _verify(check: Check, environment: Environment, repeats: int, network: bool) -> None:
+    task = check.task
+    fixed = [grade(task, task.gold_patch, environment, network=network) for _ in range(repeats)]
+    unfixed = [grade_unpatched(task, environment, network=network) for _ in range(repeats)]
+    _blame(check, "The gold fix is not resolved", [v for v in fixed if not v.resolved], repeats)
+    _blame(check, "It is resolved with no patch", [v for v in unfixed if v.resolved], repeats)
+
+    listed = {*task.fail_to_pass, *task.pass_to_pass}
+    check.flaky_tests = sorted(listed & (_unsteady(fixed) | _unsteady(unfixed)))
+    if check.flaky_tests:
+        check.flakiness.append(f"These tests pass only sometimes: {some(check.flaky_tests, 5)}.")
+    _note(check, "Skipped on this machine, even with the gold fix", listed & _always(fixed, "skipped"))
+    if check.problems:
+        if task.folder and listed & _always(fixed, "missing") and _always(fixed, "passed") - listed:
+            check.notes.append("If tests were renamed, `tasks check --relist` derives the lists afresh.")
+        return
+    passed_before = _always(unfixed, "passed")
+    _note(check, "In fail_to_pass, but passing with no patch", passed_before.intersection(task.fail_to_pass))
+    failed_before = _always(unfixed, *BROKEN) & _always(fixed, "passed")
+    _note(check, "In pass_to_pass, but failing with no patch", failed_before.intersection(task.pass_to_pass))
+    if any(verdict.resolved and verdict.resolved_official is False for verdict in fixed):
+        check.notes.append("The official verdict on the gold fix is unresolved; the strict one is resolved.")
+    if any(verdict.resolved_official and not verdict.resolved for verdict in unfixed):
+        check.notes.append("The official verdict with no patch is resolved; the strict one is unresolved.")
+
+
+def _blame(check: Check, what: str, runs: Sequence[Outcome | Verdict], repeats: int) -> None:
+    """Record runs that went the wrong way: as a problem if all of them did, else as flakiness."""
+    if not runs:
+        return
+    first = runs[0]
+    why = first.fault if isinstance(first, Outcome) else first.reason
+    because = f": {why}." if why else "."
+    if len(runs) == repeats:
+        check.problems.append(what + because)
+    else:
+        check.flakiness.append(f"{what} in {len(runs)} of {plural(repeats, 'run')}{because}")
+    check.output = check.output or first.output
+
+
+def _note(check: Check, what: str, tests: Iterable[str]) -> None:
+    if names := sorted(tests):
+        check.notes.append(f"{what}: {some(names, 5)}.")
+
+
+def _always(runs: Sequence[Outcome | Verdict], *statuses: str) -> set[str]:
+    return {test for test in runs[0].tests if all(run.tests.get(test) in statuses for run in runs)}
+
+
+def _unsteady(runs: Sequence[Outcome | Verdict]) -> set[str]:
+    passed = {test for run in runs for test, status in run.tests.items() if status == "passed"}
+    return passed - _always(runs, "passed")

@@ -1,0 +1,73 @@
+import json
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scaffoldbench.cli import options
+from scaffoldbench.cli.exits import CHECK_FAILED
+from scaffoldbench.errors import Interrupted
+
+
+def command(
+    spec: Annotated[
+        str, typer.Argument(metavar="SPEC", help="A suite, a folder, a file of rows or a data set.")
+    ],
+    ids: options.Ids = None,
+    repeats: Annotated[int, typer.Option(metavar="N", min=1, help="Runs with the fix, and without.")] = 3,
+    relist: Annotated[
+        bool, typer.Option("--relist", help="Derive the test lists even if there are some.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="List flaky and broken tasks, for run --exclude-from.")
+    ] = None,
+    runner: options.RunnerName = None,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+) -> None:
+    """Prove that each task's gold fix passes and that no patch fails, and fill in empty test lists."""
+    from scaffoldbench.authoring.check_report import check_tables, describe_check, describe_machine
+    from scaffoldbench.authoring.check_suite import check_tasks, update_exclusions, without_lists
+    from scaffoldbench.report.table import print_tables, printable
+    from scaffoldbench.run.runner import load_runner
+    from scaffoldbench.task.environment import Environments
+    from scaffoldbench.task.load import load_tasks
+    from scaffoldbench.task.select import Selection
+
+    def say(line: str) -> None:
+        sys.stderr.write(f"{printable(line)}\n")
+
+    tasks = load_tasks(spec, Selection(ids=tuple(options.split(ids))), drafts=True)
+    if relist:
+        tasks = [without_lists(task) for task in tasks]
+    where = load_runner(runner)
+    if out:
+        update_exclusions(out, [])  # a path that cannot be used is found before the work, not after
+    done = {}
+    with Environments.open(where.sandbox, progress=say, recipes=[task.recipe for task in tasks]) as opened:
+        machine = describe_machine(opened.description, where.sandbox)
+        network = where.sandbox.grading_network
+        checks = check_tasks(
+            tasks, opened, repeats=repeats, workers=workers or where.graders, network=network
+        )
+        with suppress(KeyboardInterrupt), closing(checks):
+            for check in checks:
+                done[check.task.id] = check
+                say(f"[{len(done)}/{len(tasks)}] {check.task.id}: {check.status}")
+                if out:
+                    update_exclusions(out, [check])
+
+    results = [done[task.id] for task in tasks if task.id in done]
+    if as_json:
+        found = {"machine": machine, "repeats": repeats, "tasks": [describe_check(c) for c in results]}
+        print(json.dumps(found, indent=2))
+    elif results:
+        print_tables(check_tables(results, machine, repeats, out))
+    if unchecked := len(tasks) - sum(check.status != "unchecked" for check in results):
+        raise Interrupted(
+            f"{unchecked} of {len(tasks)} could not be checked. Name them with --ids to try again."
+        )
+    if any(check.status != "sound" for check in results):
+        raise typer.Exit(CHECK_FAILED)

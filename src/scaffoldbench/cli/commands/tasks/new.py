@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Such as tasks/SUITE/NAME.")],
+    repo: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Take the fix and its tests from this git repository.")
+    ] = None,
+    fix: Annotated[
+        str | None,
+        typer.Option(metavar="COMMIT", help="The commit with the fix. By default, what is uncommitted."),
+    ] = None,
+    test_command: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Runs the tests. By default, pytest.")
+    ] = None,
+) -> None:
+    """Lay out the folder of a new task."""
+    from scaffoldbench.authoring.new import lay_out, read_change
+    from scaffoldbench.report.table import printable
+
+    change = read_change(repo or Path(), fix, suite=folder.resolve().parent) if repo or fix else None
+    print(printable("\n".join(lay_out(folder, change, test_command))))
