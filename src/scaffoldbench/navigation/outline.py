@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 MAX_SIGNATURE = 110
-_MAX_DEPTH = 8
+_MAX_NESTING = 8
+_MAX_TREE_DEPTH = 200
 _MINIFIED_LINE = 500
 _WRAPPERS = ("decorated_definition", "template_declaration", "export_statement")
 _DECLARATIONS = ("lexical_declaration", "variable_declaration", "type_declaration")
@@ -67,7 +68,9 @@ def outline(text: str, language: str) -> Outline:
     parsed_by, query = grammar(language)
     references: Counter[bytes] = Counter()
     definitions: dict[int, dict[str, list[Node]]] = {}
-    for _, found in QueryCursor(query).matches(Parser(parsed_by).parse(source).root_node):
+    cursor = QueryCursor(query)
+    cursor.set_max_start_depth(_MAX_TREE_DEPTH)  # matching takes time quadratic in the depth
+    for _, found in cursor.matches(Parser(parsed_by).parse(source).root_node):
         if "reference" in found:
             node = found["reference"][0]
             references[source[node.start_byte : node.end_byte]] += 1
@@ -85,7 +88,7 @@ def _symbols(definitions: list[dict[str, list["Node"]]], source: bytes) -> list[
         node, name = found["definition"][0], _declared(found["name"][0])
         while around and around[-1][0] < node.end_byte:
             around.pop()
-        if len(around) >= _MAX_DEPTH:
+        if len(around) >= _MAX_NESTING:
             continue
         parent = around[-1][1] if around else None
         parts = [] if parent is None else [symbols[parent].qualified]

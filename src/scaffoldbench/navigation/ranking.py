@@ -26,7 +26,7 @@ class Ranking:
     def __init__(self, index: Index, statement: str, touched: Collection[str]) -> None:
         self.index = index
         self.statement = statement
-        self.identifiers = _identifiers(statement)
+        self.identifiers = identifiers_of(statement)
         self.touched = np.array([path in touched for path in index])
         self.graph = Graph(index, self.identifiers.keys())
         self.scores, pagerank = self._score_files()
@@ -143,7 +143,7 @@ def query_of(text: str) -> dict[str, float]:
     return {word: 1 + math.log(count) for word, count in count_words(text).most_common(_MAX_QUERY_WORDS)}
 
 
-def _identifiers(statement: str) -> dict[str, float]:
+def identifiers_of(statement: str) -> dict[str, float]:
     """Each word, with how sure it is that it names something in the code."""
     code = set(_WRITTEN_AS_CODE.findall(statement))
     words = list(dict.fromkeys(IDENTIFIER.findall(statement)))[:_MAX_QUERY_WORDS]

@@ -61,10 +61,6 @@ class LiveMap:
         return render(entries)
 
 
-def map_of_sandbox(sandbox: Sandbox, statement: str, settings: MapSettings) -> str:
-    return LiveMap(sandbox, statement, settings).opening()
-
-
 def build_map(sources: Sources, statement: str, settings: MapSettings) -> str:
     """The same files, statement and settings always give the same text."""
     return render(draw(sources, statement, settings))

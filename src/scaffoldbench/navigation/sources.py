@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from scaffoldbench.errors import InfraError
 from scaffoldbench.navigation.languages import LANGUAGES, language_of
 from scaffoldbench.sandbox.protocol import Sandbox
 
@@ -124,4 +125,7 @@ class SandboxSources:
         return found
 
     def _run(self, script: str) -> bytes:
-        return self.sandbox.run(script, timeout=_TIMEOUT, max_output=_MAX_TRANSFER).output
+        done = self.sandbox.run(script, timeout=_TIMEOUT, max_output=_MAX_TRANSFER)
+        if done.timed_out:  # going on would measure a scaffold without its map
+            raise InfraError(f"Reading the repository took over {_TIMEOUT} s. Try fewer workers.")
+        return done.output

@@ -24,19 +24,20 @@ _SCRIPT = r"""
 export LC_ALL=C
 [[ -e $target ]] || { echo "There is no file or folder at $target."; exit 2; }
 if ! type -P git >/dev/null; then
-  exec grep -rnHIZsE "${options[@]}" ${glob:+--include="${glob##*/}"} -- "$target"
+  names=("${globs[@]##*/}")
+  exec grep -rnHIZsE "${options[@]}" "${names[@]/#/--include=}" -- "$target"
 fi
 syntax=-P
 git grep --no-index -qP -e . -- .no-such-file 2>/dev/null; (( $? > 1 )) && syntax=-E
 search() {
-  git -c grep.fullName=false grep -nIz --column --no-color $syntax "$@" "${options[@]}" -- "$files"
+  git -c grep.fullName=false grep -nIz --column --no-color $syntax "$@" "${options[@]}" -- "${files[@]}"
 }
 if [[ -d $target ]]; then
   cd -- "$target" || exit 2
-  files=":(glob)**/${glob:-*}"
+  files=("${globs[@]/#/:(glob)**/}")
 else
   cd -- "${target%/*}/" || exit 2
-  files=":(literal)${target##*/}"
+  files=(":(literal)${target##*/}")
 fi
 printf '%s\0\n' "$PWD"
 if [[ -d $target && -n $(git ls-files 2>/dev/null) ]]; then
@@ -110,7 +111,7 @@ def find_matches(
     workdir = workspace.sandbox.workdir
     options = shlex.join([*["-i"] * ignore_case, "-e", pattern])
     target = shlex.quote(posixpath.normpath(posixpath.join(workdir, path)))
-    script = f"options=({options}) target={target} glob={shlex.quote(glob.removeprefix('./'))}{_SCRIPT}"
+    script = f"options=({options}) target={target} globs=({shlex.join(_alternatives(glob))}){_SCRIPT}"
     done = workspace.sandbox.run(script, timeout=workspace.timeout(), max_output=_MAX_OUTPUT)
     if done.timed_out:
         raise ToolError("The search took too long. Simplify the pattern, or give a narrower `path`.")
@@ -131,6 +132,14 @@ def find_matches(
         posixpath.join(folder, name).removeprefix(f"{workdir}/"): sorted(found[name].values())
         for name in sorted(found)
     }, not done.omitted_bytes
+
+
+def _alternatives(glob: str) -> list[str]:
+    """Git knows no braces: `*.{c,h}` is `*.c` and `*.h`."""
+    glob = glob.removeprefix("./") or "*"
+    if braces := re.fullmatch(r"([^{]*)\{([^}]*)\}(.*)", glob):
+        return [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
+    return [glob]
 
 
 def _around(text: str, column: int) -> str:

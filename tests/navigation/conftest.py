@@ -1,0 +1,34 @@
+from contextlib import closing
+
+import pytest
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.navigation import store
+from scaffoldbench.tools.protocol import Workspace
+from scaffoldbench.tools.semantic import search_code
+from tests.support.sandboxes import environment_with
+from tests.support.shop import SHOP
+
+
+@pytest.fixture
+def workspace():
+    with closing(environment_with(SHOP).start()) as sandbox:
+        workspace = Workspace(sandbox)
+        with workspace.cleanup:
+            yield workspace
+
+
+@pytest.fixture
+def cold_cache(tmp_path_factory, monkeypatch):
+    """An empty store. Environments stay where they are, so that they are not built again."""
+    folder = tmp_path_factory.mktemp("store")
+    monkeypatch.setattr(store, "cache_dir", lambda kind: folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def embedding_model(missing):
+    try:
+        search_code.check()
+    except InputError as error:
+        missing(str(error))
