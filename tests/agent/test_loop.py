@@ -114,3 +114,10 @@ def test_the_map_opens_the_context(local):
     task, drawn = play(local, "repomap").requests[0].messages[0].blocks
     assert "The total is wrong." in task.text
     assert (drawn.segment, "def total(prices)" in drawn.text) == ("retrieved_code", True)
+
+
+def test_a_refreshed_map_adds_only_what_is_new(local):
+    made = call("create", path="shop/tax.py", content="def vat(total):\n    return total\n")
+    outcome = play(local, "repomap_refresh", made, bash("true"))
+    added, after_command = (request.messages[-1].text for request in outcome.requests[1:])
+    assert ("def vat" in added, "def count" in added, after_command) == (True, False, "")

@@ -1,10 +1,15 @@
+import runpy
+import socket
 import sys
+import threading
 
 import pytest
+import uvicorn
 
 from scaffoldbench.agent.features.padding import MAX_PADDING
 from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.errors import InfraError, InputError
+from scaffoldbench.lab import builtin_root
 from tests.support.agents import bash, call, play
 
 SERVER = '''
@@ -125,3 +130,20 @@ def test_an_mcp_server_that_does_not_start_is_named_before_the_run(scaffold):
     path = scaffold(f"mcp.bad.command = ['{sys.executable}', '-c', 'import no_such_module']")
     with pytest.raises(InputError, match=r"mine.toml: mcp.bad: .*No module named 'no_such_module'"):
         Scaffold.load(path)
+
+
+def test_an_mcp_server_at_a_url(local, scaffold):
+    server = runpy.run_path(str(builtin_root() / "scaffolds/files/stdlib_docs.py"))["server"]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        web = uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error"))
+        serving = threading.Thread(target=web.run, args=([listener],))
+        serving.start()
+        try:
+            path = scaffold(
+                f'mcp.docs.url = "http://127.0.0.1:{listener.getsockname()[1]}/mcp"\nplanning = true'
+            )
+            outcome = play(local, path, call("docs__lookup", module="textwrap", name="TextWrapper.wrap"))
+        finally:
+            web.should_exit = True
+            serving.join()
+    assert outcome.results[0].text.startswith("wrap(self, text)")

@@ -1,6 +1,6 @@
 """A scaffold, ready to use: its prompts, its tools and its features."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -108,12 +108,17 @@ def _check_names(
         raise InputError(f"{path}: tools.{taken[0]}: this scaffold adds a tool of that name. Rename yours.")
     names = {*known, *(name for name, wanted in added.items() if wanted)}
     unlisted = tuple(f"{name}__" for name, server in settings.mcp.items() if server.in_sandbox)
-    lists = {f"hooks.{name}.tools": hook.tools for name, hook in settings.hooks.items()}
-    lists["subagent.tools"] = settings.subagent.tools if settings.subagent else None
-    lists["deferral.keep"] = settings.deferral.keep if settings.deferral else None
-    for key, listed in lists.items():
-        if unknown := [name for name in listed or () if name not in names and not name.startswith(unlisted)]:
-            raise InputError(f"{path}: {key}: there is no tool `{unknown[0]}`. {suggest(unknown[0], names)}")
+
+    def check(key: str, listed: Iterable[str] | None, valid: Collection[str]) -> None:
+        if unknown := [name for name in listed or () if name not in valid and not name.startswith(unlisted)]:
+            raise InputError(f"{path}: {key}: there is no tool `{unknown[0]}`. {suggest(unknown[0], valid)}")
+
+    for name, hook in settings.hooks.items():
+        check(f"hooks.{name}.tools", hook.tools, names)
+    if settings.deferral:
+        check("deferral.keep", settings.deferral.keep, names)
+    if settings.subagent:
+        check("subagent.tools", settings.subagent.tools, known)
     if not unlisted and not any(offer.read_only for offer in known.values()):
         if settings.planning:
             raise InputError(f"{path}: planning: no tool is read-only. Add one, such as [tools.read_file].")

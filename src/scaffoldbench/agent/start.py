@@ -8,6 +8,7 @@ from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.agent.surroundings import Surroundings
 from scaffoldbench.context.load import Strategy
 from scaffoldbench.context.window import Window
+from scaffoldbench.errors import InfraError
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.record.events import End
@@ -56,4 +57,7 @@ def solve(
     around = Surroundings(model, ledger, workspace, new_window)
     with workspace.cleanup:
         agent = Agent(around, trace, scaffold.settings.system, scaffold.offers, features)
-        return agent.run(scaffold.task(statement, sandbox.workdir), limits.max_steps)
+        end = agent.run(scaffold.task(statement, sandbox.workdir), limits.max_steps)
+    if end.stop == "sandbox_broken" and not trace.step:
+        raise InfraError(f"The sandbox failed before the agent's first step: {end.detail}")
+    return end

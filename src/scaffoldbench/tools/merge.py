@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from scaffoldbench.tools.matching import squeezed
 
@@ -40,31 +41,20 @@ def _pair(search: Sequence[str], found: Sequence[str]) -> dict[int, int]:
     from rapidfuzz.distance import Indel
 
     ours, theirs = list(map(squeezed, search)), list(map(squeezed, found))
-    pairs = {}
-    gaps = []
-    # Lines with content are settled first: a blank line would pair with any other, and pull them askew.
+    # Equal lines with content are settled first: a blank line would pair with any other, and pull them askew.
     left, right = ([i for i, line in enumerate(lines) if line] for lines in (ours, theirs))
-    last = (-1, -1)
-    for block in Indel.opcodes([ours[i] for i in left], [theirs[j] for j in right]).as_matching_blocks():
-        for offset in range(block.size):
-            i, j = left[block.a + offset], right[block.b + offset]
-            pairs[i] = j
-            gaps.append((range(last[0] + 1, i), range(last[1] + 1, j)))
-            last = (i, j)
-    gaps.append((range(last[0] + 1, len(ours)), range(last[1] + 1, len(theirs))))
-    while gaps:
-        rows, columns = gaps.pop()
-        scored = (
-            (bool(ours[i]), score, -i, -j)
-            for i in rows
-            for j in columns
+    blocks = Indel.opcodes([ours[i] for i in left], [theirs[j] for j in right]).as_matching_blocks()
+    pairs = {left[block.a + n]: right[block.b + n] for block in blocks for n in range(block.size)}
+    for (top, first), (bottom, last) in pairwise([(-1, -1), *pairs.items(), (len(ours), len(theirs))]):
+        likeliest_first = sorted(
+            (not ours[i], -score, i, j)
+            for i in range(top + 1, bottom)
+            for j in range(first + 1, last)
             if (score := Indel.normalized_similarity(ours[i], theirs[j])) >= _SAME_LINE
         )
-        if best := max(scored, default=None):
-            i, j = -best[2], -best[3]
-            pairs[i] = j
-            gaps.append((range(rows.start, i), range(columns.start, j)))
-            gaps.append((range(i + 1, rows.stop), range(j + 1, columns.stop)))
+        for _, _, i, j in likeliest_first:
+            if i not in pairs and all((i - a) * (j - b) > 0 for a, b in pairs.items()):
+                pairs[i] = j
     return pairs
 
 

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,8 +15,9 @@ from scaffoldbench.agent.features.base import Feature
 from scaffoldbench.agent.offers import Offer, ToolEntry
 from scaffoldbench.config import Config, suggest
 from scaffoldbench.errors import InfraError, InputError
-from scaffoldbench.files import content_hash, read_bytes
+from scaffoldbench.files import content_hash
 from scaffoldbench.record.messages import Observation, ToolSpec
+from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES
 from scaffoldbench.tools.protocol import ToolError, Workspace
 
 if TYPE_CHECKING:
@@ -71,9 +73,7 @@ class McpServer(Feature):
         self.settings = settings
         self._entries = {key: entry for key, entry in entries.items() if key.startswith(f"{name}__")}
         self._path = path
-        self._files = {
-            word: read_bytes(settings.cwd / word) for word in settings.command if self._is_file(word)
-        }
+        self._files = dict(_files_named(settings))
         self._offers: list[Offer] = []
         if not settings.in_sandbox:
             try:
@@ -105,12 +105,6 @@ class McpServer(Feature):
             return workspace.cleanup.enter_context(opened)
 
         return workspace.once((McpServer, self.name), connect)
-
-    def _is_file(self, word: str) -> bool:
-        try:
-            return not word.startswith("/") and (self.settings.cwd / word).is_file()
-        except OSError:  # too long for a name: a script given inline
-            return False
 
     def _connect_here(self) -> "Connection":
         from scaffoldbench.tools.mcp_client import Connection
@@ -147,3 +141,13 @@ class McpServer(Feature):
                 spec = ToolSpec(name=name, description=tool.description, parameters=tool.parameters)
                 offer = Offer(_ServedTool(self, tool.name, tool.parameters), spec, tool.read_only)
                 yield offer.reworded(entry, f"{self._path}: tools.{name}")
+
+
+def _files_named(settings: McpSettings) -> Iterator[tuple[str, bytes]]:
+    """The server's own files among the words of its command. Installed programs and data are passed over."""
+    for index, word in enumerate(settings.command):
+        path = settings.cwd / word
+        if not (word.startswith("/") and (settings.in_sandbox or index == 0)):
+            with suppress(OSError, ValueError):  # most words are not the names of files
+                if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
+                    yield word, path.read_bytes()

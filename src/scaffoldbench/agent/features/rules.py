@@ -1,9 +1,9 @@
 """Paths that must not change: as advice, or enforced. Breaches are counted either way."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from scaffoldbench.agent.features.base import REFUSED_BY, Feature, Proceed
 from scaffoldbench.agent.features.watch import Watch
@@ -13,13 +13,21 @@ from scaffoldbench.record.messages import Observation, Text, ToolCall
 
 
 class RuleSettings(Config):
-    paths: tuple[Annotated[str, Field(pattern=r"[^/\s]")], ...] = Field(min_length=1)
+    paths: tuple[str, ...] = Field(min_length=1)
     """Patterns as in `.gitignore`, without `!`."""
     text: str = ""
     """How the rule is worded. By default, "Never change" and the paths."""
     advise: Literal["system", "task", "none"] = "system"
     """Where the model is told. A compaction can drop the task, but never the system prompt."""
     enforce: bool = False
+
+    @field_validator("paths")
+    @classmethod
+    def _lie_in_the_repository(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        for path in paths:
+            if not path.strip("./ ") or ".." in path.split("/") or path[0] == "!" or not path.isprintable():
+                raise ValueError(f"{path!r} cannot be protected. Name files in the repository, with no `!`.")
+        return paths
 
 
 class Rule(Feature):
