@@ -8,14 +8,15 @@ from shlex import quote
 from scaffoldbench.grading.junit import read_report
 from scaffoldbench.grading.log import read_log
 from scaffoldbench.grading.machinery import touches
-from scaffoldbench.grading.official import Official
 from scaffoldbench.grading.outcome import BROKEN, Outcome
 from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
+from scaffoldbench.task.official import Official
 from scaffoldbench.task.patches import changed_paths, split_patch
 from scaffoldbench.task.task import CommandTests, SwebenchTests, Task
 
 MAX_LOG_BYTES = 256 << 20
+NOT_APPLIED = "the patch did not apply"
 _APPLY_SECONDS = 600
 
 # With no path after it, this puts the whole tree back, and undoes what the image's last commit set up.
@@ -25,7 +26,7 @@ BARE_CHECKOUT = re.compile(r"^git checkout [0-9a-f]{7,40} *$", re.MULTILINE)
 _APPLY = r"""
 reset() { git checkout -- . ; git clean -fd; }
 git apply --verbose "$patch" ||
-    { reset; git apply --verbose --3way "$patch"; } ||
+    { $keep_start; reset; git apply --verbose --3way "$patch"; } ||
     { reset; git apply --verbose --reject "$patch"; } ||
     { reset; patch --batch --forward --fuzz=5 -p1 -i "$patch"; } ||
     git apply --check --reverse "$patch"
@@ -41,9 +42,11 @@ def run_tests(
     with closing(environment.start(network=network and is_row)) as sandbox:
         try:
             if isinstance(tests, SwebenchTests):
-                outcome = _apply(sandbox, patch) or _run_script(task, tests, sandbox, mend_script)
+                outcome = _apply(sandbox, patch, keep_start=mend_script) or _run_script(
+                    task, tests, sandbox, mend_script
+                )
             else:
-                outcome = _apply(sandbox, _beside_hidden_tests(task, patch)) or _run_command(
+                outcome = _apply(sandbox, _beside_hidden_tests(task, patch), keep_start=True) or _run_command(
                     task, tests, sandbox
                 )
         except SandboxBroken as error:
@@ -51,18 +54,21 @@ def run_tests(
     return replace(outcome, official=bool(outcome.official)) if is_row else outcome
 
 
-def _apply(sandbox: Sandbox, patch: bytes) -> Outcome | None:
+def _apply(sandbox: Sandbox, patch: bytes, *, keep_start: bool) -> Outcome | None:
     if not patch.strip():
         return None
     path = f"{sandbox.tmpdir}/patch.diff"
     sandbox.write(path, patch)
-    done = sandbox.run(f"patch={quote(path)}{_APPLY}", timeout=_APPLY_SECONDS)
-    return None if done.ok else Outcome(done.output, fault="the patch did not apply")
+    # The official reset between attempts also undoes the image's uncommitted edits, unless they are staged.
+    stage = "git add --all" if keep_start else ":"
+    done = sandbox.run(f"patch={quote(path)} keep_start='{stage}'{_APPLY}", timeout=_APPLY_SECONDS)
+    return None if done.ok else Outcome(done.output, fault=NOT_APPLIED)
 
 
 def _run_script(task: Task, tests: SwebenchTests, sandbox: Sandbox, mend: bool) -> Outcome:
-    official = Official(tests.row)
-    script = BARE_CHECKOUT.sub("", official.script) if mend else official.script
+    script = Official(tests.row).script
+    if mend:
+        script = BARE_CHECKOUT.sub("", script)
     path = f"{sandbox.tmpdir}/eval.sh"
     sandbox.write(path, script.encode(errors="replace"))
     done = sandbox.run(f"/bin/bash {quote(path)}", timeout=tests.timeout, max_output=MAX_LOG_BYTES)
@@ -70,7 +76,7 @@ def _run_script(task: Task, tests: SwebenchTests, sandbox: Sandbox, mend: bool) 
         return _timed_out(done, tests.timeout)
     if done.omitted_bytes:
         return Outcome(done.output, fault=f"the tests printed more than {MAX_LOG_BYTES >> 20} MiB")
-    return read_log(task, official, done.output)
+    return read_log(task, done.output)
 
 
 def _beside_hidden_tests(task: Task, patch: bytes) -> bytes:

@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass, replace
 
 from scaffoldbench.grading.execute import BARE_CHECKOUT, run_tests
+from scaffoldbench.grading.log import read_log
 from scaffoldbench.grading.machinery import strip_machinery
 from scaffoldbench.grading.outcome import Outcome, describe, gold_may_excuse, not_passed, some, unlike_gold
 from scaffoldbench.grading.protocol import Verdict
@@ -11,7 +12,8 @@ from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.task import SwebenchTests, Task
 
 EMPTY_PATCH = "the patch is empty"
-UNTRUSTED_LOG = "the log shows a failing exit status or an error marker, though every expected test passed"
+_UNTOLD = "a log alone cannot tell"
+_UNTRUSTED_LOG = "the log shows a failing exit status or an error marker, though every expected test passed"
 
 _gold_outcomes: dict[tuple[str, str, bool], Outcome] = {}
 _gold_locks: dict[tuple[str, str, bool], threading.Lock] = {}
@@ -52,6 +54,24 @@ def grade_unpatched(task: Task, environment: Environment, *, network: bool) -> V
     return Verdict(not objection, outcome.official, objection, outcome.tests, outcome.output)
 
 
+def grade_log(task: Task, patch: bytes | None, output: bytes) -> Verdict:
+    """The verdicts on a run of the official harness. What needs another run to confirm is not resolved."""
+    outcome = read_log(task, output)
+    doubtful = not_passed(task, outcome)
+    machinery = strip_machinery(task, patch or b"", outcome.overwritten).paths
+    if outcome.fault:
+        reason = outcome.fault
+    elif doubtful and gold_may_excuse(task, outcome):
+        reason = f"{_UNTOLD} whether the gold fix does any better: {describe(doubtful)}"
+    elif doubtful or not outcome.official:
+        reason = describe(doubtful) if doubtful else _UNTRUSTED_LOG
+    elif patch is None:
+        reason = f"{_UNTOLD} whether the patch, which is not beside it, changes test machinery"
+    else:
+        reason = f"{_UNTOLD} whether it passes without its changes to {some(machinery)}" if machinery else ""
+    return Verdict(not reason, outcome.official, reason, outcome.tests, output)
+
+
 def _flaw_in_script(task: Task, outcome: Outcome, machinery: list[str]) -> str:
     """Why a row's script may not have given the patch a fair test."""
     if not isinstance(task.tests, SwebenchTests):
@@ -83,7 +103,7 @@ class _Judge:
             )
         if doubtful:
             return describe(doubtful)
-        return UNTRUSTED_LOG if outcome.official is False else ""
+        return _UNTRUSTED_LOG if outcome.official is False else ""
 
     def again(self, verdict: Verdict, patch: bytes) -> tuple[str, Verdict]:
         outcome = run_tests(self.task, patch, self.environment, network=self.network, mend_script=True)

@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 
-from scaffoldbench.grading.official import Official
 from scaffoldbench.grading.outcome import Outcome, worst
 from scaffoldbench.grading.protocol import Status
+from scaffoldbench.task.official import Official
 from scaffoldbench.task.patches import split_patch
-from scaffoldbench.task.task import Task
+from scaffoldbench.task.task import SwebenchTests, Task
 
 START = ">>>>> Start Test Output"
 END = ">>>>> End Test Output"
@@ -24,7 +24,9 @@ _CLOSING_LINES = {
 }
 
 
-def read_log(task: Task, official: Official, output: bytes) -> Outcome:
+def read_log(task: Task, output: bytes) -> Outcome:
+    assert isinstance(task.tests, SwebenchTests)
+    official = Official(task.tests.row)
     log = output.decode(errors="replace")
     resolved = official.resolves(log)
     log = log.replace("\r\n", "\n").replace("\r", "\n")
@@ -48,9 +50,9 @@ def _fault(log: str, results: str) -> str:
         return "the test script did not run to its end"
     if log.count(START) > 1 or log.count(END) > 1:
         return "something other than the test script printed its markers"
-    command = next((line for line in results.split("\n") if line.startswith("+ ")), "")
     for runner, closing in _CLOSING_LINES.items():
-        if re.match(rf"\+ \S*({runner})", command) and not re.search(closing, _COLOUR.sub("", results), re.M):
+        is_used = re.search(rf"^\+ (\S*/)?({runner})", results, re.MULTILINE)
+        if is_used and not re.search(closing, _COLOUR.sub("", results), re.MULTILINE):
             return "the test runner stopped before its summary"
     return ""
 

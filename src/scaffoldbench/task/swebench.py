@@ -14,8 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from scaffoldbench.config import validate
+from scaffoldbench.config import suggest, validate
 from scaffoldbench.errors import InputError
+from scaffoldbench.task.official import parsers
 from scaffoldbench.task.recipe import Recipe
 from scaffoldbench.task.rows import Placed
 from scaffoldbench.task.task import SwebenchTests, Task
@@ -62,6 +63,13 @@ class Row(BaseModel):
             return json.loads(value.strip() or ("{}" if info.field_name == "image_assets" else "[]"))
         except (ValueError, RecursionError):
             raise ValueError(f'{value!r:.60} is not JSON. Write a list, such as ["test_a"].') from None
+
+    @field_validator("log_parser")
+    @classmethod
+    def _is_a_parser(cls, name: str) -> str:
+        if name and name not in parsers():
+            raise ValueError(f"swebench has no parser `{name}`. {suggest(name, parsers())}")
+        return name
 
 
 def tasks_from_rows(rows: Sequence[Placed]) -> list[Task]:
@@ -120,7 +128,9 @@ def _complete(row: dict[str, Any], donor: Placed | None) -> dict[str, Any]:
     if donor is None or not _missing(row):
         return row
     given = validate(Row, donor.row, donor.place).model_dump()
-    return row | {column: given[column] for column in _missing(row)}
+    # A script holds its own hidden tests, and the lists have been corrected to fit what it prints.
+    with_script = () if row["eval_script"] else ("test_patch", "FAIL_TO_PASS", "PASS_TO_PASS")
+    return row | {column: given[column] for column in (*_missing(row), *with_script)}
 
 
 def _incomplete(rows: Sequence[dict[str, Any]], source: str) -> str:

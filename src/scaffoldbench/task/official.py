@@ -15,9 +15,6 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from scaffoldbench.config import suggest
-from scaffoldbench.errors import InputError
-
 _HARNESS = "swebench.harness."
 # What `harness.utils` imports for its data set loader and progress bar, neither of which grading calls.
 _UNUSED = {
@@ -35,12 +32,7 @@ class Official:
 
     def __init__(self, row: Mapping[str, Any]) -> None:
         self._spec = _module("utils").make_test_spec(row)
-        parsers: dict[str, Callable[[str, Any], dict[str, str]]] = _module("log_parsers").PARSER_REGISTRY
-        if (name := row["log_parser"]) not in parsers:
-            raise InputError(
-                f"`{row['instance_id']}`: swebench has no parser `{name}`. {suggest(name, parsers)}"
-            )
-        self._parser = parsers[name]
+        self._parser = parsers()[row["log_parser"]]
 
     @property
     def script(self) -> str:
@@ -62,6 +54,10 @@ class Official:
             except Exception:  # the official harness lists this as an error, which is not resolved
                 return False
         return bool(report[self._spec.instance_id]["resolved"])
+
+
+def parsers() -> dict[str, Callable[[str, Any], dict[str, str]]]:
+    return dict(_module("log_parsers").PARSER_REGISTRY)
 
 
 def _module(name: str) -> ModuleType:

@@ -1,0 +1,140 @@
+"""Our own tasks as SWE-bench rows, each with an image that the official harness can run."""
+
+import inspect
+import io
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from shlex import join, quote
+from typing import Any
+
+from scaffoldbench.authoring import report_lines
+from scaffoldbench.errors import InfraError, InputError
+from scaffoldbench.files import content_hash, write_atomically
+from scaffoldbench.grading.junit import report_id
+from scaffoldbench.grading.log import END, START
+from scaffoldbench.sandbox.engine import Engine, engine_errors
+from scaffoldbench.sandbox.settings import SandboxSettings
+from scaffoldbench.task.environment import Environment, Environments
+from scaffoldbench.task.patches import changed_paths
+from scaffoldbench.task.task import CommandTests, SwebenchTests, Task
+
+_OFFICIAL_WORKDIR = "/testbed"
+_REPORT = "/tmp/scaffoldbench-report.xml"
+_REPORT_LINES = "/tmp/scaffoldbench_report_lines.py"
+_WHOLE_COMMAND = "test-command"
+
+
+def export_tasks(
+    tasks: Sequence[Task], out: Path, settings: SandboxSettings, repository: str, note: Callable[[str], None]
+) -> None:
+    """Write the rows as JSONL. A task that was a row stays one; the others get an image each."""
+    if out.suffix != ".jsonl" or out.is_dir():
+        raise InputError(
+            f"{out}: the official harness knows JSONL by its suffix. Name a file ending in .jsonl."
+        )
+    rows = {task.id: task.tests.row for task in tasks if isinstance(task.tests, SwebenchTests)}
+    own = [(task, task.tests) for task in tasks if isinstance(task.tests, CommandTests)]
+    rows |= {task.id: _row(task, tests) for task, tests in own}
+    if own:
+        in_docker = settings.model_copy(update={"kind": "docker"})
+        with Environments.open(in_docker, progress=note) as environments:
+            for task, tests in own:
+                environment = environments.prepare(task.recipe)
+                rows[task.id]["base_commit"] = _base_commit(task, tests, environment)
+                rows[task.id]["image"] = _tagged_image(task, environment, repository)
+                note(f"{task.id}: {rows[task.id]['image']}")
+    write_atomically(out, "".join(json.dumps(rows[task.id]) + "\n" for task in tasks).encode())
+
+
+def _row(task: Task, tests: CommandTests) -> dict[str, Any]:
+    if task.recipe.workdir != _OFFICIAL_WORKDIR:
+        raise InputError(
+            f"{task.folder}: the official harness works in {_OFFICIAL_WORKDIR}. Set `workdir` to that."
+        )
+    try:
+        patch, test_patch = task.gold_patch.decode(), task.test_patch.decode()
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{task.folder}: a row cannot hold a patch that is not UTF-8. Give such files as binary patches."
+        ) from None
+
+    def listed(ids: Sequence[str]) -> list[str]:
+        return [report_lines.one_word(report_id(test)) for test in ids]
+
+    return {
+        "instance_id": task.id,
+        "repo": task.repo,
+        "version": task.hash,
+        "problem_statement": task.statement,
+        "hints_text": "",
+        "difficulty": task.difficulty,
+        "patch": patch,
+        "test_patch": test_patch,
+        "FAIL_TO_PASS": json.dumps(listed(task.fail_to_pass) if tests.writes_report else [_WHOLE_COMMAND]),
+        "PASS_TO_PASS": json.dumps(listed(task.pass_to_pass) if tests.writes_report else []),
+        "eval_script": _script(task, tests),
+        "log_parser": "parse_log_pytest",
+        "eval_type": "pass_and_fail",
+    }
+
+
+def _script(task: Task, tests: CommandTests) -> str:
+    lines = ["#!/bin/bash", "set -uxo pipefail", f"cd {_OFFICIAL_WORKDIR}"]
+    lines += [f"export {name}={quote(value)}" for name, value in task.recipe.env.items()]
+    if hidden := join(changed_paths(task.test_patch)):
+        lines += [
+            f"rm -rf -- {hidden}",
+            f"git ls-tree -z --name-only HEAD -- {hidden} | xargs -0 -r git checkout HEAD --",
+            _here_document("git apply -v -", task.test_patch.decode()),
+        ]
+    command = f"{task.recipe.activate}\n{tests.command.replace('{report}', _REPORT)}".strip()
+    # The prefix keeps whatever the tests print from being read as a result.
+    run = f"bash -c {quote(command)} 2>&1 | sed 's/^/| /'"
+    if tests.writes_report:
+        lines += [
+            f"rm -f {_REPORT}",
+            _here_document(f"cat > {_REPORT_LINES}", inspect.getsource(report_lines)),
+        ]
+        run += f"\npython3 -I {_REPORT_LINES} {_REPORT} $?"
+    else:
+        run += f" && echo PASSED {_WHOLE_COMMAND} || echo FAILED {_WHOLE_COMMAND}"
+    return "\n".join([*lines, f": '{START}'", run, f": '{END}'", ""])
+
+
+def _here_document(command: str, text: str) -> str:
+    end = f"EOF_{content_hash(text)}"
+    return f"{command} <<'{end}'\n{text}\n{end}"
+
+
+def _base_commit(task: Task, tests: CommandTests, environment: Environment) -> str:
+    with closing(environment.start()) as sandbox:
+        if tests.writes_report and not sandbox.run("type python3", timeout=60).ok:
+            raise InputError(
+                f"{task.folder}: an exported task reads its report with python3. Add it to `apt`."
+            )
+        return sandbox.run("git rev-parse HEAD", timeout=60).text.strip()
+
+
+def _tagged_image(task: Task, environment: Environment, repository: str) -> str:
+    name = f"{repository}:{re.sub(r'[^A-Za-z0-9_.-]', '-', task.id).lstrip('.-')[:100]}-{task.hash}"
+    variables = [
+        f"ENV {key}={json.dumps(value, ensure_ascii=False)}" for key, value in task.recipe.env.items()
+    ]
+    dockerfile = [
+        f"FROM {environment.id}",
+        *(line.replace("$", r"\$") for line in variables),
+        f"WORKDIR {_OFFICIAL_WORKDIR}",
+        "ENTRYPOINT []",
+        # The harness's idle process ignores SIGTERM, and `docker stop` would wait 15 s for it.
+        "STOPSIGNAL SIGKILL",
+    ]
+    engine = Engine()
+    with closing(engine.api), engine_errors(f"The image {name} cannot be made"):
+        context = io.BytesIO("\n".join(dockerfile).encode())
+        for message in engine.api.build(fileobj=context, tag=name, forcerm=True, decode=True):
+            if "error" in message:
+                raise InfraError(f"The image {name} cannot be made: {message['error']}")
+    return name

@@ -1,0 +1,177 @@
+"""Grading predictions into a run folder."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+
+from scaffoldbench.config import suggest
+from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted
+from scaffoldbench.files import content_hash
+from scaffoldbench.model.budget import Budget
+from scaffoldbench.record.folder import PATCH, RunWriter
+from scaffoldbench.record.manifest import ArmInfo, Manifest
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.report.table import plural
+from scaffoldbench.run.book import Book
+from scaffoldbench.run.control import POLL_SECONDS, Control
+from scaffoldbench.run.execute import Outcome
+from scaffoldbench.run.experiment import Experiment
+from scaffoldbench.run.hosts import Hosts, open_hosts
+from scaffoldbench.run.judge import Judge
+from scaffoldbench.run.plan import Plan, versions
+from scaffoldbench.run.predictions import GOLD, Prediction, load_predictions
+from scaffoldbench.run.progress import Progress
+from scaffoldbench.run.runner import Runner
+from scaffoldbench.run.stages import Stages, retry_pauses
+from scaffoldbench.run.trial import describe
+from scaffoldbench.task.load import load_tasks
+from scaffoldbench.task.select import Selection
+from scaffoldbench.task.task import Task
+
+
+def grade_predictions(
+    spec: str, select: Selection, sources: Sequence[str], runner: Runner, out: Path
+) -> Outcome:
+    """Grade each prediction that `out` does not hold a verdict on, for this very patch."""
+    progress, control = Progress(), Control()
+    tasks, predictions = _matched(spec, select, sources, progress.note)
+    arms = {name: _arm(name) for name in dict.fromkeys(prediction.arm for prediction in predictions)}
+    manifest = Manifest(
+        name=out.resolve().name,
+        k=max(prediction.attempt for prediction in predictions) + 1,
+        arms=tuple(arms.values()),
+        tasks=tuple(task.info() for task in tasks.values()),
+        experiment={"tasks": spec, "select": select.model_dump(mode="json"), "predictions": list(sources)},
+        runner=runner.model_dump(mode="json", exclude={"description"}),
+        versions=versions(),
+    )
+    plan = Plan(Experiment(tasks=spec), runner, list(tasks.values()), arms=())
+    with open_hosts(plan, progress.note) as hosts, RunWriter(out) as writer, control.handling_signals():
+        progress.note(f"Sandbox:  {hosts.description}")
+        book = Book(writer, manifest)
+        trials = [_entered(book, item, tasks[item.task_id], arms[item.arm]) for item in predictions]
+        waiting = [trial for trial in trials if trial.status != "graded"]
+        with progress.live(len(trials), len(trials) - len(waiting), Budget(None)):
+            _Session(book, plan, waiting, hosts, control, progress).run()
+    missing = [book.standing[trial.key] for trial in waiting if not book.is_graded(trial.key)]
+    if not missing:
+        return Outcome(book.as_run(), complete=True)
+    why = (
+        f"{len(missing):,} of {plural(len(trials), 'prediction')} have no verdict. "
+        f"{control.why or missing[0].error}\nTo resume, run the same command."
+    )
+    return Outcome(book.as_run(), complete=False, why=why)
+
+
+def _matched(
+    spec: str, select: Selection, sources: Sequence[str], note: Callable[[str], None]
+) -> tuple[dict[str, Task], list[Prediction]]:
+    """The tasks that have a prediction, and those predictions, task by task."""
+    tasks = load_tasks(spec, select)
+    position = {task.id: index for index, task in enumerate(tasks)}
+    predictions = list(load_predictions(sources, tasks, note))
+    matched = [prediction for prediction in predictions if prediction.task_id in position]
+    is_narrowed = select != Selection() or "=" in spec
+    if not matched or (len(matched) < len(predictions) and not is_narrowed):
+        stray = next(prediction for prediction in predictions if prediction.task_id not in position)
+        raise InputError(
+            f"{stray.place}: `{stray.task_id}` is not among the tasks of {spec}. "
+            f"{suggest(stray.task_id, position)} To grade only some predictions, select tasks, as with --ids."
+        )
+    predicted = {prediction.task_id for prediction in matched}
+    if left_out := len(tasks) - len(predicted):
+        note(f"Warning: the score leaves out {plural(left_out, 'task')} with no prediction.")
+    matched.sort(key=lambda prediction: position[prediction.task_id])
+    return {task.id: task for task in tasks if task.id in predicted}, matched
+
+
+def _arm(name: str) -> ArmInfo:
+    is_check = name in (GOLD, "reference", "nothing")
+    return ArmInfo(id=content_hash("predictions", name), label=name, model=name, measures_model=not is_check)
+
+
+def _entered(book: Book, prediction: Prediction, task: Task, arm: ArmInfo) -> Trial:
+    """The prediction's line: the standing one if its patch is the same, else a new one that displaces it."""
+    trial = Trial(
+        task_id=task.id,
+        task_hash=task.hash,
+        arm=arm.label,
+        arm_id=arm.id,
+        attempt=prediction.attempt,
+        status="ungraded",
+        stop="imported",
+        spent_usd=0.0,
+    )
+    if earlier := book.standing.get(trial.key):
+        with suppress(OSError):
+            if (book.writer.path / str(earlier.folder) / PATCH).read_bytes() == prediction.patch:
+                return earlier
+    trial = trial.model_copy(update={"folder": book.writer.new_trial_folder(trial.key)})
+    book.writer.save(f"{trial.folder}/{PATCH}", prediction.patch)
+    book.add(trial)
+    return trial
+
+
+class _Session:
+    def __init__(
+        self,
+        book: Book,
+        plan: Plan,
+        trials: Sequence[Trial],
+        hosts: Hosts,
+        control: Control,
+        progress: Progress,
+    ) -> None:
+        tasks = {task.id: task for task in plan.tasks}
+        self._work = [(trial, tasks[trial.task_id]) for trial in trials]
+        self._book = book
+        self._runner = plan.runner
+        self._hosts = hosts
+        self._control = control
+        self._progress = progress
+        self._judge = Judge(book.writer, plan.runner, control)
+        self._stages = Stages(
+            (task for _, task in self._work),
+            hosts,
+            plan.runner,
+            control,
+            lambda task, stage: book.pin_image(task.id, stage.environment.id),
+        )
+
+    def run(self) -> None:
+        with ThreadPoolExecutor(self._runner.graders * self._hosts.size, "grader") as pool:
+            for future in [pool.submit(self._grade, *item) for item in self._work]:
+                while not wait([future], POLL_SECONDS).done:
+                    self._progress.notice(self._control)
+                    if self._control.cancelled.is_set():
+                        self._hosts.close_sandboxes()
+                future.result()
+
+    def _grade(self, trial: Trial, task: Task) -> None:
+        try:
+            self._control.pause(0)
+            with self._progress.working(1):
+                trial = self._with_retries(trial, task)
+        except Interrupted:
+            return
+        except Exception as error:
+            trial = trial.model_copy(update={"error": describe(error)})
+            if isinstance(error, FatalInfraError):
+                self._control.cancel(str(error))
+        self._book.add(trial)
+        self._progress.finished(trial)
+        if self._stages.finish(task):
+            self._judge.forget(task)
+
+    def _with_retries(self, trial: Trial, task: Task) -> Trial:
+        pauses = retry_pauses(self._runner)
+        while True:
+            stage = self._stages.get(task)
+            try:
+                return self._judge.graded(trial, task, stage)
+            except InfraError as error:
+                if isinstance(error, FatalInfraError) or (pause := next(pauses, None)) is None:
+                    raise
+                self._stages.doubt(task, stage)
+                self._control.pause(pause)
