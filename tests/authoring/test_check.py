@@ -59,6 +59,12 @@ def test_lists_hold_only_tests_that_can_be_relied_on():
     assert "failing with the gold fix: bad." in found.notes[1]
 
 
+def test_a_list_that_the_user_wrote_is_kept_and_checked():
+    found = check(toy(junit(new=FIXED, old="true", coin=COIN), pass_to_pass=("coin",)))
+    assert (found.task.fail_to_pass, found.task.pass_to_pass) == (("new",), ("coin",))
+    assert found.status == "flaky"
+
+
 def test_tests_that_do_not_even_start_without_the_fix_all_count_as_failing():
     found = check(toy(f"{FIXED} && {junit(a='true')}"))
     assert (found.status, found.task.fail_to_pass) == ("sound", ("a",))

@@ -106,6 +106,9 @@ def _derive(check: Check, environment: Environment, repeats: int, network: bool)
 
     pass_to_pass = task.pass_to_pass or tuple(sorted(passing & passed_before))
     check.task, check.derived = replace(task, fail_to_pass=fail_to_pass, pass_to_pass=pass_to_pass), True
+    if task.pass_to_pass:  # the user's own list, which nothing has borne out yet
+        _verify(check, environment, repeats, network)
+        return
     # The runs above bear out the lists. What is left to prove is that the grader accepts the fix itself.
     verdict = grade(check.task, task.gold_patch, environment, network=network)
     if not verdict.resolved:

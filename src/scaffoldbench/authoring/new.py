@@ -17,7 +17,7 @@ from scaffoldbench.task.folder import FORMAT_VERSION, GOLD_PATCH, SETTINGS, STAT
 from scaffoldbench.task.patches import changed_paths, split_patch
 
 _LABELS = """\
-category = ""  # any word, to group results by
+category = ""  # any word, such as parsing
 difficulty = ""  # such as easy, medium or hard
 origin = "historical"  # or "seeded", for a bug that seed.patch plants
 """
