@@ -1,6 +1,7 @@
 """Both clients, through their real SDKs, against the strict stand-in."""
 
 import pickle
+from dataclasses import replace
 from threading import Event
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaffoldbench.errors import InfraError, InputError, TrialEnded
+from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.model.load import load_model
 from scaffoldbench.model.wire import CUT_OFF
 from scaffoldbench.record.messages import (
@@ -20,7 +22,7 @@ from scaffoldbench.record.messages import (
     ToolResult,
 )
 from scaffoldbench.record.usage import total_usage
-from tests.support.conversation import CLAUDE, LOCAL, Conversation
+from tests.support.conversation import CLAUDE, LOCAL, QUICK, Conversation
 from tests.support.standin import Refusal, Say, StandIn, in_turn
 
 both = pytest.mark.parametrize("model", [CLAUDE, LOCAL])
@@ -69,10 +71,12 @@ def test_a_stream_cut_within_the_reply_is_booked_as_an_estimate(model):
 
 
 @both
-def test_a_silent_server_is_given_up_on_and_asked_again(model):
-    with StandIn(faults=lambda number: "hang" if number == 0 else None):
-        talk = Conversation(f"{model}:timeout=0.5")
-        assert talk.step().message.text == "Done."
+@pytest.mark.parametrize("fault", ["hang", "pings"])
+def test_a_server_that_never_finishes_is_given_up_on_and_asked_again(model, fault):
+    with StandIn(faults=lambda number: fault):
+        talk = Conversation(f"{model}:timeout=0.1", limiter=Limiter(replace(QUICK, outage_attempts=2)))
+        with pytest.raises(InfraError, match="2 attempts"):
+            talk.step()
     assert talk.calls[0].error
     assert talk.calls[0].bill.usage.prompt > 0
 

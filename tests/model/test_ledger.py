@@ -98,6 +98,16 @@ def test_no_key_reaches_an_error_or_a_trace(model, key, monkeypatch):
     assert "0123456789" not in f"{stopped.value} {stopped.value.__context__} {talk.trace.so_far()}"
 
 
+@both
+@pytest.mark.parametrize("address", ["{url}/website", "127.0.0.1"])
+def test_an_address_that_is_no_api_stops_the_run(model, address, monkeypatch):
+    with StandIn() as server, monkeypatch.context() as patch:
+        patch.setenv("ANTHROPIC_BASE_URL", address.format(url=server.url))
+        patch.setenv("OPENAI_BASE_URL", address.format(url=server.url))
+        with pytest.raises(FatalInfraError, match=r"Check the (address|base URL)"):
+            Conversation(model).step()
+
+
 def test_a_key_with_a_line_end_after_it_works(monkeypatch):
     with StandIn(), monkeypatch.context() as patch:
         patch.setenv("ANTHROPIC_API_KEY", f"{KEY}\r\n")

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -72,6 +73,14 @@ def test_a_profile_on_disk_is_a_credential(monkeypatch, tmp_path):
     assert not has_credentials()
     (tmp_path / "active_config").write_text("work")
     assert has_credentials()
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai"])
+def test_an_empty_base_url_means_the_providers_own(provider, monkeypatch):
+    monkeypatch.setenv(f"{provider.upper()}_BASE_URL", "")
+    monkeypatch.setenv(f"{provider.upper()}_API_KEY", "unused")
+    sdk = SimpleNamespace(Anthropic=dict, OpenAI=dict)
+    assert load_model(f"{provider}/m").connect(sdk)["base_url"].startswith(f"https://api.{provider}.com")
 
 
 def test_a_users_class_gets_the_parameters(tmp_path):

@@ -96,6 +96,12 @@ def test_counts_are_the_providers_or_labelled_as_estimates(tmp_path):
     assert read_trajectory(trajectory(tmp_path, VERSION_1)).bills[0].estimated
 
 
+@pytest.mark.parametrize(("recorded", "cost"), [(0.5, 0.5), (0, None), (float("nan"), None), ("n/a", None)])
+def test_a_recorded_cost_that_is_no_price_is_unknown(tmp_path, recorded, cost):
+    path = trajectory(tmp_path, [{"role": "assistant", "content": "", "extra": {"cost": recorded}}])
+    assert read_trajectory(path).bills[0].cost_usd == cost
+
+
 def test_a_copy_carries_on_by_itself(tmp_path):
     model = Recording(trajectory(tmp_path, VERSION_1)).for_task("task", 0)
     Conversation(model).step()

@@ -34,7 +34,7 @@ _ERRORS = {
     503: ("api_error", "unavailable"),
     529: ("overloaded_error", "Overloaded"),
 }
-_BROKEN_STREAMS = ("cut", "early_end", "error_event", "cut_mid_reply", "hang")
+_BROKEN_STREAMS = ("cut", "early_end", "error_event", "cut_mid_reply", "hang", "pings")
 
 
 def in_turn(*replies):
@@ -54,8 +54,8 @@ class StandIn:
     """`script(seen) -> Say | str` answers each valid request.
 
     `faults` maps a request's number (from 0) to a fault, or is a function of the number. A fault is an HTTP
-    status, a `Refusal`, "spend_cap", or a broken stream: "cut", "early_end", "error_event" and "hang" come
-    before any content and are billed for what the client was told; "cut_mid_reply" is billed for more.
+    status, a `Refusal`, "spend_cap", or a broken stream: "cut", "early_end", "error_event", "hang", "pings"
+    come before any content and are billed for what the client was told; "cut_mid_reply" is billed for more.
     `capacity` answers 429 to requests beyond that many at once. `sign=False` skips the prefix check.
     """
 
@@ -187,6 +187,8 @@ class StandIn:
         handler.stream(events, finish=served.fault in ("early_end", "error_event"))
         if served.fault == "hang":
             self._closing.wait()
+        while served.fault == "pings" and not self._closing.wait(0.02):
+            handler.wfile.write(b"3\r\n:\n\n\r\n")
         return None
 
 
@@ -208,6 +210,8 @@ class _Handler(BaseHTTPRequestHandler):
         data = self.rfile.read(size)
         if len(data) < size:  # the client was killed
             self.close_connection = True
+        elif self.path.startswith("/website"):
+            self.stream(["<html>"], content_type="text/html")
         elif self.headers["content-type"] != "application/json":
             self.refuse(Refusal("the body must be JSON", 415))
         elif size > 32 << 20:
@@ -227,9 +231,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    def stream(self, events, *, finish=True):
+    def stream(self, events, *, finish=True, content_type="text/event-stream"):
         self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
+        self.send_header("content-type", content_type)
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         data = "".join(events).encode()

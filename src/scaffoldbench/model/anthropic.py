@@ -7,7 +7,8 @@ from itertools import chain
 from types import ModuleType
 from typing import Any
 
-from scaffoldbench.model.remote import Draft, RemoteModel, variable
+from scaffoldbench.model.attempt import Draft
+from scaffoldbench.model.remote import RemoteModel, base_url, variable
 from scaffoldbench.model.settings import AnthropicSettings, ModelSettings
 from scaffoldbench.model.wire import (
     Encoder,
@@ -51,7 +52,8 @@ class AnthropicModel(RemoteModel[AnthropicSettings]):
     variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL")
 
     def connect(self, sdk: ModuleType) -> Any:
-        key, token, url = map(variable, self.variables)
+        key, token = variable("ANTHROPIC_API_KEY"), variable("ANTHROPIC_AUTH_TOKEN")
+        url = base_url("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
         return sdk.Anthropic(api_key=key, auth_token=token, base_url=url, max_retries=0, open_telemetry=False)
 
     def post(self, request: Request) -> tuple[str, bytes, Json]:

@@ -1,6 +1,7 @@
 """Reading mini-swe-agent's trajectories, from version 1 (commands in fenced text) and 2 (tool calls)."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -147,7 +148,9 @@ class _Reader:
             prompt = sum(map(text_tokens, self.system)) + sum(map(message_tokens, self.messages))
             usage = Usage(input=prompt, output=message_tokens(reply))
         # It records a cost of 0 for a model whose price it does not know.
-        cost = extra.get("cost") or counts.get("cost") or price(self.model, usage)
+        cost = extra.get("cost") or counts.get("cost")
+        if not (isinstance(cost, int | float) and 0 < cost < math.inf):
+            cost = price(self.model, usage)
         return Bill(usage=usage, cost_usd=cost, estimated=estimated)
 
 

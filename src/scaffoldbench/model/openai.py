@@ -6,8 +6,9 @@ from types import ModuleType
 from typing import Any
 
 from scaffoldbench.errors import InputError
+from scaffoldbench.model.attempt import Draft
 from scaffoldbench.model.prices import listing
-from scaffoldbench.model.remote import Draft, RemoteModel, variable
+from scaffoldbench.model.remote import RemoteModel, base_url, variable
 from scaffoldbench.model.settings import ModelSettings, OpenAISettings
 from scaffoldbench.model.wire import (
     Encoder,
@@ -32,7 +33,7 @@ class OpenAIModel(RemoteModel[OpenAISettings]):
     variables = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
 
     def connect(self, sdk: ModuleType) -> Any:
-        key, url = map(variable, self.variables)
+        key, url = variable("OPENAI_API_KEY"), base_url("OPENAI_BASE_URL", "https://api.openai.com/v1")
         return sdk.OpenAI(api_key=key or "none", base_url=url, max_retries=0)
 
     def post(self, request: Request) -> tuple[str, bytes, Json]:

@@ -1,4 +1,4 @@
-"""One streamed attempt at a call, which can be cancelled at any moment and always says what it cost."""
+"""A model behind an SDK: what the two protocols have in common."""
 
 import gc
 import importlib
@@ -7,55 +7,23 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, ClassVar, Generic, TypeVar
 
 from scaffoldbench.config import Spec
-from scaffoldbench.model.failure import CallFailed, refused
-from scaffoldbench.model.prices import price
+from scaffoldbench.model.attempt import Attempt, Draft
+from scaffoldbench.model.failure import CallFailed
 from scaffoldbench.model.settings import ModelSettings
 from scaffoldbench.model.wire import Json
-from scaffoldbench.record.messages import Message, Reply, Request
-from scaffoldbench.record.tokens import request_tokens
-from scaffoldbench.record.usage import Bill, Usage
+from scaffoldbench.record.messages import Reply, Request
 
 S = TypeVar("S", bound=ModelSettings)
 
-_POLL_SECONDS = 0.1
 _CONNECT_SECONDS = 10
-# llama.cpp reports a tool call that its model garbled as a fault of its own.
-_GARBLED = re.compile(r"failed to parse (tool call|input)|does not match the expected", re.IGNORECASE)
 
 _connecting = threading.Lock()
 _clients: dict[tuple[str | None, ...], Any] = {}
-
-
-class Draft(ABC):
-    """A reply as its events arrive."""
-
-    def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
-        self.model = model
-        self.settings = settings
-        self.request = request
-
-    @abstractmethod
-    def feed(self, event: Json) -> None: ...
-
-    @abstractmethod
-    def reply(self) -> Reply | None:
-        """`None` until the server has said that the reply is whole."""
-
-    @abstractmethod
-    def bill(self) -> Bill | None:
-        """What has been used so far. `None` if there is no sign that the model began."""
-
-    def priced(self, usage: Usage, *, estimated: bool = False) -> Bill:
-        ttl = self.settings.cache_ttl
-        return Bill(usage=usage, cost_usd=price(self.model, usage, ttl), cache_ttl=ttl, estimated=estimated)
-
-    def guess(self, output: int = 0) -> Bill:
-        return self.priced(Usage(input=request_tokens(self.request), output=output), estimated=True)
 
 
 class RemoteModel(ABC, Generic[S]):
@@ -89,37 +57,14 @@ class RemoteModel(ABC, Generic[S]):
         client = self._client()
         if cancel.is_set():
             raise CallFailed("cancelled", "Cancelled.")
-        draft, feeding, errors = self.draft(request), threading.Lock(), list[Exception]()
         path, body, options = self.post(request)
         sdk = importlib.import_module(self.sdk)
         options["timeout"] = sdk.Timeout(self.settings.timeout, connect=_CONNECT_SECONDS)
-
-        def read() -> None:
-            # Bytes in and plain dictionaries out: the SDK's typed layer walks the whole history on each call.
-            try:
-                with client.post(
-                    path,
-                    content=body,
-                    options=options,
-                    cast_to=object,
-                    stream=True,
-                    stream_cls=sdk.Stream[object],
-                ) as events:
-                    for event in events:
-                        with feeding:
-                            draft.feed(event)
-                        if cancel.is_set():
-                            return
-            except Exception as error:
-                errors.append(error)
-
-        # A blocked read cannot be interrupted, so it is left behind on a thread of its own.
-        reader = threading.Thread(target=read, name="model-call", daemon=True)
-        reader.start()
-        while reader.is_alive() and not cancel.is_set():
-            reader.join(_POLL_SECONDS)
-        with feeding:
-            return _outcome(draft, errors[0] if errors else None, sdk, cancelled=cancel.is_set())
+        # Bytes in and plain dictionaries out: the SDK's typed layer walks the whole history on each call.
+        send = partial(client.post, path, content=body, options=options, cast_to=object)
+        return Attempt(self.draft(request), sdk).run(
+            partial(send, stream=True, stream_cls=sdk.Stream[object]), cancel
+        )
 
     def _client(self) -> Any:
         key = (self.sdk, *map(os.environ.get, self.variables))
@@ -143,52 +88,9 @@ def variable(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
-def _outcome(draft: Draft, error: Exception | None, sdk: ModuleType, *, cancelled: bool) -> Reply:
-    if reply := draft.reply():
-        return reply
-    if error is None and cancelled:
-        raise CallFailed("cancelled", "Cancelled.", draft.bill() or draft.guess())
-    if isinstance(error, sdk.APIError) and _GARBLED.search(str(error)):
-        bill = draft.bill() or draft.guess()
-        return Reply(message=Message(role="assistant", blocks=()), stop="malformed", bill=bill)
-    failure = _failure(error, sdk)
-    # A server that took the prompt and fell silent may well charge for it.
-    silent = type(error and error.__cause__).__name__ == "ReadTimeout"
-    failure.bill = draft.bill() or (draft.guess() if silent else failure.bill)
-    raise failure
-
-
-def _failure(error: Any, sdk: ModuleType) -> CallFailed:
-    import httpx2
-
-    if error is None:
-        return CallFailed("outage", "The stream ended before the reply did.")
-    cause = error.__cause__ or error
-    if isinstance(error, sdk.APIStatusError):
-        return refused(error.status_code, _detail(error), error.response.headers)
-    if isinstance(cause, httpx2.UnsupportedProtocol | httpx2.LocalProtocolError):
-        return CallFailed(
-            "fatal", "The request cannot be sent. Check the base URL (with http://) and the key."
-        )
-    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
-        return CallFailed("unreachable", f"Cannot connect to {error.request.url} ({cause}).")
-    if isinstance(error, sdk.APIConnectionError | httpx2.TransportError):
-        return CallFailed("outage", f"The connection broke ({type(cause).__name__}: {cause}).")
-    if isinstance(error, sdk.APIError):
-        return refused(200, _detail(error), {})
-    if type(error).__module__.startswith(sdk.__name__) or "authentication" in str(error):
-        return CallFailed("fatal", f"Check the credentials, then resume the run. {error}")
-    return CallFailed("outage", f"The stream cannot be read ({type(error).__name__}: {error}).")
-
-
-def _detail(error: Any) -> str:
-    """The server's own words, and its names for the error."""
-    body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
-    if not isinstance(body, dict) or "message" not in body:
-        return str(body or error)
-    given = (body.get("type"), body.get("code"), getattr(error, "error_code", None))
-    names = ", ".join(dict.fromkeys(name for name in given if isinstance(name, str)))
-    return f"{body['message']} ({names})" if names else str(body["message"])
+def base_url(name: str, default: str) -> str | None:
+    """CI systems set a variable that has no value to nothing, which the SDKs would take for an address."""
+    return variable(name) or (default if name in os.environ else None)
 
 
 @cache

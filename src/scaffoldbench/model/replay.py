@@ -75,7 +75,6 @@ class Recording:
                 "a mini-swe-agent .traj.json file, or a folder of those."
             )
         self.hash = content_hash(*(_digest(take) for takes in self._takes.values() for take in takes))
-        self.most_steps = max(len(take.lines) for takes in self._takes.values() for take in takes)
 
     def require(self, task_ids: Iterable[str]) -> None:
         if absent := [task_id for task_id in task_ids if task_id not in self._takes]:

@@ -5,10 +5,10 @@ from pathlib import Path
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
 from scaffoldbench.record.folder import MANIFEST, TRIALS, Run
-from scaffoldbench.report.exports import atif, tables
+from scaffoldbench.report.exports import atif, predictions, tables
 
 _TABLES = {"csv": tables.as_csv, "parquet": tables.as_parquet}
-_FOLDERS = {"atif": atif.write}
+_FOLDERS = {"atif": atif.write, "predictions": predictions.write}
 
 
 def export_files(run: Run, format_name: str, out: Path | None) -> list[Path]:

@@ -16,7 +16,9 @@ def as_csv(run: Run) -> bytes:
     frame = trial_frame(run)
     rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False)
     text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in (frame.columns, *rows))
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, frame.columns))
+    writer.writerows(map(_cell, row) for row in rows)
     # Excel reads UTF-8 only after a byte order mark.
     return text.getvalue().encode("utf-8-sig")
 
