@@ -17,7 +17,9 @@ from scaffoldbench.report.table import plural
 from scaffoldbench.run.control import in_background
 from scaffoldbench.run.remote import Worker
 from scaffoldbench.run.runner import DaskSettings, Runner
-from scaffoldbench.run.station import LEASE_SECONDS, serve
+from scaffoldbench.run.station import serve
+
+_ROLL_CALL_SECONDS = 2
 
 
 class Cluster:
@@ -42,7 +44,7 @@ class Cluster:
         self.description = ""
 
     def open(self) -> None:
-        in_background(self._keep_leases)
+        in_background(self._keep_in_touch)
         self.size = len(self._wait_for_workers(strict=True))
         self.description = f"{plural(self.size, 'Dask worker')}, with {self.description}"
 
@@ -71,13 +73,7 @@ class Cluster:
 
     def _enlist_newcomers(self, strict: bool) -> None:
         """Before the run, an unfit worker is the user's to mend. Later it is only passed over."""
-        try:
-            addresses = set(self._client.nthreads())
-        except OSError as error:
-            raise InfraError(f"The Dask scheduler does not answer ({error}).") from error
-        for address, worker in self._workers.items():
-            worker.is_lost |= address not in addresses
-        new = [a for a in sorted(addresses) if a not in self._workers or self._workers[a].is_lost]
+        new = [a for a in sorted(self._roll_call()) if a not in self._workers or self._workers[a].is_lost]
         for address, joining in [(address, in_background(self._opener(address))) for address in new]:
             try:
                 self._workers[address] = joining.result()
@@ -100,8 +96,21 @@ class Cluster:
 
         return open_station
 
-    def _keep_leases(self) -> None:
-        while not self._closed.wait(LEASE_SECONDS / 6):
+    def _roll_call(self) -> set[str]:
+        """The addresses that the scheduler knows. A worker that is not among them is lost."""
+        enlisted = dict(self._workers)
+        try:
+            addresses = set(self._client.nthreads())
+        except Exception as error:
+            raise InfraError(f"The Dask scheduler does not answer ({error}).") from error
+        for address in enlisted.keys() - addresses:
+            enlisted[address].is_lost = True
+        return addresses
+
+    def _keep_in_touch(self) -> None:
+        while not self._closed.wait(_ROLL_CALL_SECONDS):
+            with suppress(InfraError):
+                self._roll_call()
             for worker in list(self._workers.values()):
                 if not worker.is_lost:  # each by itself, so that a silent worker cannot hold up the others
                     in_background(partial(worker.call, "renew"))

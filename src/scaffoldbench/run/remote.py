@@ -3,6 +3,7 @@
 import pickle
 import threading
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, cast
 from scaffoldbench.errors import InfraError
 from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.record.messages import Reply, Request
+from scaffoldbench.run.control import POLL_SECONDS, in_background
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, Sandbox
 from scaffoldbench.task.recipe import FolderSource, Recipe
 from scaffoldbench.task.tree import pack_tree
@@ -30,12 +32,18 @@ class Worker:
 
     def call(self, method: str, *arguments: object) -> Any:
         message = pickle.dumps((method, arguments))
-        try:
-            answer = self._send(message)
-        except Exception as error:
+        gone = f"The worker at {self.address} is gone"
+        # Dask would go on trying to reach a dead worker long after the scheduler has given it up.
+        if self.is_lost:
+            raise InfraError(f"{gone}.")
+        answer = in_background(lambda: self._send(message))
+        while not wait([answer], POLL_SECONDS).done:
+            if self.is_lost:
+                raise InfraError(f"{gone}.")
+        if error := answer.exception():
             self.is_lost = True
-            raise InfraError(f"The worker at {self.address} does not answer ({error!r:.200}).") from error
-        result, failure = pickle.loads(answer)
+            raise InfraError(f"{gone} ({error!r:.200}).") from error
+        result, failure = pickle.loads(answer.result())
         if failure:
             raise failure
         return result
