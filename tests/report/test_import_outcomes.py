@@ -67,6 +67,8 @@ SAVED_AS = {
         f"| {line} |\n" for line in CLEAN.replace(",", " | ").replace("ved", "ved\n---|---|---").splitlines()
     ),
     "JSONL": "\n\n".join(map(json.dumps, OBJECTS)),
+    "JSONL pasted from a chat": "\n".join(["```jsonl", "# last night", *map(json.dumps, OBJECTS), "```"]),
+    "coloured": CLEAN.replace("007,0", "\x1b[32m007\x1b[0m,0"),
     "JSON array": json.dumps(OBJECTS, indent=2),
 }
 
@@ -88,6 +90,7 @@ def test_a_table_reads_alike_however_it_was_saved(imported, content):
         ("Title\ntask_id,score\na,1\n", r"no header names the outcome \(`resolved` or `reward`\); line 2"),
         ("task_id,reward\na,1,0\n", "line 2: 3 cells under 2 headings"),
         ('task_id,reward\n"a,1\nb,0\n', "line 2: a quote is out of place"),
+        ("arm,task_id,reward\nbash,a,1\nBash,b,1\n", "line 3: is `Bash` the `bash` of .*line 2"),
         ("task_id,reward\n,1\n", "line 2: no task id"),
         ("arm,task_id,reward\nx,a,1\n,b,1\n", "line 3: no arm"),
         ('task_id,reward,cost_usd\na,1,"1,234"\n', "line 2: .*decimals or thousands"),

@@ -85,15 +85,19 @@ def ratio_difference(
     joined with their correlation (Zou and Donner's MOVER). It needs two tasks and positive means.
     """
     tasks = spent[0].shape[-1]
+    # Spend has a long tail, which a small suite has mostly not seen: the task that moved most counts twice.
+    most_moved = np.abs(spent[1] - spent[0]).argmax(axis=-1, keepdims=True)
     ratios, errors = [], []
     for arm in (0, 1):
         ratio = spent[arm].mean(axis=-1, keepdims=True)
         error = spent[arm] / ratio - 1
+        error = np.concatenate([error, np.take_along_axis(error, most_moved, axis=-1)], axis=-1)
         if solved is not None:
             rate = solved[arm].mean(axis=-1, keepdims=True)
             # Two more tasks, each solved by one arm alone: arms that agreed so far may not always.
             unseen = np.array([arm, 1 - arm]) / np.maximum(rate, 0.5)
-            error = np.concatenate([error + 1 - solved[arm] / rate, unseen], axis=-1)
+            error[..., :tasks] += 1 - solved[arm] / rate
+            error = np.concatenate([error, unseen], axis=-1)
             ratio = ratio / rate
         ratios.append(ratio[..., 0])
         errors.append(error / np.sqrt(tasks * (tasks - 1)))

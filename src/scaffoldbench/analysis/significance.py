@@ -85,12 +85,15 @@ def _tally(labels: Ints) -> tuple[Ints, Ints]:
 
 def _upper_tail(outcomes: Sequence[tuple[Ints, Floats]], counts: Ints, threshold: Floats | Ints) -> Floats:
     """The chance that a sum reaches `threshold`, with `counts[i]` of its terms drawn from `outcomes[i]`."""
-    # By Hoeffding's inequality the sum stays this near its mean, so a circular convolution loses nothing.
-    reach = 4.2 * np.sqrt(np.max(counts @ np.array([np.ptp(values) ** 2 for values, _ in outcomes])))
+    means = np.array([values @ chances for values, chances in outcomes])
+    variances = np.array([values**2 @ chances for values, chances in outcomes]) - means**2
+    largest = max(np.abs(values).max() for values, _ in outcomes)
+    # By Bernstein's inequality the sum stays this near its mean, so a circular convolution loses nothing.
+    reach = 8 * np.sqrt(np.abs(counts @ variances).max()) + 22 * largest
     size = 1 << int(2 * reach + 4).bit_length()
     spectra = np.fft.rfft([np.bincount(values % size, chances, size) for values, chances in outcomes])
     chances = np.fft.irfft(np.exp(counts @ np.log(np.where(spectra == 0, 1e-300, spectra))), size)
-    lowest = np.rint(counts @ np.array([values @ chances for values, chances in outcomes])) - size // 2
+    lowest = np.rint(counts @ means) - size // 2
     sums = (np.arange(size) - lowest[..., None]) % size + lowest[..., None]
     reached = sums >= np.asarray(threshold)[..., None] - 1e-9
     tail: Floats = np.clip((chances * reached).sum(axis=-1), SMALLEST_P, 1.0)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from scaffoldbench.analysis.tally import DEPTHS
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.table import UNDEFINED, Table, count, percent
-from scaffoldbench.report.terminal import harness_check_note
+from scaffoldbench.report.table import UNDEFINED, Table, count, harness_check_note, percent
 
 
 @dataclass(frozen=True)

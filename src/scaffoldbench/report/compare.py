@@ -4,8 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from scaffoldbench.analysis.compare import Change, Comparison, Comparisons
 from scaffoldbench.analysis.pairing import Flip, LeftOut
-from scaffoldbench.report.table import UNDEFINED, Table, count, dollars, percent, plural, some
-from scaffoldbench.report.terminal import harness_check_note
+from scaffoldbench.report.table import (
+    UNDEFINED,
+    Table,
+    count,
+    dollars,
+    harness_check_note,
+    percent,
+    plural,
+    some,
+)
 
 _DIFFERENCES_SHOWN = 20
 

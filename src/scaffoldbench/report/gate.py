@@ -12,8 +12,16 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.compare import circumstances, flips_text, p_text
-from scaffoldbench.report.table import Table, count, dollars, percent, plural, printable, some
-from scaffoldbench.report.terminal import harness_check_note
+from scaffoldbench.report.table import (
+    Table,
+    count,
+    dollars,
+    harness_check_note,
+    percent,
+    plural,
+    printable,
+    some,
+)
 
 MARKDOWN = "gate.md"
 JUNIT = "gate.xml"

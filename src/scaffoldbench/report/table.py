@@ -59,6 +59,12 @@ def some(names: Sequence[str], limit: int = 10) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def harness_check_note(models: Sequence[str]) -> list[str]:
+    """What every table says of the built-in models among its arms."""
+    names = some([f"`{model}`" for model in dict.fromkeys(models)])
+    return [f"{names}: these figures check the harness and measure no model."] if models else []
+
+
 def printable(text: str) -> str:
     """The text with what a terminal would obey spelled out instead."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from scaffoldbench.analysis.estimators import Estimate
 from scaffoldbench.analysis.summary import ArmSummary, Rates, RunSummary, summarise
 from scaffoldbench.record.folder import Run
+from scaffoldbench.report.behaviour import behaviour_tables
 from scaffoldbench.report.table import (
     UNDEFINED,
     Table,
     count,
     dollars,
+    harness_check_note,
     percent,
     plural,
     print_tables,
-    some,
 )
 
 _EVERY_K_UP_TO = 10
@@ -23,7 +24,7 @@ _ERRORS_SHOWN = 3
 
 
 def print_report(run: Run) -> None:
-    print_tables(summary_tables(summarise(run)))
+    print_tables([*summary_tables(summarise(run)), *behaviour_tables(run)])
 
 
 def summary_tables(summary: RunSummary) -> list[Table]:
@@ -36,12 +37,6 @@ def rate_with_interval(estimate: Estimate | None) -> str:
         return UNDEFINED
     interval = f" [{estimate.ci[0] * 100:.0f}, {estimate.ci[1] * 100:.0f}]" if estimate.ci else ""
     return percent(estimate.value) + interval
-
-
-def harness_check_note(models: Sequence[str]) -> list[str]:
-    """What every table says of the built-in models among its arms."""
-    names = some([f"`{model}`" for model in dict.fromkeys(models)])
-    return [f"{names}: these figures check the harness and measure no model."] if models else []
 
 
 def _harness_check(arms: Sequence[ArmSummary]) -> list[str]:

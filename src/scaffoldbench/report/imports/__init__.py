@@ -16,7 +16,7 @@ from scaffoldbench.report.imports.archives import opened
 from scaffoldbench.task.task import Task
 
 # Outcome tables come last: that importer takes any file, and says what is wrong with it.
-_IMPORTERS = ("trajectories", "outcomes")
+_IMPORTERS = ("logs", "trajectories", "outcomes")
 
 
 @dataclass(frozen=True)

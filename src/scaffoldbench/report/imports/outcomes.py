@@ -1,6 +1,7 @@
 """Outcome tables: a row for each trial, with at least its task and whether it passed."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,6 +49,8 @@ def recognises(path: Path) -> bool:
 
 def read(paths: Sequence[Path], tasks: Mapping[str, Task]) -> list[ImportedTrial]:
     entries = [entry for path in paths for entry in _entries(path)]
+    _refuse_two_spellings([(entry.arm.label, entry.place) for entry in entries])
+    _refuse_two_spellings([(entry.task_id, entry.place) for entry in entries])
     attempts: dict[tuple[str, str], dict[float | str | None, _Entry]] = defaultdict(dict)
     for entry in entries:
         others = attempts[entry.arm.id, entry.task_id]
@@ -67,6 +70,18 @@ def _trial(entry: _Entry, attempt: int) -> Trial:
     return Trial(
         task_id=entry.task_id, arm=entry.arm.label, arm_id=entry.arm.id, attempt=attempt, **entry.fields
     )
+
+
+def _refuse_two_spellings(names: Sequence[tuple[str, str]]) -> None:
+    seen: dict[str, tuple[str, str]] = {}
+    for name, place in names:
+        first, where = seen.setdefault(
+            unicodedata.normalize("NFKC", name).casefold().rstrip("."), (name, place)
+        )
+        if name != first:
+            raise InputError(
+                f"{place}: is `{name}` the `{first}` of {where}? Spell them alike, or further apart."
+            )
 
 
 def _repeated(entry: _Entry, earlier: _Entry) -> InputError:

@@ -20,7 +20,9 @@ MAX_LINES_ABOVE_HEADER = 50
 
 _SEPARATORS = ",\t;| "
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f]|\x1b\\[[0-9;]*m")
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
+_COMMENT = re.compile(r"^(#|//).*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,14 @@ def read_rows(path: Path, required: Mapping[str, Sequence[str]]) -> Iterator[Row
         raise InputError(f"{path}: not text, or UTF-16 with no byte order mark. Save it as CSV in UTF-8.")
     if not text.strip():
         raise InputError(f"{path} is empty. Check the path.")
-    if re.match(r"\s*(\[\s*)?\{", text):
-        return _json_rows(path, text, required)
+    text = _FENCE.sub("", text)
+    if re.match(r"\s*(\[\s*)?\{", uncommented := _COMMENT.sub("", text)):
+        return _json_rows(path, uncommented, required)
     return _delimited_rows(path, text, required)
 
 
 def _clean(cell: str) -> str:
-    text = unicodedata.normalize("NFC", cell.translate(_INVISIBLE)).strip()
+    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).strip()
     # The two ways in which a spreadsheet is told that a cell is text.
     kept_as_text = re.fullmatch(r"""="(.*)"|'([-=+@].*)""", text)
     return kept_as_text[1] or kept_as_text[2] or "" if kept_as_text else text
