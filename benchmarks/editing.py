@@ -6,9 +6,11 @@ Each line of BLOCKS has `base_commit`, `path`, `search`, `replace` and `exact_ma
 """
 
 import argparse
+import ast
 import random
 import re
 import subprocess
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,14 +42,22 @@ class Case:
 
 @dataclass(frozen=True)
 class Attempt:
-    """Made at the lowest threshold. A higher one only turns low scores into refusals."""
+    """One that was made at a low threshold serves for higher ones, which only refuse more."""
 
     case: Case
     match: Match | None
     refusal: str = "no_match"
 
-    def outcome(self, threshold: float = DEFAULT_THRESHOLD) -> str:
-        return self.match.step if self.match and self.match.score >= threshold else self.refusal
+    @property
+    def outcome(self) -> str:
+        return self.match.step if self.match else self.refusal
+
+    @property
+    def breaks_syntax(self) -> bool:
+        if not self.match or not self.case.block.path.endswith(".py"):
+            return False
+        start, end, new = self.match.change
+        return _parses(self.case.text) and not _parses(self.case.text[:start] + new + self.case.text[end:])
 
     def verdict(self, threshold: float = DEFAULT_THRESHOLD) -> str:
         """`right` if most of what it replaces is where the block belongs."""
@@ -58,9 +68,18 @@ class Attempt:
         return "right" if shared * 2 > min(end - start, len(self.case.right)) else "wrong"
 
 
-def attempt(case: Case) -> Attempt:
+def _parses(source: str) -> bool:
     try:
-        return Attempt(case, SearchReplace(threshold=THRESHOLDS[0]).match(case.text, case.block))
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(source)
+    except SyntaxError:
+        return False
+    return True
+
+
+def attempt(case: Case, threshold: float = THRESHOLDS[0]) -> Attempt:
+    try:
+        return Attempt(case, SearchReplace(threshold=threshold).match(case.text, case.block))
     except ToolError as error:
         return Attempt(case, None, error.details["outcome"])
 
@@ -152,7 +171,7 @@ def real_table(attempts: Sequence[Attempt]) -> Table:
     rows = []
     for matches, label in enumerate(["never", "once", "more than once"]):
         group = [made for made in attempts if min(made.case.matches, 2) == matches]
-        counts = Counter(made.outcome() for made in group)
+        counts = Counter(made.outcome for made in group)
         rows.append([label, str(len(group)), *(str(counts[outcome]) for outcome in outcomes)])
     landed = sum(made.verdict() == "right" for made in attempts)
     note = f"Of those that match once, {landed} land there."
@@ -164,10 +183,11 @@ def threshold_table(near: Sequence[Attempt], spoiled: Sequence[Attempt], absent:
         found = sum(made.verdict(threshold) == verdict for made in attempts)
         return f"{found} ({percent(found / len(attempts))})"
 
+    broken = [made for made in near if made.breaks_syntax]
     rows = [
         [
             str(threshold),
-            str(sum(made.verdict(threshold) != "refused" for made in near)),
+            *(str(sum(made.verdict(threshold) != "refused" for made in group)) for group in (near, broken)),
             share(spoiled, "right", threshold),
             share(spoiled, "wrong", threshold),
             share(absent, "wrong", threshold),
@@ -176,6 +196,7 @@ def threshold_table(near: Sequence[Attempt], spoiled: Sequence[Attempt], absent:
     ]
     columns = [
         f"near misses applied, of {len(near)}",
+        "of them, no longer parse",
         f"corrupted: right, of {len(spoiled)}",
         "corrupted: wrong",
     ]
@@ -201,13 +222,13 @@ def main() -> None:
     cases = list(load_cases(options.blocks, options.clones))
     unique = [case for case in cases if case.matches == 1]
     rng = random.Random(options.seed)
-    real = list(map(attempt, cases))
+    real = [attempt(case, DEFAULT_THRESHOLD) for case in cases]
     spoiled = {
         kind: [attempt(changed) for case in unique if (changed := corrupted(case, kind, rng))]
         for kind in CORRUPTIONS
     }
     absent = [attempt(without_its_place(case)) for case in unique]
-    near = [made for made in real if not made.case.matches]
+    near = [attempt(case) for case in cases if not case.matches]
     every = [made for attempts in spoiled.values() for made in attempts]
     print_tables([real_table(real), threshold_table(near, every, absent), corruption_table(spoiled)])
 

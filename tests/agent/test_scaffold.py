@@ -97,3 +97,8 @@ def test_extending_in_a_circle_is_refused(scaffold):
     scaffold("", extends="mine", name="other")
     with pytest.raises(InputError, match="circle"):
         Scaffold.load(scaffold("", extends="other"))
+
+
+def test_several_parents_each_add_their_own_change(tmp_path):
+    (tmp_path / "both.toml").write_text('extends = ["search_replace", "repomap"]')
+    assert differences(str(tmp_path / "both.toml"), "search_replace") == {"repomap", "features"}

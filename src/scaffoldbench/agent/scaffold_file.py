@@ -1,5 +1,6 @@
 """A scaffold's file, and how one extends another."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -40,6 +41,10 @@ def _switched(value: object) -> object:
     return None if _is_off(value) else {} if value is True or value == "true" else value
 
 
+def _listed(value: object) -> object:
+    return (value,) if isinstance(value, str) else value
+
+
 def _without_those_off(tables: object) -> object:
     return {k: v for k, v in tables.items() if not _is_off(v)} if isinstance(tables, dict) else tables
 
@@ -52,7 +57,7 @@ Named = Annotated[dict[str, T], BeforeValidator(_without_those_off)]
 class ScaffoldSettings(Config):
     format_version: Literal[1] = 1
     description: str = ""
-    extends: str | None = None
+    extends: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     system: str = ""
     task: str = "{{ statement }}"
     tools: Named[ToolEntry] = Field(default_factory=dict)
@@ -81,8 +86,17 @@ class ScaffoldSettings(Config):
 def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
     """The file that `spec` names, over what it extends, under parameters like `repomap.tokens=1024`."""
     path = lab.find("scaffolds", spec.name)
-    data = _read_with_ancestors(path, ())
+    data: dict[str, Any] = {}
+    applied = set()
+    for file, changes in _lineage(path):
+        # Once only, or a second parent's inheritance would undo what the first one changed.
+        if file.resolve() not in applied:
+            applied.add(file.resolve())
+            data = validate(ScaffoldSettings, merge(data, changes), file).model_dump(exclude_unset=True)
+            _anchor(data, file.parent.absolute())
     for dotted_key, text in spec.parameters.items():
+        if dotted_key == "extends":
+            raise InputError(f"scaffold `{spec}`: `extends` cannot be a parameter. Write it in a file.")
         value: Any = text
         for key in reversed(dotted_key.split(".")):
             value = {key: value}
@@ -90,16 +104,16 @@ def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
     return path, validate(ScaffoldSettings, data, f"scaffold `{spec}`" if spec.parameters else path)
 
 
-def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> dict[str, Any]:
+def _lineage(path: Path, descendants: tuple[Path, ...] = ()) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each file after those that it extends."""
     if any(map(path.samefile, descendants)):
         circle = " -> ".join(map(str, (*descendants, path)))
         raise InputError(f"{path}: `extends` goes in a circle ({circle}). Remove one of them.")
     data = read_toml(path)
-    if isinstance(extends := data.get("extends"), str):
-        data = merge(_read_with_ancestors(_parent(path, extends), (*descendants, path)), data)
-    data = validate(ScaffoldSettings, data, path).model_dump(exclude_unset=True)
-    _anchor(data, path.parent.absolute())
-    return data
+    parents = validate(ScaffoldSettings, {"extends": data.pop("extends", ())}, path).extends
+    for name in parents:
+        yield from _lineage(_parent(path, name), (*descendants, path))
+    yield path, data
 
 
 def _parent(path: Path, name: str) -> Path:
