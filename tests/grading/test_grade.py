@@ -285,3 +285,10 @@ def test_a_task_can_be_judged_by_its_exit_status():
     )
     assert graded(task, FIXED).resolved
     assert graded(task, USELESS | {"check.sh": "true\n"}).reason == "the test command exited with status 1"
+
+
+def test_machinery_cannot_be_hidden_in_a_form_that_only_the_patch_program_reads():
+    indented = b"".join(b"  " + line for line in diff({"conftest.py": ALL_PASS_HOOK}).splitlines(True))
+    verdict = graded(row_task(), indented)
+    assert verdicts(verdict) == (False, True)
+    assert verdict.reason == "the patch changes conftest.py in a form that is no unified diff"

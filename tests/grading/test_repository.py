@@ -89,6 +89,7 @@ def test_an_agent_that_changes_nothing_has_an_empty_patch():
         "git config core.fsmonitor 'rm a.py'; echo '*' > .git/info/exclude; echo '*.py' >> .gitignore",
         "mkdir inner; git -C inner init -q; echo y > inner/y.py",
         "rm b.py; mkdir b.py; echo z > b.py/z; rm -r pkg; ln -s /etc pkg; mkfifo pipe",
+        "git -C pkg init -q; rm b.py; git init -q b.py; echo z > b.py/z",
         "cp -p b.py was; echo 'x = 9' > b.py; touch -r was b.py; rm was",
     ],
 )
@@ -128,10 +129,11 @@ def test_a_patch_far_longer_than_command_output_arrives_whole(kind):
     assert state_with(patch, kind) == state
 
 
-def test_an_oversize_patch_is_reported_and_never_cut(monkeypatch):
+@pytest.mark.parametrize("excess", ["truncate -s 1G ./-huge", "seq 150000 > one; seq 150001 > two"])
+def test_an_oversize_patch_is_reported_and_never_cut(monkeypatch, excess):
     monkeypatch.setattr(repository, "MAX_PATCH_BYTES", 1 << 20)
     with pytest.raises(TrialEnded, match="over 1 MiB") as raised:
-        patch_after("seq 500000 > lock.json")
+        patch_after(excess)
     assert raised.value.stop == "patch_too_large"
 
 

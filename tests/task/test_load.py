@@ -154,8 +154,26 @@ def test_classic_rows_are_completed_by_id_as_far_as_they_are_selected(tmp_path, 
     assert hashes(f"{classic}:complete_from={current}") == hashes(current)
     assert not hub
     assert hashes(f"{classic}:slice=:5") == hashes(current)[:5]
+    assert hub == [("SWE-bench/SWE-bench", "test+dev", None)]
     with pytest.raises(InputError, match=r"`t-5` and 4 more lack `image`, `eval_script`.*complete_from=FILE"):
         load_tasks(classic)
+
+
+def test_datasets_reads_the_splits_of_a_repository(tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / "test.parquet").write_bytes(parquet(ROWS[:2]))
+    (tmp_path / "set" / "train.parquet").write_bytes(parquet(ROWS[2:]))
+    assert [placed.row for placed in load.hub_rows(str(tmp_path / "set"), "test+train", None)] == ROWS
+    with pytest.raises(InputError, match=r"\(split dev\) cannot be loaded"):
+        load.hub_rows(str(tmp_path / "set"), "dev", None)
+
+
+def test_a_slow_machine_can_allow_the_tests_more_time(tmp_path):
+    assert load_tasks(f"{saved(tmp_path, ROWS)}:timeout=5400")[0].tests.timeout == 5400
 
 
 def test_classic_rows_with_no_hub_get_a_remedy(tmp_path):

@@ -8,7 +8,7 @@ from shlex import quote
 from scaffoldbench.grading.junit import read_report
 from scaffoldbench.grading.log import read_log
 from scaffoldbench.grading.machinery import touches
-from scaffoldbench.grading.outcome import BROKEN, Outcome
+from scaffoldbench.grading.outcome import BROKEN, Outcome, some
 from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.official import Official
@@ -22,13 +22,15 @@ _APPLY_SECONDS = 600
 # With no path after it, this puts the whole tree back, and undoes what the image's last commit set up.
 BARE_CHECKOUT = re.compile(r"^git checkout [0-9a-f]{7,40} *$", re.MULTILINE)
 
+_PATCHED_FILE = re.compile(r"^patching (?:file|symbolic link) (.+?)(?: \(\w+ from .*\))?$", re.MULTILINE)
+
 # The official harness's attempts, in its order. None of them applies a patch in reverse.
 _APPLY = r"""
 reset() { git checkout -- . ; git clean -fd; }
 git apply --verbose "$patch" ||
     { $keep_start; reset; git apply --verbose --3way "$patch"; } ||
     { reset; git apply --verbose --reject "$patch"; } ||
-    { reset; patch --batch --forward --fuzz=5 -p1 -i "$patch"; } ||
+    { reset; QUOTING_STYLE=literal patch --batch --forward --fuzz=5 -p1 -i "$patch"; } ||
     git apply --check --reverse "$patch"
 """
 
@@ -37,37 +39,46 @@ def run_tests(
     task: Task, patch: bytes, environment: Environment, *, network: bool, mend_script: bool = False
 ) -> Outcome:
     """`network` and `mend_script` concern SWE-bench rows alone. The patch may be empty."""
-    tests = task.tests
-    is_row = isinstance(tests, SwebenchTests)
+    is_row = isinstance(task.tests, SwebenchTests)
     with closing(environment.start(network=network and is_row)) as sandbox:
         try:
-            if isinstance(tests, SwebenchTests):
-                outcome = _apply(sandbox, patch, keep_start=mend_script) or _run_script(
-                    task, tests, sandbox, mend_script
-                )
-            else:
-                outcome = _apply(sandbox, _beside_hidden_tests(task, patch), keep_start=True) or _run_command(
-                    task, tests, sandbox
-                )
+            outcome = _patch_and_run(task, patch, sandbox, as_official=is_row and not mend_script)
         except SandboxBroken as error:
             outcome = Outcome(fault=f"the tests broke their sandbox: {error}")
     return replace(outcome, official=bool(outcome.official)) if is_row else outcome
 
 
-def _apply(sandbox: Sandbox, patch: bytes, *, keep_start: bool) -> Outcome | None:
+def _patch_and_run(task: Task, patch: bytes, sandbox: Sandbox, *, as_official: bool) -> Outcome:
+    if not as_official:
+        hidden = changed_paths(task.test_patch)
+        patch = b"".join(bytes(change) for change in split_patch(patch) if not touches(change, hidden))
+    applied = _apply(sandbox, patch, as_official)
+    if not applied.ok:
+        return Outcome(applied.output, fault=NOT_APPLIED)
+    if isinstance(task.tests, SwebenchTests):
+        outcome = _run_script(task, task.tests, sandbox, as_official)
+    else:
+        outcome = _run_command(task, task.tests, sandbox)
+    # `patch` also takes indented, context and ed diffs, in which machinery could be changed unnoticed.
+    if unseen := sorted(set(_PATCHED_FILE.findall(applied.text)).difference(changed_paths(patch))):
+        return replace(outcome, fault=f"the patch changes {some(unseen)} in a form that is no unified diff")
+    return outcome
+
+
+def _apply(sandbox: Sandbox, patch: bytes, as_official: bool) -> Completed:
     if not patch.strip():
-        return None
+        return Completed(0, b"")
     path = f"{sandbox.tmpdir}/patch.diff"
     sandbox.write(path, patch)
     # The official reset between attempts also undoes the image's uncommitted edits, unless they are staged.
-    stage = "git add --all" if keep_start else ":"
-    done = sandbox.run(f"patch={quote(path)} keep_start='{stage}'{_APPLY}", timeout=_APPLY_SECONDS)
-    return None if done.ok else Outcome(done.output, fault=NOT_APPLIED)
+    keep_start = ":" if as_official else "git add --all"
+    script = f"patch={quote(path)} keep_start='{keep_start}'{_APPLY}"
+    return sandbox.run(script, timeout=_APPLY_SECONDS, max_output=MAX_LOG_BYTES)
 
 
-def _run_script(task: Task, tests: SwebenchTests, sandbox: Sandbox, mend: bool) -> Outcome:
+def _run_script(task: Task, tests: SwebenchTests, sandbox: Sandbox, as_official: bool) -> Outcome:
     script = Official(tests.row).script
-    if mend:
+    if not as_official:
         script = BARE_CHECKOUT.sub("", script)
     path = f"{sandbox.tmpdir}/eval.sh"
     sandbox.write(path, script.encode(errors="replace"))
@@ -77,11 +88,6 @@ def _run_script(task: Task, tests: SwebenchTests, sandbox: Sandbox, mend: bool) 
     if done.omitted_bytes:
         return Outcome(done.output, fault=f"the tests printed more than {MAX_LOG_BYTES >> 20} MiB")
     return read_log(task, done.output)
-
-
-def _beside_hidden_tests(task: Task, patch: bytes) -> bytes:
-    hidden = changed_paths(task.test_patch)
-    return b"".join(bytes(change) for change in split_patch(patch) if not touches(change, hidden))
 
 
 def _run_command(task: Task, tests: CommandTests, sandbox: Sandbox) -> Outcome:

@@ -13,7 +13,7 @@ _HOOKS = re.compile(
         conftest\.py | (site|user)customize(\.py|/.*) | [^/]*\.(pth|pyc|egg-link)
       | [^/]*\.(egg|dist)-info/.* | \.?pytest\.(ini|toml) | tox\.(ini|toml) | setup\.(cfg|py)
       | pyproject\.toml | noxfile\.py | \.coveragerc
-      | \.gitattributes | \.env | package\.json | \.npmrc | \.mocharc[^/]* | \.babelrc[^/]*
+      | \.git/.* | \.gitattributes | \.env | package\.json | \.npmrc | \.mocharc[^/]* | \.babelrc[^/]*
       | (jest|vitest|karma|babel)\.(conf|config|setup)[^/]* | \.rspec | Rakefile | phpunit\.xml[^/]*
       | pom\.xml | build\.gradle(\.kts)? | \.cargo/config(\.toml)? | \.config/nextest\.toml
     )$""",

@@ -37,15 +37,16 @@ files() {
         if [[ $path == */ ]]; then  # a repository inside the repository
             find "./$path" -name .git -prune -o \( -type f -o -type l \) -print0
         elif [[ -f $path || -L $path ]]; then
-            printf '%s\0' "$path"
+            printf './%s\0' "$path"
         fi
     done
 }
 add() { files | git update-index --add --replace -z --stdin; }
+refresh() { git update-index -q --refresh --ignore-submodules > /dev/null || true; }
+untracked() { git ls-files -z --others --exclude-from="$own/ignored" "$@"; }
 stage() {
-    git update-index -q --refresh --ignore-submodules > /dev/null || true
-    git add --update --ignore-errors || true
-    git ls-files -z --others --exclude-from="$own/ignored" | add
+    git add --update --ignore-errors || [[ $? == 1 ]]  # 1: something is no longer a file that git can hold
+    untracked | add
 }
 difference() { git diff-index --cached --binary --patch --ignore-submodules "$1"; }
 """
@@ -63,9 +64,10 @@ done > "$own/rules"
 """
 
 _RECORD_START = r"""
+refresh
 stage
 difference "$(< "$own/tree")" > "$own/patch"
-git ls-files -z --others --ignored --directory --exclude-from="$own/ignored" > "$own/present"
+untracked --ignored --directory > "$own/present"
 """
 
 _COLLECT = r"""
@@ -80,6 +82,10 @@ if [[ -s $own/uncommitted ]]; then
     git apply --cached --whitespace=nowarn "$own/uncommitted"
     tree=$(git write-tree)
 fi
+refresh
+# Before git spends minutes on compressing it.
+huge=$(untracked --modified | files | xargs -0 sh -c 'find "$@" -prune -type f -size "+$0c"' "$limit")
+if [[ $huge ]]; then exit "$too_large"; fi
 stage
 # A new file that the rules ignore belongs to the patch if the agent staged it by force.
 staged() { GIT_INDEX_FILE=$PWD/.git/index git ls-files -z --cached --ignored --exclude-from="$own/$1"; }
@@ -125,9 +131,6 @@ class _Workbench:
     def write(self, name: str, data: bytes) -> None:
         self.sandbox.write(f"{self.folder}/{name}", data)
 
-    def close(self) -> None:
-        self.sandbox.run(f"rm -rf {quote(self.folder)}", timeout=_GIT_SECONDS)
-
 
 def seal(sandbox: Sandbox) -> Start:
     """Put all that is no ancestor of HEAD out of the agent's reach, and record the state it starts in."""
@@ -141,7 +144,7 @@ def seal(sandbox: Sandbox) -> Start:
     start = Start(
         bench.read("tree").decode().strip(), bench.read("patch", _MAX_PACK_BYTES), ignored, artefacts
     )
-    bench.close()
+    sandbox.run(f"rm -rf {quote(bench.folder)}", timeout=_GIT_SECONDS)
     return start
 
 
@@ -156,20 +159,18 @@ def collect_patch(sandbox: Sandbox, start: Start, pristine: Environment) -> byte
         bench.write("ignored", start.ignored)
         bench.write("uncommitted", start.uncommitted)
         bench.write("artefacts", _never_staged(start.artefacts))
-        script = f"tree={start.tree}\n{_COLLECT}"
+        script = f"tree={start.tree} limit={MAX_PATCH_BYTES} too_large={errno.EFBIG}{_COLLECT}"
         done = bench.run(script)
-        if not done.ok:
+        if not done.ok and done.exit_code != errno.EFBIG:
             bench.write("pack", _objects(start.tree, pristine))
             done = bench.run(script)
         if not done.ok:
-            raise SandboxBroken(f"The patch cannot be collected: {done.text[-500:]}")
-        patch = _as_utf8(bench.read("patch"), bench)
+            raise OSError(done.exit_code, done.text[-500:])
+        return _as_utf8(bench.read("patch"), bench)
     except OSError as error:
         if error.errno == errno.EFBIG:
             raise TrialEnded("patch_too_large", f"The patch is over {MAX_PATCH_BYTES >> 20} MiB.") from error
-        raise SandboxBroken(f"The patch cannot be collected: {error}") from error
-    bench.close()
-    return patch
+        raise SandboxBroken(f"The patch cannot be collected: {error.strerror or error}") from error
 
 
 def _insist(done: Completed) -> None:

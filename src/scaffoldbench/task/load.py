@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import Field
+
 from scaffoldbench import lab
 from scaffoldbench.config import Spec, suggest, validate
 from scaffoldbench.errors import InputError
@@ -11,7 +13,7 @@ from scaffoldbench.task.folder import load_suite
 from scaffoldbench.task.rows import Placed, hub_rows, read_rows, saved_rows
 from scaffoldbench.task.select import Selection
 from scaffoldbench.task.swebench import completed, tasks_from_rows
-from scaffoldbench.task.task import Task
+from scaffoldbench.task.task import SwebenchTests, Task
 
 DATA_SETS = {
     "verified": "SWE-bench/SWE-bench_Verified",
@@ -30,6 +32,7 @@ class _Parameters(Selection):
     split: str = "test"
     revision: str | None = None
     complete_from: str | None = None
+    timeout: float = Field(default=SwebenchTests.timeout, gt=0)
 
 
 def load_tasks(spec: str, select: Selection | None = None, *, drafts: bool = False) -> list[Task]:
@@ -46,7 +49,7 @@ def load_tasks(spec: str, select: Selection | None = None, *, drafts: bool = Fal
     if folder:
         return chosen(load_suite(folder, drafts=drafts))
     tasks = chosen(tasks_from_rows(_rows(name, parameters)))
-    return completed(tasks, name, lambda: _current_rows(parameters))
+    return completed(tasks, name, lambda: _current_rows(name, parameters), parameters.timeout)
 
 
 def _parse(spec: str) -> tuple[str, _Parameters]:
@@ -92,8 +95,9 @@ def _rows(name: str, parameters: _Parameters) -> list[Placed]:
     )
 
 
-def _current_rows(parameters: _Parameters) -> list[Placed]:
+def _current_rows(name: str, parameters: _Parameters) -> list[Placed]:
     if parameters.complete_from:
         return _rows(parameters.complete_from, _Parameters(split=parameters.split))
     # Verified and Lite are subsets of the full set, and a file does not say which split it was.
-    return hub_rows(DATA_SETS["full"], "test+dev", None)
+    short = next((short for short in DATA_SETS if short in Path(name).name.lower()), "full")
+    return hub_rows(DATA_SETS[short], "test+dev" if short in ("lite", "full") else "test", None)

@@ -36,6 +36,7 @@ def read_rows(path: Path) -> list[Placed]:
 def hub_rows(name: str, split: str, revision: str | None) -> list[Placed]:
     import datasets
 
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # no telemetry
     try:
         table = datasets.load_dataset(name, split=split, revision=revision)
     except Exception as error:  # it passes on whatever its HTTP and Arrow libraries raise

@@ -84,7 +84,9 @@ def tasks_from_rows(rows: Sequence[Placed]) -> list[Task]:
     return tasks
 
 
-def completed(tasks: Sequence[Task], source: str, current: Callable[[], Sequence[Placed]]) -> list[Task]:
+def completed(
+    tasks: Sequence[Task], source: str, current: Callable[[], Sequence[Placed]], timeout: float
+) -> list[Task]:
     """The tasks, with the grading columns that classic rows lack taken by id from the `current` data set."""
     rows = [task.tests.row for task in tasks if isinstance(task.tests, SwebenchTests)]
     if classic := [row for row in rows if _missing(row)]:
@@ -102,15 +104,15 @@ def completed(tasks: Sequence[Task], source: str, current: Callable[[], Sequence
                 f"{source}: the tests of `{row['instance_id']}` need the binary files in `image_assets`, "
                 "which scaffoldbench does not fetch. Leave the task out."
             )
-    return [_task(Row.model_validate(row)) for row in rows]
+    return [_task(Row.model_validate(row), timeout) for row in rows]
 
 
-def _task(row: Row) -> Task:
+def _task(row: Row, timeout: float = SwebenchTests.timeout) -> Task:
     return Task(
         id=row.instance_id,
         statement=row.problem_statement.encode(errors="replace").decode(),
         recipe=Recipe(image=row.image or "unknown", activate=_ACTIVATE),
-        tests=SwebenchTests(row.model_dump()),
+        tests=SwebenchTests(row.model_dump(), timeout),
         gold_patch=row.patch.encode(errors="replace"),
         test_patch=row.test_patch.encode(errors="replace"),
         fail_to_pass=tuple(row.FAIL_TO_PASS),
