@@ -8,12 +8,14 @@ Environments are cached by content, so only the first use of a set of files buil
 
 import atexit
 import tempfile
+import time
 from contextlib import closing
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+from scaffoldbench.sandbox.local import LocalBackend
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.recipe import FolderSource, Recipe
@@ -24,10 +26,18 @@ PYTEST = "pytest==8.3.5"
 """Tests that need pytest in a sandbox share one layer by asking for `pip=(PYTEST,)`."""
 
 
+def open_environments(kind, progress=lambda _: None, **settings):
+    """A context manager. The kind `unisolated` is the local sandbox as it is without bubblewrap."""
+    if kind != "unisolated":
+        return Environments.open(SandboxSettings(kind=kind, **settings), progress=progress)
+    chosen = SandboxSettings(kind="local", **settings)
+    return Environments(LocalBackend(chosen, isolate=False), chosen, progress)
+
+
 @cache
 def environments(kind="local"):
     """One for each kind and test process, closed at exit."""
-    opened = Environments.open(SandboxSettings(kind=kind))
+    opened = open_environments(kind)
     atexit.register(opened.close)
     return opened
 
@@ -51,6 +61,23 @@ def environment_with(files, kind="local", **recipe):
 def sandbox_with(files, kind="local", **recipe):
     """A context manager."""
     return closing(environment_with(files, kind, **recipe).start())
+
+
+def containers_of(owner):
+    """The ids of the containers, running or not, of an owner's id: `environments.backend.owner.id`."""
+    import docker
+
+    with closing(docker.from_env()) as client:
+        found = client.api.containers(all=True, filters={"label": f"scaffoldbench.owner={owner}"})
+    return [container["Id"] for container in found]
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
 
 
 @cache

@@ -46,7 +46,8 @@ def command(*, network: bool) -> list[str]:
         arguments += ["--ro-bind", str(python), str(python)]
     # Installed packages hold the built-in tasks' fixes, and later releases of the libraries under test.
     packages = sysconfig.get_path("purelib", vars={"base": str(python)})
-    return arguments + _masks([builtin_root(), Path(sys.prefix), Path(packages)], within=[*shown, python])
+    installed = [builtin_root(), Path(sys.prefix), Path(packages), Path("/usr/lib/python3/dist-packages")]
+    return arguments + _masks(installed, within=[*shown, python])
 
 
 def _masks(private: list[Path], *, within: list[Path]) -> list[str]:

@@ -1,12 +1,16 @@
 """Which kind of sandbox a run gets."""
 
+from pathlib import Path
+
 from scaffoldbench.errors import InfraError
 from scaffoldbench.sandbox.backend import Backend, Progress
+from scaffoldbench.sandbox.leftovers import clean
 from scaffoldbench.sandbox.local import LocalBackend
 from scaffoldbench.sandbox.settings import SandboxSettings
 
 
 def choose_backend(settings: SandboxSettings, progress: Progress, *, needs_base: bool) -> Backend:
+    clean(started_in=Path.cwd())  # so that resuming after a crash leaves nothing of it
     if settings.kind == "local":
         return LocalBackend(settings)
     try:

@@ -19,8 +19,6 @@ ENV = (
     " VIRTUAL_ENV=/opt/venv LANG=C.UTF-8"
 )
 
-_LEFT_OUT = ("doc", "info", "locale", "man")
-
 
 def apt_install(packages: Iterable[str]) -> str:
     return (
@@ -56,8 +54,7 @@ def bootstrap(archive: Path, *, mirror: str | None, timeout: float) -> None:
             f"--include={','.join(PACKAGES)}",
             '--aptopt=Acquire::Languages "none"',
             "--dpkgopt=force-unsafe-io",
-            *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in _LEFT_OUT),
-            "--dpkgopt=path-include=/usr/share/man/man[0-9]",
+            '--customize-hook=cd "$1/usr/share" && rm -rf doc/* info/* locale/* man/*/*',
             f'--customize-hook=chroot "$1" env -i PATH=/usr/bin {MAKE_VENV}',
         ]
         _run([*command, SUITE, str(archive), *([mirror] if mirror else [])], Path(scratch), timeout)

@@ -38,6 +38,7 @@ class LocalBackend:
         self.isolated = problem is None
         self.description = f"local, NOT isolated: {problem}" if problem else "local, isolated by bubblewrap"
         self.owner = Owner.new(engine=None)
+        self.images = cache_dir("environments")
 
     def base(self) -> str:
         key = content_hash("local", 1, sys.base_prefix, sys.version, self.isolated)
@@ -47,7 +48,7 @@ class LocalBackend:
                 for name in ("repo", "home", "tmp", "private"):
                     (draft / name).mkdir(parents=True)
                 _make_venv(draft / "venv")
-                draft.rename(cache_dir("environments") / key)
+                draft.rename(self.images / key)
         return key
 
     def pull(self, name: str) -> str:
@@ -84,7 +85,7 @@ class LocalBackend:
         self.owner.leave()
 
     def _folder(self, image: str) -> Path:
-        return (self.owner.folder if image.startswith("snapshot-") else cache_dir("environments")) / image
+        return (self.owner.folder if image.startswith("snapshot-") else self.images) / image
 
 
 class LocalBox:
@@ -101,7 +102,8 @@ class LocalBox:
                 self._command += ["--bind", str(root / name), own[name]]
             for inside, outside in shared.items():
                 self._command += ["--ro-bind-try", str(outside), inside]
-            self._command += ["--remount-ro", "/", "--chdir", "/"]
+            self._command += ["--bind", str(root / "tmp"), "/dev/shm"]  # so that the disk limit covers it
+            self._command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
             libraries = ["/opt/packages", "/opt/pip"]
         else:
             self._command = []
@@ -143,10 +145,10 @@ class LocalBox:
         return int(usage[0]) << 10 if usage else 0
 
     def save(self, key: str, *, packages: bool = False) -> str:
-        draft, image = self._backend.owner.new_path(), cache_dir("environments") / key
+        draft, image = self._backend.owner.new_path(), self._backend.images / key
         if packages:
             (self._root / _SITE / "~shared.pth").unlink()
-            shared = cache_dir("environments") / f"{key}-packages"
+            shared = self._backend.images / f"{key}-packages"
             remove_tree(shared)
             (self._root / _SITE).rename(shared)
             (self._root / _SITE).mkdir()
@@ -220,6 +222,7 @@ def _relocate(root: Path) -> None:
 
 def _copy(source: Path, target: Path) -> None:
     # Several times quicker than `shutil.copytree`, and it copes with sockets and pipes.
-    copy = subprocess.run(["cp", "-RPp", source, target], capture_output=True, text=True, check=False)
+    command = ["cp", "-RPp", str(source), str(target)]
+    copy = subprocess.run(command, capture_output=True, check=False, start_new_session=True)  # not for Ctrl-C
     if copy.returncode:
-        raise OSError(copy.stderr.strip())
+        raise OSError(copy.stderr.decode(errors="replace").strip())

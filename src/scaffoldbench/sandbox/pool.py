@@ -22,8 +22,7 @@ class Pool:
         self._closed = threading.Event()
         self._removals = ThreadPoolExecutor(4, thread_name_prefix="sandbox-removal")
         self._removing: set[Future[None]] = set()
-        self._watcher = threading.Thread(target=self._watch_disk, name="sandbox-disk", daemon=True)
-        self._watcher.start()
+        threading.Thread(target=self._watch_disk, args=(backend.free_bytes(),), daemon=True).start()
 
     def start(self, launch: Launch, *, activate: str = "") -> ShellSandbox:
         if self._closed.is_set():
@@ -68,9 +67,8 @@ class Pool:
         except RuntimeError:  # the pool, or the interpreter, is shutting down
             sandbox.remove()
 
-    def _watch_disk(self) -> None:
+    def _watch_disk(self, most_free: int | None) -> None:
         """Few file systems give Docker a quota. Measuring is dear, so it waits for free space to fall."""
-        most_free = self._backend.free_bytes()
         while not self._closed.wait(BLIND_WATCH_SECONDS if most_free is None else WATCH_SECONDS):
             try:
                 free = self._backend.free_bytes()

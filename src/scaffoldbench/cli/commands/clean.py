@@ -1,0 +1,20 @@
+import typer
+
+from scaffoldbench.cli.exits import INCOMPLETE
+
+
+def command() -> None:
+    """Remove the containers, snapshots and folders that dead runs left. Live runs and the cache stay."""
+    from scaffoldbench.report.table import plural, printable
+    from scaffoldbench.sandbox.leftovers import clean
+
+    cleaned = clean()
+    if cleaned.runs:
+        removed = f"{plural(cleaned.containers, 'container')}, {plural(cleaned.snapshots, 'snapshot')}"
+        print(f"Removed what {plural(cleaned.runs, 'dead run')} left: {removed} and their working folders.")
+    elif not cleaned.out_of_reach:
+        print("Nothing to remove.")
+    for reason in cleaned.out_of_reach:
+        typer.echo(printable(f"A dead run was not cleaned up. {reason}."), err=True)
+    if cleaned.out_of_reach:
+        raise typer.Exit(INCOMPLETE)

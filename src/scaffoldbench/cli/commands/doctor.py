@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from scaffoldbench.cli.exits import CHECK_FAILED
+
+if TYPE_CHECKING:
+    from scaffoldbench.sandbox.health import Finding
+
+_EXTRAS = {
+    "dask": "distributed",
+    "embeddings": "onnxruntime",
+    "lsp": "ty",
+    "mcp": "mcp",
+    "otel": "opentelemetry",
+}
+
+
+def command(
+    runner: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Check for this runner.")] = None,
+) -> None:
+    """Say what this machine lacks, and how to get it."""
+    from scaffoldbench.report.table import Table, print_tables
+    from scaffoldbench.run.runner import load_runner
+    from scaffoldbench.sandbox.health import examine
+
+    findings = [*examine(load_runner(runner).sandbox), *_models_and_extras()]
+    missing = [finding.subject for finding in findings if finding.state == "missing"]
+    verdict = f"Nothing can run without: {', '.join(missing)}." if missing else "Ready to run."
+    print_tables([Table("", ("check", "state", "detail"), findings, [verdict])])
+    if missing:
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _models_and_extras() -> Iterator["Finding"]:
+    from importlib.util import find_spec
+
+    from scaffoldbench.model.load import has_credentials
+    from scaffoldbench.sandbox.health import Finding
+
+    if has_credentials():
+        yield Finding("Anthropic key", "ok", "found, but not tried")
+    else:
+        advice = "Set ANTHROPIC_API_KEY. Until then a run that names no model uses `reference`."
+        yield Finding("Anthropic key", "note", advice)
+    if absent := [extra for extra, module in _EXTRAS.items() if not find_spec(module)]:
+        yield Finding("extras", "note", f"Optional: pip install 'scaffoldbench[{','.join(absent)}]'")
+    else:
+        yield Finding("extras", "ok", ", ".join(_EXTRAS))
