@@ -197,7 +197,7 @@ class Bench:
     def _theirs(
         self, peers: Peers, tasks: Sequence[Task], attempts: int, env: dict[str, str]
     ) -> tuple[float, float]:
-        """With images that `docker stop` must wait for, as SWE-bench's are, and with ones that stop at once."""
+        """With images that make `docker stop` wait, as SWE-bench's do, and with ones that do not."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         rows = [{**self.rows[t.id], "instance_id": f"{t.id}-{n}"} for t in tasks for n in range(attempts)]
         usual = [{**row, "image": self._with_usual_stop(row)} for row in rows]

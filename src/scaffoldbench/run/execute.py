@@ -14,7 +14,8 @@ from scaffoldbench.run.hosts import open_hosts
 from scaffoldbench.run.plan import Plan
 from scaffoldbench.run.preview import outline
 from scaffoldbench.run.progress import Progress
-from scaffoldbench.run.schedule import Scheduler
+from scaffoldbench.run.schedule import Scheduler, missing_jobs
+from scaffoldbench.run.work import Work
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,11 @@ def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> Outc
             how = f"{plural(len(done), 'trial')} done already" if done else f"to resume, add --out {folder}"
             progress.note(f"Folder:   {folder} ({how})")
             budget = Budget(plan.experiment.max_cost_usd, book.known_spend_usd)
+            jobs = missing_jobs(plan, book)
+            uses = (job.task for job in jobs for _ in job.arms)
+            work = Work(uses, book, hosts, plan.runner, control, progress, stopper.add)
             with progress.live(len(keys), len(done), budget):
-                Scheduler(plan, book, hosts, budget, control, progress, stopper.add).run()
+                Scheduler(work, budget).run(jobs)
             if stopped_early := stopper.outcome():
                 book.amend(stopped_early=stopped_early)
     missing = sorted(key for key in keys if not book.is_graded(key))

@@ -1,12 +1,12 @@
 """Grading predictions into a run folder."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from scaffoldbench.config import suggest
-from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted
+from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.folder import PATCH, RunWriter
@@ -14,17 +14,15 @@ from scaffoldbench.record.manifest import ArmInfo, Manifest
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.table import plural
 from scaffoldbench.run.book import Book
-from scaffoldbench.run.control import POLL_SECONDS, Control
+from scaffoldbench.run.control import Control
 from scaffoldbench.run.execute import Outcome
 from scaffoldbench.run.experiment import Experiment
-from scaffoldbench.run.hosts import Hosts, open_hosts
-from scaffoldbench.run.judge import Judge
+from scaffoldbench.run.hosts import open_hosts
 from scaffoldbench.run.plan import Plan, versions
 from scaffoldbench.run.predictions import GOLD, Prediction, load_predictions
 from scaffoldbench.run.progress import Progress
 from scaffoldbench.run.runner import Runner
-from scaffoldbench.run.stages import Stages, retry_pauses
-from scaffoldbench.run.trial import describe
+from scaffoldbench.run.work import Work
 from scaffoldbench.task.load import load_tasks
 from scaffoldbench.task.select import Selection
 from scaffoldbench.task.task import Task
@@ -52,8 +50,9 @@ def grade_predictions(
         book = Book(writer, manifest)
         trials = [_entered(book, item, tasks[item.task_id], arms[item.arm]) for item in predictions]
         waiting = [trial for trial in trials if trial.status != "graded"]
+        work = Work((tasks[trial.task_id] for trial in waiting), book, hosts, runner, control, progress)
         with progress.live(len(trials), len(trials) - len(waiting), Budget(None)):
-            _Session(book, plan, waiting, hosts, control, progress).run()
+            work.do((partial(_queue, work, trial, tasks[trial.task_id]) for trial in waiting), at_once=1)
     missing = [book.standing[trial.key] for trial in waiting if not book.is_graded(trial.key)]
     if not missing:
         return Outcome(book.as_run(), complete=True)
@@ -113,65 +112,6 @@ def _entered(book: Book, prediction: Prediction, task: Task, arm: ArmInfo) -> Tr
     return trial
 
 
-class _Session:
-    def __init__(
-        self,
-        book: Book,
-        plan: Plan,
-        trials: Sequence[Trial],
-        hosts: Hosts,
-        control: Control,
-        progress: Progress,
-    ) -> None:
-        tasks = {task.id: task for task in plan.tasks}
-        self._work = [(trial, tasks[trial.task_id]) for trial in trials]
-        self._book = book
-        self._runner = plan.runner
-        self._hosts = hosts
-        self._control = control
-        self._progress = progress
-        self._judge = Judge(book.writer, plan.runner, control)
-        self._stages = Stages(
-            (task for _, task in self._work),
-            hosts,
-            plan.runner,
-            control,
-            lambda task, stage: book.pin_image(task.id, stage.environment.id),
-        )
-
-    def run(self) -> None:
-        with ThreadPoolExecutor(self._runner.graders * self._hosts.size, "grader") as pool:
-            for future in [pool.submit(self._grade, *item) for item in self._work]:
-                while not wait([future], POLL_SECONDS).done:
-                    self._progress.notice(self._control)
-                    if self._control.cancelled.is_set():
-                        self._hosts.close_sandboxes()
-                future.result()
-
-    def _grade(self, trial: Trial, task: Task) -> None:
-        try:
-            self._control.pause(0)
-            with self._progress.working(1):
-                trial = self._with_retries(trial, task)
-        except Interrupted:
-            return
-        except Exception as error:
-            trial = trial.model_copy(update={"error": describe(error)})
-            if isinstance(error, FatalInfraError):
-                self._control.cancel(str(error))
-        self._book.add(trial)
-        self._progress.finished(trial)
-        if self._stages.finish(task):
-            self._judge.forget(task)
-
-    def _with_retries(self, trial: Trial, task: Task) -> Trial:
-        pauses = retry_pauses(self._runner)
-        while True:
-            stage = self._stages.get(task)
-            try:
-                return self._judge.graded(trial, task, stage)
-            except InfraError as error:
-                if isinstance(error, FatalInfraError) or (pause := next(pauses, None)) is None:
-                    raise
-                self._stages.doubt(task, stage)
-                self._control.pause(pause)
+def _queue(work: Work, trial: Trial, task: Task) -> None:
+    work.control.pause(0)
+    work.grade_soon(trial, task)

@@ -68,10 +68,8 @@ class Progress:
             self._outcomes[outcome] += 1
             self._price_is_unknown |= trial.spent_usd is None
             counter = f"[{self._done:>{len(str(self._total))}}/{self._total}]"
-        facts = trial.error or f"{trial.stop}, {plural(trial.steps, 'step')}, {dollars(trial.cost_usd)}"
-        self.note(
-            f"{counter} {trial.task_id}  {trial.arm} #{trial.attempt}  {outcome} ({facts})", _STYLES[outcome]
-        )
+        line = f"{counter} {trial.task_id}  {trial.arm} #{trial.attempt}  {outcome}"
+        self.note(f"{line} ({facts})" if (facts := _facts(trial)) else line, _STYLES[outcome])
 
     def notice(self, control: Control) -> None:
         """Say so when the run begins to stop. A signal handler cannot print safely, so this is polled."""
@@ -103,6 +101,12 @@ def _outcome(trial: Trial) -> str:
     if trial.status == "graded":
         return "resolved" if trial.resolved else "not resolved"
     return "unfinished" if trial.status == "ungraded" else "infrastructure error"
+
+
+def _facts(trial: Trial) -> str:
+    if trial.error or trial.stop == "imported":
+        return f"{trial.error or trial.reason:.300}"
+    return f"{trial.stop}, {plural(trial.steps, 'step')}, {dollars(trial.cost_usd)}"
 
 
 def _duration(seconds: float) -> str:
