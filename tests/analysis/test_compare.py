@@ -7,6 +7,7 @@ from scaffoldbench.analysis.results import Results
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.manifest import TaskInfo
 from scaffoldbench.record.usage import Usage
+from scaffoldbench.report.compare import ESTIMATED, comparison_tables
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 
@@ -85,6 +86,11 @@ def test_unknown_costs_and_no_solved_task_give_no_figure(results):
     assert (unpriced.cost_basis, unpriced.cost_per_trial_usd) == (None, None)
     unsolved = only(results({"a": "1 1", "b": "0 0"}, trial=lambda *_: {"cost_usd": 1}))
     assert (unsolved.cost_per_trial_usd.delta, unsolved.cost_per_solved_usd) == (0, None)
+
+
+def test_estimated_tokens_are_called_estimates(results):
+    run = results({"a": "1", "b": "1"}, trial=lambda arm, task, attempt: {"usage_estimated": arm == "b"})
+    assert ESTIMATED in comparison_tables(compare(run))[0].notes
 
 
 def test_what_is_left_out_and_what_else_differed_are_said(results):

@@ -33,7 +33,7 @@ def failed(result):
 def test_two_lost_tasks_of_six_fail_a_real_model_and_one_lost_trial_does_not(run):
     old = run(FOUR_PERFECT_ARMS)
     broken = judge(old, run(FOUR_PERFECT_ARMS | {"b": "111 000 111 111 000 111"}))
-    assert (broken.status, failed(broken)) == ("regressed", {("b", "solve_rate")})
+    assert [arm.status for arm in broken.arms] == ["passed", "regressed", "passed", "passed"]
     assert broken.arms[1].checks[0].p_value == pytest.approx(1 / 20**2)
     assert broken.arms[1].checks[0].culprits == ["t1", "t4"]
     assert judge(old, run(FOUR_PERFECT_ARMS | {"b": "111 101 111 111 111 111"})).status == "passed"
@@ -56,6 +56,11 @@ def test_a_drop_must_be_beyond_the_tolerance_and_the_noise_together(run):
     old, new = run({"a": "1 " * 200}), run({"a": "0 " * 20 + "1 " * 180})
     statuses = [judge(old, new, tolerance=points).status for points in (0, 5, 8, 10)]
     assert statuses == ["regressed", "regressed", "passed", "passed"]
+
+
+def test_a_tolerance_of_less_than_one_step_still_counts(run):
+    old, new = run({"a": "1 " * 50}), run({"a": "0 " * 5 + "1 " * 45})
+    assert [judge(old, new, tolerance=points).status for points in (0, 3)] == ["regressed", "passed"]
 
 
 def test_lost_reliability_fails_at_an_equal_solve_rate(run):

@@ -8,9 +8,13 @@ from scaffoldbench.analysis.compare import compare
 from scaffoldbench.analysis.results import Results
 from scaffoldbench.analysis.summary import summarise
 from scaffoldbench.errors import InputError
+from scaffoldbench.record.manifest import TaskInfo
+from scaffoldbench.record.usage import Usage
+from scaffoldbench.report.exports.tables import as_csv
 from scaffoldbench.report.imports import import_run, rows
 from scaffoldbench.report.imports.archives import opened
 from tests.support.cli import scaffoldbench
+from tests.support.runs import make_run
 
 CLEAN = "task_id,attempt,resolved\ncafé,0,1\ncafé,1,0\n007,0,0\n007,1,1\n"
 EXPECTED = [("café", 0, True), ("café", 1, False), ("007", 0, False), ("007", 1, True)]
@@ -137,6 +141,21 @@ def test_arms_costs_and_tokens_come_along(imported):
         ("bash/m", True, 0.25, 1200),
         ("bash/reference", False, 0, 7),
     ]
+
+
+def test_our_own_export_comes_back_with_the_same_summary(imported, tmp_path):
+    def trial(arm, task, attempt):
+        return {"cost_usd": 1e-5 * task, "usage": Usage(cache_read=1200), "resolved_official": True}
+
+    tasks = [TaskInfo(id=name) for name in ("=1+1", "b, c")]
+    arm = {"model": "reference", "measures_model": False}
+    ours = make_run(tmp_path / "ours", {"a": "10 1E", "b": "0U 11"}, trial=trial, tasks=tasks, arm=arm)
+    back = imported(as_csv(ours))
+    assert [task.id for task in back.manifest.tasks] == ["=1+1", "b, c"]
+    before, after = (
+        [a.model_dump(exclude={"arm_id", "errors"}) for a in summarise(r).arms] for r in (ours, back)
+    )
+    assert after == before
 
 
 def test_importing_again_adds_nothing_and_never_mixes_two_tables(imported):

@@ -3,9 +3,12 @@ from pathlib import Path
 
 import yaml
 
+from scaffoldbench.analysis.gate import gate
+from scaffoldbench.analysis.results import baseline_of
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.history import history_file, load_history
 from scaffoldbench.run.experiment import load_experiment
+from scaffoldbench.task.load import load_tasks
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 from tests.support.standin import Say, StandIn
@@ -90,7 +93,10 @@ def test_the_workflow_fails_without_its_key_or_its_baseline_before_anything_runs
     assert "ANTHROPIC_API_KEY" in scaffoldbench(*arguments, cwd=tmp_path, env=unset_secret, expect=2).stderr
 
 
-def test_the_shipped_experiment_has_the_size_that_the_gate_needs():
-    # tests/analysis/test_gate.py shows that six tasks, four arms and three attempts are enough.
+def test_the_shipped_experiment_is_large_enough_to_see_a_real_model_lose_two_tasks(tmp_path):
     experiment = load_experiment(ROOT / "evals/nightly.toml")
-    assert (experiment.tasks, len(experiment.scaffolds), experiment.k) == ("starter", 4, 3)
+    solved = ["1" * experiment.k] * len(load_tasks(experiment.tasks))
+    good = dict.fromkeys(experiment.scaffolds, " ".join(solved))
+    broken = good | {"str_replace": " ".join(["0" * experiment.k] * 2 + solved[2:])}
+    baseline = baseline_of([make_run(tmp_path / "old", good)])
+    assert gate(make_run(tmp_path / "new", broken), baseline, experiment.gate).status == "regressed"

@@ -48,6 +48,7 @@ class Comparison(Record):
     cost_per_solved_usd: Change | None
     cost_per_trial_usd: Change | None
     billed_cost_per_solved_usd: Change | None
+    usage_estimated: bool
     gained: list[Flip]
     lost: list[Flip]
     built_in_models: list[str]
@@ -109,6 +110,7 @@ def compare(
                 cost_per_solved_usd=_spend_change(numbers, basis, stopped),
                 cost_per_trial_usd=per_trial,
                 billed_cost_per_solved_usd=_spend_change(numbers, numbers.first_known("cost"), stopped),
+                usage_estimated=pairing.usage_estimated,
                 gained=pairing.flips(1),
                 lost=pairing.flips(-1),
                 built_in_models=[a.info.model or a.info.label for a in arms if not a.info.measures_model],
@@ -162,9 +164,8 @@ def _names(arms: Sequence[ArmResults]) -> str:
 def _test(numbers: Paired, stopped: bool) -> tuple[Test, float]:
     gains = numbers.gains()
     if stopped:
-        return "anytime-valid betting", min(
-            1.0, 2 * float(anytime_p(gains if gains.sum() > 0 else -gains)[-1])
-        )
+        one_sided = anytime_p(gains if gains.sum() > 0 else -gains)[-1]
+        return "anytime-valid betting", min(1.0, 2 * float(one_sided))
     if numbers.baseline.attempts.max() == numbers.candidate.attempts.max() == 1:
         return "exact McNemar", float(mcnemar_p(gains))
     return "sign-flip", float(sign_flip_p(gains))
@@ -202,6 +203,7 @@ def _rate_change(numbers: Paired, k: int, stopped: bool) -> Change:
     return Change(
         baseline=numbers.baseline.rates(k).mean(),
         candidate=numbers.candidate.rates(k).mean(),
+        # Thirds that cancel leave a speck, which would be shown with a sign.
         delta=round(numbers.gains(k).mean(), 15) + 0.0,
         ci=None if stopped else _interval(numbers.gains(k)),
     )

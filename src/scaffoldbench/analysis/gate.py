@@ -23,8 +23,12 @@ from scaffoldbench.record.manifest import ArmInfo
 Status = Literal["passed", "regressed", "incomplete"]
 Metric = Literal["solve_rate", "pass_hat_k", "cost", "tokens"]
 
-# How an arm's false alarms are shared out. A fall in Pass^k nearly always shows in the solve rate too.
-_SHARES: dict[Metric, float] = {"solve_rate": 0.8, "pass_hat_k": 0.1, "cost": 0.1, "tokens": 0.1}
+# Shares of an arm's false alarms. They leave a tenth spare, since the test of cost is not exact.
+_RATES_SHARE = 0.8
+_COST_SHARE = 0.1
+_PASS_HAT_K_PART = 0.25
+"""Of the rates' share. A fall in Pass^k nearly always shows in the solve rate too."""
+
 _CULPRITS_OF_COST = 10
 _ROUNDING = 1e-9
 
@@ -53,6 +57,7 @@ class ArmGate(Record):
     """The least fall in solve rate that would have failed. `None` if none would, or if it did not pass."""
     fell: list[Flip]
     built_in_model: str | None
+    usage_estimated: bool
     differences: list[str]
     left_out: list[LeftOut]
     trials_not_counted: int
@@ -93,15 +98,8 @@ def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
     refuse_mismatch(run.manifest.arms, baseline)
     tonight = Results.of(run)
     pairs = counterparts([arm.info for arm in baseline.arms], run.manifest.arms)
-    # A run that might have stopped early has had its looks, whether or not it did.
-    alpha = ALPHA - EARLY_ALPHA if run.manifest.experiment.get("early_stop") else ALPHA
-    arms = []
-    for old, new in pairs:
-        pairing = Pairing.of(baseline.arms[old], tonight.arms[new])
-        judged = _gate_arm(
-            pairing, rules, (EARLY_ALPHA if tonight.stopped_early else alpha) / len(pairs), tonight
-        )
-        arms.append(judged.model_copy(update={"differences": what_differed(baseline, tonight, pairing)}))
+    pairings = [Pairing.of(baseline.arms[old], tonight.arms[new]) for old, new in pairs]
+    arms = [_gate_arm(pairing, baseline, tonight, rules, _alpha(run) / len(pairs)) for pairing in pairings]
     absent = [arm.info.label for index, arm in enumerate(baseline.arms) if index not in dict(pairs)]
     gated = {new for _, new in pairs}
     statuses = {arm.status for arm in arms}
@@ -134,9 +132,11 @@ def refuse_mismatch(arms: Sequence[ArmInfo], baseline: Results) -> None:
 
 
 def final_checks(numbers: Paired, rules: GateRules, alpha: float) -> Iterator[Evidence]:
-    """Every check that the numbers allow. Together they raise a false alarm with a chance of `alpha`."""
-    for k in sorted({1, numbers.k}):
-        yield _rate_check(numbers.having(k), k, rules, alpha)
+    """Every check that the numbers allow, solve rate first. Their false alarms add up to under `alpha`."""
+    part = _PASS_HAT_K_PART if numbers.k > 1 else 0
+    yield _rate_check(numbers, 1, rules, alpha * _RATES_SHARE * (1 - part))
+    if part:
+        yield _rate_check(numbers.having(numbers.k), numbers.k, rules, alpha * _RATES_SHARE * part)
     measure = numbers.first_known("private_cost", "cost", "tokens")
     if measure and len(numbers.baseline.attempts) > 1:
         metric: Metric = "tokens" if measure == "tokens" else "cost"
@@ -145,34 +145,37 @@ def final_checks(numbers: Paired, rules: GateRules, alpha: float) -> Iterator[Ev
         # On logarithms, since costs are skewed and a few dear tasks would otherwise be all the evidence.
         p_value = t_test_p(new.log_mean - old.log_mean - log1p(allowed))
         beyond = new.mean.mean(axis=-1) > old.mean.mean(axis=-1) * (1 + allowed + _ROUNDING)
-        yield Evidence(metric, 1, old.mean, new.mean, p_value, alpha * _SHARES[metric], beyond)
+        yield Evidence(metric, 1, old.mean, new.mean, p_value, alpha * _COST_SHARE, beyond)
 
 
-def early_check(numbers: Paired, rules: GateRules, alpha: float) -> Evidence:
+def early_checks(numbers: Paired, rules: GateRules, alpha: float) -> Iterator[Evidence]:
     """The one check that still holds for a run that stopped early."""
     p_value = anytime_p(-numbers.gains(), rules.tolerance / 100)[..., -1]
     rates = numbers.baseline.rates(), numbers.candidate.rates()
-    return Evidence("solve_rate", 1, *rates, p_value, alpha, p_value < 1)
+    yield Evidence("solve_rate", 1, *rates, p_value, alpha, p_value < 1)
 
 
-def _rate_check(numbers: Paired, k: int, rules: GateRules, alpha: float) -> Evidence:
+def _rate_check(numbers: Paired, k: int, rules: GateRules, level: float) -> Evidence:
     old, new, tolerance = numbers.baseline, numbers.candidate, rules.tolerance / 100
     metric: Metric = "solve_rate" if k == 1 else "pass_hat_k"
     p_value = shuffle_p((old.attempts, new.attempts), (old.solved, new.solved), k, tolerance)
     beyond = -numbers.gains(k).mean(axis=-1) > tolerance + _ROUNDING
-    return Evidence(metric, k, old.rates(k), new.rates(k), p_value, alpha * _SHARES[metric], beyond)
+    return Evidence(metric, k, old.rates(k), new.rates(k), p_value, level, beyond)
 
 
-def _gate_arm(pairing: Pairing, rules: GateRules, alpha: float, tonight: Results) -> ArmGate:
+def _alpha(run: Run) -> float:
+    if run.manifest.stopped_early:
+        return EARLY_ALPHA
+    # A run that might have stopped early has had its looks all the same.
+    return ALPHA - EARLY_ALPHA if run.manifest.experiment.get("early_stop") else ALPHA
+
+
+def _gate_arm(
+    pairing: Pairing, baseline: Results, tonight: Results, rules: GateRules, alpha: float
+) -> ArmGate:
     numbers, arm = pairing.numbers, pairing.candidate.info
-    checks = []
-    if pairing.task_ids:
-        found = (
-            [early_check(numbers, rules, alpha)]
-            if tonight.stopped_early
-            else final_checks(numbers, rules, alpha)
-        )
-        checks = [_check(evidence, pairing) for evidence in found]
+    examine = early_checks if tonight.stopped_early else final_checks
+    checks = [_check(found, pairing) for found in examine(numbers, rules, alpha)] if pairing.task_ids else []
     missing = ["the run stopped early"] if tonight.stopped_early else list(_missing(pairing, rules))
     status = _status(any(check.regressed for check in checks), bool(missing))
     return ArmGate(
@@ -184,7 +187,8 @@ def _gate_arm(pairing: Pairing, rules: GateRules, alpha: float, tonight: Results
         smallest_drop=_smallest_drop(numbers, rules, alpha, arm) if status == "passed" else None,
         fell=pairing.flips(-1),
         built_in_model=None if arm.measures_model else arm.model or arm.label,
-        differences=[],
+        usage_estimated=pairing.usage_estimated,
+        differences=what_differed(baseline, tonight, pairing),
         left_out=pairing.left_out,
         trials_not_counted=pairing.candidate.not_counted,
     )
@@ -236,7 +240,7 @@ def _smallest_drop(numbers: Paired, rules: GateRules, alpha: float, arm: ArmInfo
 
     def after_losing(lost: int) -> Evidence:
         fewer = replace(numbers.candidate, solved=solved - np.bincount(passes[:lost], minlength=len(solved)))
-        return _rate_check(replace(numbers, candidate=fewer), 1, rules, alpha)
+        return next(final_checks(replace(numbers, candidate=fewer), rules, alpha))
 
     fewest = bisect_left(range(len(passes) + 1), True, key=lambda lost: _fails(after_losing(lost), arm))
     if fewest > len(passes):

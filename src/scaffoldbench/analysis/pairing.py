@@ -102,6 +102,10 @@ class Pairing:
         left_out = [LeftOut(why=why, tasks=tasks) for why, tasks in reasons.items() if tasks]
         return cls(baseline, candidate, shared, numbers, left_out)
 
+    @property
+    def usage_estimated(self) -> bool:
+        return self.baseline.usage_estimated or self.candidate.usage_estimated
+
     def flips(self, direction: int) -> list[Flip]:
         """The tasks that rose (1) or fell (-1), the largest change first."""
         changes = direction * self.numbers.gains()

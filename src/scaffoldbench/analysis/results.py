@@ -61,6 +61,7 @@ class ArmResults(Record):
     info: ArmInfo
     not_counted: int = 0
     """Planned trials with no verdict."""
+    usage_estimated: bool = False
     tasks: dict[str, TaskResult]
     """Those with a graded trial, in the planned order."""
 
@@ -188,4 +189,5 @@ def _pool(members: Sequence[tuple[Run, ArmInfo]], tasks: Sequence[TaskInfo]) -> 
         for trial in counted:
             by_task[trial.task_id, trial.task_hash].append(trial)
     results = {task.id: TaskResult.of(found) for task in tasks if (found := by_task[task.id, task.hash])}
-    return ArmResults(info=members[-1][1], not_counted=not_counted, tasks=results)
+    estimated = any(trial.usage_estimated for trials in by_task.values() for trial in trials)
+    return ArmResults(info=members[-1][1], not_counted=not_counted, usage_estimated=estimated, tasks=results)

@@ -41,7 +41,10 @@ def shuffle_p(attempts: tuple[Ints, Ints], solved: tuple[Ints, Ints], k: int, to
     scale = _lattice(np.concatenate([drops for drops, _ in deals]))
     outcomes = [(np.rint(drops * scale).astype(int), chances) for drops, chances in deals]
     seen = np.rint((pass_hat_k(attempts[0], solved[0], k) - pass_hat_k(attempts[1], solved[1], k)) * scale)
-    return _upper_tail(outcomes, counts, seen.sum(axis=-1) - tolerance * scale * seen.shape[-1])
+    # The sum moves in strides. A tolerance that ended between two of them would count for less than it is.
+    stride = max(1, np.gcd.reduce(np.concatenate([drops - drops[0] for drops, _ in outcomes])))
+    allowed = np.ceil(tolerance * scale * seen.shape[-1] / stride - 1e-9) * stride
+    return _upper_tail(outcomes, counts, seen.sum(axis=-1) - allowed)
 
 
 def t_test_p(values: Floats) -> Floats:

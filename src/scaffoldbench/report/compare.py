@@ -15,6 +15,8 @@ from scaffoldbench.report.table import (
     some,
 )
 
+ESTIMATED = "Tokens and costs include estimates, where no provider counted."
+
 _DIFFERENCES_SHOWN = 20
 
 
@@ -81,11 +83,13 @@ def _notes(comparison: Comparison, comparisons: int) -> Iterator[str]:
         yield "The interval still includes 0, since it allows for tasks unlike any seen."
     yield from harness_check_note(comparison.built_in_models)
     if comparison.cost_basis == "private_cost":
-        yield "Costs are with a private cache for each trial, but for the row as billed."
+        yield "Costs are with a private cache for each trial, except in the row `as billed`."
     elif comparison.cost_basis == "cost":
         yield "Costs are as billed: a private cache's cost is not known for every trial."
     elif comparison.tokens_per_solved and not comparison.built_in_models:
         yield "Cost is not compared: it is unknown or zero."
+    if comparison.usage_estimated:
+        yield ESTIMATED
     if comparison.cost_per_trial_usd and not comparison.cost_per_solved_usd:
         yield "Figures per solved task are undefined, since an arm solved none."
     for word, flips in (("Gained", comparison.gained), ("Lost", comparison.lost)):

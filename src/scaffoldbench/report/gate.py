@@ -11,7 +11,7 @@ from scaffoldbench.analysis.results import Results
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
 from scaffoldbench.record.folder import Run
-from scaffoldbench.report.compare import circumstances, flips_text, p_text
+from scaffoldbench.report.compare import ESTIMATED, circumstances, flips_text, p_text
 from scaffoldbench.report.table import (
     Table,
     count,
@@ -51,6 +51,7 @@ def gate_tables(result: GateResult) -> list[Table]:
         f"Baseline: {some(result.baseline)}.",
         f"Tolerance: {rules.tolerance:g} points of solve rate or Pass^k, {rules.cost_tolerance:g}% of cost.",
         *harness_check_note([arm.built_in_model for arm in result.arms if arm.built_in_model]),
+        *[ESTIMATED] * any(arm.usage_estimated and not arm.built_in_model for arm in result.arms),
         *_shared_circumstances(result.arms),
     ]
     columns = ["arm", "check", "baseline", "now", "p-value", "result"]

@@ -1,0 +1,52 @@
+"""A quick cut of benchmarks/simulations.py."""
+
+from statistics import fmean
+
+import numpy as np
+import pytest
+
+from benchmarks import simulations
+from benchmarks.simulations import MIXES, Cell
+from scaffoldbench.analysis.power import detectable_difference
+from scaffoldbench.analysis.sequential import anytime_interval, anytime_p
+from scaffoldbench.analysis.settings import GateRules
+
+SMALL = [(20, 1), (20, 5), (50, 3)]
+
+
+@pytest.mark.parametrize("coverage", [simulations.rate_coverage, simulations.change_coverage])
+def test_intervals_cover(coverage):
+    cells = [coverage(Cell(tasks, k, mix, 1000)) for tasks, k in SMALL for mix in MIXES]
+    for name in cells[0]:
+        assert min(cell[name] for cell in cells) >= 0.90
+        assert fmean(cell[name] for cell in cells) >= 0.94
+
+
+@pytest.mark.parametrize("tasks", [20, 50, 500])
+def test_intervals_are_nearly_as_narrow_as_wilsons(tasks):
+    assert 1 <= simulations.width_over_wilson(tasks) <= 1.2
+
+
+@pytest.mark.parametrize(("tasks", "k"), [*SMALL, (500, 1)])
+def test_the_gate_seldom_cries_wolf(tasks, k):
+    assert max(simulations.false_alarms(Cell(tasks, k, "even", 1000)).values()) <= 0.05
+
+
+def test_the_gate_catches_ten_points_on_500_tasks():
+    assert simulations.alarm_rate(Cell(500, 1, "even", 2000).pairs(drop=0.1), GateRules()) >= 0.95
+
+
+def test_looking_after_every_task_does_not_spoil_the_betting_interval():
+    misses = []
+    for gains in next(Cell(100, 1, "even", 100).pairs(drop=0.2)).gains():
+        decided = anytime_p(-gains) <= 0.025
+        low, high = anytime_interval(gains[: decided.argmax() + 1] if decided.any() else gains)
+        assert (high < 0) == decided.any()
+        misses.append(not low <= -0.2 <= high)
+    assert np.mean(misses) <= 0.05
+
+
+def test_the_detectable_difference_is_near_the_normal_formula_where_that_holds():
+    assert detectable_difference(2000, 1) == pytest.approx(2.8 * (0.16 / 2000) ** 0.5, rel=0.15)
+    assert detectable_difference(30, 5) < detectable_difference(30, 1) < detectable_difference(30, 1, 5)
+    assert detectable_difference(5, 10) is None
