@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
-from scaffoldbench.analysis.weights import Part, Weights, head, is_server_summary
+from scaffoldbench.analysis.tokeniser import Part
+from scaffoldbench.analysis.weights import Weights, head, is_server_summary
 from scaffoldbench.context.commands import Deed
 from scaffoldbench.context.situation import STUB
 from scaffoldbench.model.prices import price

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Self
 
-from scaffoldbench.analysis.weights import Part, Weights, head, identity
+from scaffoldbench.analysis.tokeniser import Part
+from scaffoldbench.analysis.weights import Weights, head, identity
 from scaffoldbench.model.prices import price
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.messages import Message, Request, ToolCall, ToolResult

@@ -1,8 +1,9 @@
 """The size of each block of a trace, worked out from how the provider's count grew from call to call."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from scaffoldbench.analysis.tokeniser import Part, Tokeniser, shape
 from scaffoldbench.context.situation import STUB
 from scaffoldbench.context.turns import with_messages, with_results
 from scaffoldbench.record.events import Call
@@ -16,10 +17,7 @@ from scaffoldbench.record.messages import (
     ToolResult,
     ToolSpec,
 )
-from scaffoldbench.record.tokens import block_tokens, tool_tokens
 from scaffoldbench.record.trace import Exchange, Trace
-
-Part = Block | ToolSpec
 
 _FRAMING = 3
 """What a block costs in a prompt beyond what it cost as output."""
@@ -88,79 +86,72 @@ def is_server_summary(part: Part) -> bool:
     return isinstance(part, ProviderBlock) and part.wire.get("type") == "compaction"
 
 
-@dataclass
-class _Ratio:
-    counted: float = 1.0
-    estimated: float = 1.0
-
-    @property
-    def value(self) -> float:
-        return self.counted / self.estimated
-
-
 class Weights:
-    """A block that no count isolates, such as a stub, gets our estimate, scaled as its like were."""
+    """Blocks that entered together share what they were counted as. Others, such as stubs, are estimated."""
 
     def __init__(self, exchanges: Sequence[Exchange]) -> None:
-        self._known: dict[Hashable, float] = {}
-        self._results = _Ratio()
-        self._opening = _Ratio()
-        last: dict[str, Exchange] = {}
-        for exchange in exchanges:
-            call = exchange.call
-            if call.role == "summariser" or call.bill.estimated:
-                continue
-            if call.span not in last:
-                parts = [*head(exchange.request), *_blocks(exchange.request.messages)]
-                self._share(parts, prompt_size(call), self._opening)
-            elif extends(exchange.request, last[call.span].request):
-                self._learn_turn(last[call.span], exchange)
-            last[call.span] = exchange
+        self._weights: dict[Hashable, float] = {}
+        groups = [(parts, list(map(shape, parts)), tokens) for parts, tokens in _counted(exchanges) if parts]
+        # Thinking is billed in full, and often shown only in part.
+        legible = [group for group in groups if not all(isinstance(part, Thinking) for part in group[0])]
+        self._tokeniser = Tokeniser([(shapes, tokens) for _, shapes, tokens in legible])
+        for parts, shapes, tokens in groups:
+            estimates = list(map(self._tokeniser.count, shapes))
+            for part, estimate in zip(parts, estimates, strict=True):
+                self._weights[identity(part)] = tokens * estimate / (sum(estimates) or 1)
 
     def of(self, part: Part) -> float:
-        if (known := self._known.get(identity(part))) is not None:
-            return known
-        if isinstance(part, ToolResult):
-            return _estimate(part) * (1.0 if part.details.get(STUB) else self._results.value)
-        return _estimate(part) * self._opening.value
+        if isinstance(part, Thinking) and not _is_resent(part):
+            return 0
+        if (key := identity(part)) not in self._weights:
+            self._weights[key] = self._tokeniser.count(shape(part))
+        return self._weights[key]
 
-    def _learn_turn(self, earlier: Exchange, later: Exchange) -> None:
-        new = later.request.messages[len(earlier.request.messages) :]
-        growth: float = prompt_size(later.call) - prompt_size(earlier.call)
-        said = _blocks([message for message in new if message.role == "assistant"])
-        heard = _blocks([message for message in new if message.role == "user"])
-        if growth <= 0 or not said or not heard:
-            return
-        # Only Anthropic's thinking goes back to the model, and it is known by its wire form.
-        resent = [block for block in said if isinstance(block, Thinking) and "type" in block.wire]
-        visible = [block for block in said if not isinstance(block, Thinking)]
-        output: float = earlier.call.bill.usage.output + _FRAMING * len(said)
-        output = min(output, growth - min(growth / 2, _FRAMING * len(heard)))
-        self._share([block for block in said if isinstance(block, Thinking)], 0)
-        if output <= _HIDDEN_THOUGHT * sum(map(_estimate, visible + resent)):
-            self._share([*visible, *resent], output)
-        else:
-            shown = min(output, sum(map(_estimate, visible)) * self._opening.value)
-            self._share(visible, shown)
-            self._share(resent, output - shown)
-            output = output if resent else shown
-        self._share(heard, growth - output, self._results)
 
-    def _share(self, parts: Sequence[Part], tokens: float, ratio: _Ratio | None = None) -> None:
-        estimates = [_estimate(part) for part in parts]
-        total = sum(estimates)
-        for part, estimate in zip(parts, estimates, strict=True):
-            self._known[identity(part)] = tokens * estimate / total if total else 0
-        if ratio:
-            ratio.counted += tokens
-            ratio.estimated += total
+def _counted(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[Part], float]]:
+    """Each group of parts whose tokens the provider's counts isolate."""
+    last: dict[str, Exchange] = {}
+    for exchange in exchanges:
+        call, request = exchange.call, exchange.request
+        if call.role == "summariser" or call.bill.estimated:
+            continue
+        if call.span not in last:
+            yield [*head(request), *_blocks(request.messages)], prompt_size(call)
+        elif extends(request, last[call.span].request):
+            yield from _counted_in_turn(last[call.span], exchange)
+        last[call.span] = exchange
+
+
+def _counted_in_turn(earlier: Exchange, later: Exchange) -> Iterator[tuple[Sequence[Part], float]]:
+    """The prompt grew by a reply, which was counted as output, and by its results."""
+    new = later.request.messages[len(earlier.request.messages) :]
+    growth = prompt_size(later.call) - prompt_size(earlier.call)
+    said = _blocks([message for message in new if message.role == "assistant"])
+    heard = _blocks([message for message in new if message.role == "user"])
+    if growth <= 0 or not said or not heard:
+        return
+    thoughts = [block for block in said if isinstance(block, Thinking) and _is_resent(block)]
+    visible = [block for block in said if not isinstance(block, Thinking)]
+    output = earlier.call.bill.usage.output + _FRAMING * len(visible + thoughts)
+    if output < growth and output <= _HIDDEN_THOUGHT * _usual_count(visible + thoughts):
+        yield [*visible, *thoughts], output
+        yield heard, growth - output
+    elif thoughts and output < growth:
+        yield visible, _usual_count(visible)
+        yield thoughts, output - _usual_count(visible)
+        yield heard, growth - output
+    else:  # the output included reasoning that is not sent back
+        yield [*visible, *thoughts, *heard], growth
+
+
+def _is_resent(thought: Thinking) -> bool:
+    """Only Anthropic's thinking goes back to the model, and it is known by its wire form."""
+    return "type" in thought.wire
+
+
+def _usual_count(parts: Sequence[Part]) -> float:
+    return sum(map(Tokeniser().count, map(shape, parts)))
 
 
 def _blocks(messages: Sequence[Message]) -> list[Block]:
     return [block for message in messages for block in message.blocks]
-
-
-def _estimate(part: Part) -> int:
-    if isinstance(part, ToolCall) and part.id is None:
-        return 0  # it is in the reply's text, and is not sent twice
-    return tool_tokens(part) if isinstance(part, ToolSpec) else block_tokens(part)

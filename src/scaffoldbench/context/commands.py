@@ -52,7 +52,9 @@ def _shell_deed(command: str, kind: ResultKind) -> Deed:
     if not parts:
         return Deed(kind, program="other")
     programs = [posixpath.basename(words[0]) for words in parts]
-    program = _program(programs[0], parts[0][1:])
+    # In `cat > check.py <<END ... python check.py`, the output is Python's.
+    speaker = next((words for words in parts if not (words[0] == "cat" and _written(words))), parts[0])
+    program = _program(posixpath.basename(speaker[0]), speaker[1:])
     written = _repository_files([path for words in parts for path in _written(words)])
     patches = any(words[:2] == ["git", "apply"] or words[0] == "patch" for words in parts)
     scripted = program.startswith("python") and _SCRIPT_WRITES.search(command)

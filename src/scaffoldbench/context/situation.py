@@ -28,6 +28,7 @@ STUB = "stub"
 _FULL = 0.9
 _ROOMY = 0.75
 _AFTER_FITTING = 0.6
+_LAST_TURN = 0.5
 # No provider has counted the newest turn, and logs or hashes can cost twice what prose does.
 _CAUTION = 2
 _SMALLEST_RESULT = 30
@@ -103,7 +104,9 @@ class Situation:
         # Scraping under the limit would mean compacting, and voiding the cache, at every step from now on.
         scraping = self.crowded and self.count(view) > _ROOMY * self.window
         if scraping or self.count(join(view, opening, earlier)) + dense * _estimate(last) > full:
-            room = int((full - self.count(join(view, opening, ()))) / dense)
+            alone, beside_all = (full - self.count(join(view, opening, rest)) for rest in ((), earlier))
+            # One turn may not push out all that came before it.
+            room = int(min(alone, max(beside_all, _LAST_TURN * self.window)) / dense)
             if _estimate(last) > room:
                 last = self._cut(last, room - _SMALLEST_RESULT)
                 self.details["last_resort_cut"] = True

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from scaffoldbench.context.breakpoints import Place, breakpoints
 from scaffoldbench.context.gate import GateSettings, admit
 from scaffoldbench.context.memory import RECALL_TOOL, Memory
 from scaffoldbench.context.protocol import Compactor
@@ -56,6 +57,7 @@ class Window:
         """What the compactor made of it."""
         self._sent = self._seen
         """The same, repaired, with the plan and without void thinking."""
+        self._marks: list[Place] = []
         self._estimate = 0
         self._tokens = 0
         self._scale = 1.0
@@ -83,6 +85,8 @@ class Window:
         if self.size is not None and self._tokens - pending > self.size:
             detail = f"the next request has about {self._tokens:,} tokens, and the window {self.size:,}"
             raise TrialEnded("context_overflow", detail)
+        if self._marks:
+            return self._sent.model_copy(update={"options": {**chosen.options, "cache_after": self._marks}})
         return self._sent
 
     def observe(self, request: Request, reply: Reply) -> None:
@@ -150,6 +154,7 @@ class Window:
         before, self._sent = self._sent, with_messages(chosen, self._with_plan(messages))
         if _shown(before) == _shown(self._sent):
             return
+        self._marks = breakpoints(self._seen.messages[0], before.messages, self._marks, self._sent.messages)
         self._estimate = request_tokens(self._sent)
         self._tokens = round(self._estimate * self._scale)
         thinking = count_thinking(before.messages)
