@@ -98,6 +98,23 @@ def test_a_timeout_kills_every_descendant_and_never_repeats_the_command(shared):
         eventually(lambda name=name: not is_alive(shared, f"{folder}/{name}"))
 
 
+def test_a_command_that_ended_while_the_harness_was_held_up_did_not_time_out(shared, monkeypatch):
+    stream, send = shared.box.stream, shared.box.stream.send
+
+    def held_up(data, timeout):
+        if b" kill\0" in data:
+            pending = shared._channel._pending
+            while b" 3\n" not in pending:
+                pending += stream.receive(120)
+            shared._channel._pending = pending
+        send(data, timeout)
+
+    monkeypatch.setattr(stream, "send", held_up)
+    result = run(shared, "sleep 0.1; exit 3", timeout=0)
+    assert (result.exit_code, result.timed_out) == (3, False)
+    assert run(shared, "echo fine").text == "fine\n"
+
+
 def test_a_background_job_lives_on_and_stays_out_of_later_output(fresh):
     run(fresh, "while echo noise; do echo >>beats; sleep 0.01; done & echo $! >pid")
     eventually(lambda: run(fresh, "test $(wc -l <beats) -gt 10").ok)

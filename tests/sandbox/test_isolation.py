@@ -26,7 +26,7 @@ def test_there_is_no_network_but_its_own_loopback(shared):
         script = f"""
 import socket
 print([name for _, name in socket.if_nameindex()], socket.socket().connect_ex({server.getsockname()}) != 0)
-own = socket.create_server(("localhost", 0))
+own = socket.create_server((socket.gethostname(), 0))
 print(socket.socket().connect_ex(own.getsockname()))
 """
         shared.write(f"{shared.tmpdir}/probe.py", script.encode())

@@ -31,7 +31,7 @@ def command(*, network: bool) -> list[str]:
     """To be followed by the sandbox's own mounts, and a program."""
     # Not --die-with-parent, which watches the thread that started it. The shell ends with its input instead.
     arguments = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--as-pid-1", "--cap-drop", "ALL"]
-    arguments += ["--share-net"] if network else []
+    arguments += ["--share-net"] if network else ["--hostname", "localhost"]
     arguments += ["--proc", "/proc", "--dev", "/dev"]
     shown = [path for name in _PROGRAMS if (path := Path("/", name)).exists()]
     for path in shown:

@@ -64,11 +64,14 @@ class Channel:
                 break
             self._request(b"poll")
         killed = event is None
-        timed_out = killed and time.monotonic() >= deadline
-        notice = _FLOOD_NOTICE if killed and not timed_out else b""
+        is_late = time.monotonic() >= deadline
         if killed:
             self._request(b"kill")
         word, status = event or self._expect(output.add)
+        # If we were the ones held up, its own exit status was already on the way, and stands.
+        cut_short = killed and (word == b"ready" or status == KILLED)
+        timed_out = cut_short and is_late
+        notice = _FLOOD_NOTICE if cut_short and not is_late else b""
         if word == b"ready":
             self._resume()
             status, notice = KILLED, _RESET_NOTICE

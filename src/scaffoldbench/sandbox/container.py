@@ -57,6 +57,7 @@ class Container:
                 list(SHELL),
                 entrypoint=[""],
                 user="0",
+                hostname="localhost" if launch.network == "off" else None,  # or its name would not resolve
                 stdin_open=True,
                 labels={OWNER_LABEL: owner},
                 healthcheck={"test": ["NONE"]},

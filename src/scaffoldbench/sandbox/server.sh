@@ -60,7 +60,7 @@ _make_room() {
     for folder in /sys/fs/cgroup /sys/fs/cgroup/pids; do
         read -r used <"$folder/pids.current" && read -r most <"$folder/pids.max" && break
     done
-    (($$ == 1 && most > 0 && used + 8 > most)) || return
+    (($$ == 1 && most > 0 && used + 8 + most / 16 > most)) || return
     _kill_everything
     _notice=$'[Background jobs had reached the limit on processes, and were ended.]\n'
 }
