@@ -135,7 +135,9 @@ def _instantiate(found: Any, entry: ToolEntry, source: str) -> Tool:
             tool = found(**entry.settings)
         elif entry.settings:
             raise InputError(f"{source}.settings: `{entry.use}` is an object and takes none. Name its class.")
-    except (TypeError, ValueError, NameError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # a user's constructor or annotations can raise anything
         raise InputError(f"{source}: the tool cannot be made: {error}") from error
     if not isinstance(tool, Tool):
         raise InputError(f"{source}: `{entry.use}` is no function, and has no `parameters` and `run`.")

@@ -104,6 +104,8 @@ def _check_names(
     for feature in features:
         if isinstance(feature, McpServer | Padding):
             known |= {offer.spec.name: offer for offer in feature.tools()}
+    if not known and not settings.mcp and not any(added.values()):
+        raise InputError(f'{path}: the scaffold has no tools. Add [tools.bash], or extends = "bash".')
     if taken := [name for name, wanted in added.items() if wanted and name in offers]:
         raise InputError(f"{path}: tools.{taken[0]}: this scaffold adds a tool of that name. Rename yours.")
     names = {*known, *(name for name, wanted in added.items() if wanted)}

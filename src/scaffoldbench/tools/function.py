@@ -23,6 +23,8 @@ class FunctionTool:
         settings: Mapping[str, Any] | None = None,
         source: object = "settings",
     ) -> None:
+        if inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
+            raise TypeError("it must be a plain `def` whose first argument is the workspace.")
         self.function = function
         self.settings = dict(validate(_model_of(function, keyword_only=True), settings or {}, source))
         self._arguments = _model_of(function, keyword_only=False)
