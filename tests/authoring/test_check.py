@@ -146,6 +146,7 @@ def test_swebench_rows_are_checked_too(guard, status):
         "eval_type": "pass_and_fail",
     }
     (task,) = tasks_from_rows([("a row", row)])
+    assert task.hash != tasks_from_rows([("a row", row | {"eval_type": "fail_only"})])[0].hash
     assert check(replace(task, recipe=toy("").recipe)).status == status
 
 
@@ -177,7 +178,8 @@ def test_an_environment_that_cannot_be_built_spares_the_other_tasks(tmp_path):
     assert "t0" not in (tmp_path / "unsound.txt").read_text()
 
 
-def test_an_interrupted_check_reports_what_it_had_found(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
+def test_an_interrupted_check_reports_what_it_had_found(tmp_path, stop):
     lab = ToyLab(tmp_path)
     lab.write("tasks/toy/t1/task.toml", '[source]\npath = "repo"\n[tests]\ncommand = "sleep 500"\n')
     command = [sys.executable, "-m", "scaffoldbench", "tasks", "check", "toy", "--workers", "2", "--json"]
@@ -185,7 +187,7 @@ def test_an_interrupted_check_reports_what_it_had_found(tmp_path):
         process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=log)
     try:
         until(lambda: "t0: sound" in lab.log)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         output = process.communicate(timeout=120)[0]
     finally:
         process.kill()

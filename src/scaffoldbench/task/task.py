@@ -10,6 +10,8 @@ from scaffoldbench.record.manifest import TaskInfo
 from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.recipe import Recipe
 
+_GRADED_BY = ("eval_script", "log_parser", "eval_type")
+
 
 @dataclass(frozen=True)
 class CommandTests:
@@ -58,7 +60,7 @@ class Task:
     def hash(self) -> str:
         """Changes with anything that could change a trial or its verdict, and with nothing else."""
         tests = self.tests
-        how = tests.command if isinstance(tests, CommandTests) else tests.row["eval_script"]
+        how = tests.command if isinstance(tests, CommandTests) else [tests.row.get(c) for c in _GRADED_BY]
         expected = sorted(self.fail_to_pass), sorted(self.pass_to_pass)
         patches = self.gold_patch, self.test_patch
         return content_hash(self.statement, self.recipe.hash, how, float(tests.timeout), *patches, expected)

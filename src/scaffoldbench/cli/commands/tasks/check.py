@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
@@ -45,6 +46,7 @@ def command(
     where = load_runner(runner)
     if out:
         update_exclusions(out, [])  # a path that cannot be used is found before the work, not after
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a CI job's timeout ends it as Ctrl-C does
     done = {}
     with Environments.open(where.sandbox, progress=say, recipes=[task.recipe for task in tasks]) as opened:
         machine = describe_machine(opened.description, where.sandbox)
