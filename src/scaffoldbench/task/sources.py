@@ -43,7 +43,7 @@ def source_files(source: Source, index: Callable[[], Index] = Index.configured) 
                 raise InputError(f"{name}: larger than the limit of {MAX_TREE_BYTES >> 30} GiB.")
             if parts and ".git" not in parts:
                 yield entry._replace(name="/".join(parts))
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError) as error:
         raise InputError(f"{name}: not a tar or zip archive. Check it, and remove {cached}.") from error
 
 

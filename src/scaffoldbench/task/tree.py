@@ -33,7 +33,7 @@ def entries(folder: Path) -> Iterator[Entry]:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Check the path.")
     total = 0
-    for name in sorted(name for name in _names(folder) if _LITTER.isdisjoint(name.split("/"))):
+    for name in sorted({name for name in _names(folder) if _LITTER.isdisjoint(name.split("/"))}):
         path = folder / name
         try:
             if path.is_symlink():
@@ -70,7 +70,7 @@ def pack(files: Iterable[Entry]) -> bytes:
 
 def _names(folder: Path) -> Iterator[str]:
     if (folder / ".git").exists():
-        command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--deduplicate"]
+        command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
         listing = subprocess.run(command, cwd=folder, capture_output=True, check=False)
         if listing.returncode == 0:
             yield from (os.fsdecode(name) for name in listing.stdout.split(b"\0") if name)
