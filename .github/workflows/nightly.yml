@@ -19,6 +19,8 @@ jobs:
     timeout-minutes: 300
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0  # tasks mined from this repository start at its old commits
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"

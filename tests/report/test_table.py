@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.console import Console
 
-from scaffoldbench.report.table import Table, dollars, print_tables
+from scaffoldbench.report.table import Table, by_arm, dollars, print_tables
 
 
 def shown(table, width=80):
@@ -29,6 +29,10 @@ def test_a_wide_table_continues_below_with_every_figure_whole(numbers, label_len
     text = shown(table)
     assert max(map(cell_len, text.splitlines())) <= 80
     assert [word for word in text.split() if word[0].isdigit()] == figures
+
+
+def test_a_note_that_holds_for_several_arms_is_given_once():
+    assert by_arm([("a", ["x", "y"]), ("b", []), ("c", ["x"])]) == ["a, c: x", "a: y"]
 
 
 @pytest.mark.parametrize(

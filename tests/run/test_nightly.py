@@ -57,6 +57,7 @@ def test_with_no_key_and_no_baseline_it_passes_until_an_edit_tool_breaks(tmp_pat
     break_the_edit_tool(lab)
     text = nightly(lab, expect=1).stdout
     assert "str_replace: solve rate fell from 100.0% to 0.0%. Culprits: t0, t1." in text
+    assert "scaffoldbench baseline" not in text
     good, bad = history(lab)
     assert (good.status, bad.status) == ("passed", "regressed")
     assert [arm.pass_at_1.value for arm in bad.arms] == [1, 0]

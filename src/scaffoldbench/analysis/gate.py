@@ -29,6 +29,7 @@ _COST_SHARE = 0.1
 _PASS_HAT_K_PART = 0.25
 """Of the rates' share. A fall in Pass^k nearly always shows in the solve rate too."""
 
+_OF_SPEND = ("cost", "tokens")
 _CULPRITS_OF_COST = 10
 _ROUNDING = 1e-9
 
@@ -44,6 +45,10 @@ class Check(Record):
     """The p-value at or below which it fails."""
     regressed: bool
     culprits: list[str]
+
+    @property
+    def is_of_spend(self) -> bool:
+        return self.metric in _OF_SPEND
 
 
 class ArmGate(Record):
@@ -206,7 +211,7 @@ def _check(evidence: Evidence, pairing: Pairing) -> Check:
     arm = pairing.candidate.info
     regressed = _fails(evidence, arm)
     culprits = []
-    if regressed and evidence.metric in ("cost", "tokens"):
+    if regressed and evidence.metric in _OF_SPEND:
         rises = evidence.candidate - evidence.baseline
         culprits = [pairing.task_ids[i] for i in np.argsort(-rises)[:_CULPRITS_OF_COST] if rises[i] > 0]
     elif regressed:

@@ -14,6 +14,7 @@ from scaffoldbench.record.folder import Run
 from scaffoldbench.report.compare import ESTIMATED, circumstances, flips_text, p_text
 from scaffoldbench.report.table import (
     Table,
+    by_arm,
     count,
     dollars,
     harness_check_note,
@@ -52,7 +53,7 @@ def gate_tables(result: GateResult) -> list[Table]:
         f"Tolerance: {rules.tolerance:g} points of solve rate or Pass^k, {rules.cost_tolerance:g}% of cost.",
         *harness_check_note([arm.built_in_model for arm in result.arms if arm.built_in_model]),
         *[ESTIMATED] * any(arm.usage_estimated and not arm.built_in_model for arm in result.arms),
-        *_shared_circumstances(result.arms),
+        *by_arm((arm.arm, _arm_circumstances(arm)) for arm in result.arms),
     ]
     columns = ["arm", "check", "baseline", "now", "p-value", "result"]
     return [
@@ -122,7 +123,7 @@ def _figures(check: Check) -> list[str]:
 
 
 def _movement(check: Check) -> str:
-    if check.metric in ("cost", "tokens"):
+    if check.is_of_spend:
         return "{} per trial rose from {} to {}".format(_name(check), *_figures(check))
     return "{} fell from {} to {}".format(_name(check), *_figures(check))
 
@@ -130,39 +131,33 @@ def _movement(check: Check) -> str:
 def _findings(result: GateResult) -> Iterator[str]:
     if result.stopped_early:
         yield result.stopped_early
-    for arm in result.arms:
-        failed = [check for check in arm.checks if check.regressed]
-        if rates := [check for check in failed if check.metric in ("solve_rate", "pass_hat_k")]:
-            culprits = flips_text(arm.fell, _CULPRITS_SHOWN)
-            yield f"{arm.arm}: {'; '.join(map(_movement, rates))}. Culprits: {culprits}."
-        for check in failed:
-            if check not in rates:
-                yield f"{arm.arm}: {_movement(check)}. Culprits: {some(check.culprits)}."
-        if arm.status == "incomplete":
-            yield f"{arm.arm}: {'; '.join(arm.missing)}."
-        elif arm.status == "passed":
-            yield f"{arm.arm}: {_sensitivity(arm)}"
+    worst_first = sorted(result.arms, key=lambda arm: (arm.status != "regressed", arm.status == "passed"))
+    yield from by_arm((arm.arm, _arm_findings(arm)) for arm in worst_first)
     if result.arms_missing:
         yield f"In the baseline but not run: {some(result.arms_missing)}. Run it, or set a new baseline."
     if result.arms_not_gated:
         yield f"Not gated, for want of a baseline: {some(result.arms_not_gated)}."
 
 
-def _sensitivity(arm: ArmGate) -> str:
-    if arm.smallest_drop is None:
-        return f"no drop could have been seen on {plural(arm.tasks, 'task')}. Add tasks or attempts."
-    return f"the smallest drop that it could have seen is {arm.smallest_drop * 100:.1f} points."
+def _arm_findings(arm: ArmGate) -> Iterator[str]:
+    failed = [check for check in arm.checks if check.regressed]
+    if rates := [check for check in failed if not check.is_of_spend]:
+        yield f"{'; '.join(map(_movement, rates))}. Culprits: {flips_text(arm.fell, _CULPRITS_SHOWN)}."
+    yield from (
+        f"{_movement(check)}. Culprits: {some(check.culprits)}." for check in failed if check.is_of_spend
+    )
+    if arm.status == "incomplete":
+        yield f"{'; '.join(arm.missing)}."
+    elif arm.smallest_drop is not None:
+        yield f"the smallest drop that it could have seen is {arm.smallest_drop * 100:.1f} points."
+    elif arm.status == "passed":
+        yield f"no drop could have been seen on {plural(arm.tasks, 'task')}. Add tasks or attempts."
 
 
-def _shared_circumstances(arms: list[ArmGate]) -> Iterator[str]:
-    """What holds for every arm is said once."""
-    notes = [list(circumstances(arm.differences, arm.left_out)) for arm in arms]
-    common = [note for note in notes[0] if all(note in others for others in notes)] if notes else []
-    yield from common
-    for arm, own in zip(arms, notes, strict=True):
-        yield from (f"{arm.arm}: {note}" for note in own if note not in common)
-        if arm.trials_not_counted:
-            yield f"{arm.arm}: {plural(arm.trials_not_counted, 'trial')} with no verdict left out."
+def _arm_circumstances(arm: ArmGate) -> Iterator[str]:
+    yield from circumstances(arm.differences, arm.left_out)
+    if arm.trials_not_counted:
+        yield f"Left out, {plural(arm.trials_not_counted, 'trial')} with no verdict."
 
 
 def _junit(result: GateResult) -> str:

@@ -59,6 +59,15 @@ def some(names: Sequence[str], limit: int = 10) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def by_arm(notes: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
+    """Each arm's notes after its name. One that holds for several arms is given once."""
+    arms: dict[str, list[str]] = {}
+    for arm, own in notes:
+        for note in own:
+            arms.setdefault(note, []).append(arm)
+    return [f"{', '.join(labels)}: {note}" for note, labels in arms.items()]
+
+
 def harness_check_note(models: Sequence[str]) -> list[str]:
     """What every table says of the built-in models among its arms."""
     names = some([f"`{model}`" for model in dict.fromkeys(models)])

@@ -10,6 +10,7 @@ from scaffoldbench.report.behaviour import behaviour_tables
 from scaffoldbench.report.table import (
     UNDEFINED,
     Table,
+    by_arm,
     count,
     dollars,
     harness_check_note,
@@ -58,11 +59,11 @@ def _rates(summary: RunSummary) -> Table:
     ]
     notes = ["pass@k: one of k attempts passes. Pass^k: all k pass."]
     if summary.stopped_early:
-        notes.append(f"{summary.stopped_early.get('conclusion', 'The run stopped early.')}")
+        notes.append(summary.stopped_early.get("conclusion", "The run stopped early."))
         notes.append("Ordinary intervals do not hold after an early stop, so none is given.")
     else:
         notes[0] += " [95% interval]"
-    notes += [note for arm in summary.arms for note in _short_of_attempts(arm, summary.tasks)]
+    notes += by_arm((arm.arm, _short_of_attempts(arm, summary.tasks)) for arm in summary.arms)
     return Table(
         f"{summary.name}: {plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each",
         ["arm", "solved", "k", "pass@k", "Pass^k"],
@@ -77,11 +78,11 @@ def _shown(rates: Sequence[Rates]) -> list[Rates]:
 
 def _short_of_attempts(arm: ArmSummary, planned_tasks: int) -> Iterator[str]:
     if arm.tasks < planned_tasks:
-        yield f"{arm.arm}: only {arm.tasks} of {plural(planned_tasks, 'task')} have a graded trial."
+        yield f"only {arm.tasks} of {plural(planned_tasks, 'task')} have a graded trial."
     for rates in _shown(arm.rates):
         if rates.tasks < arm.tasks:
             note = (
-                f"{arm.arm}: undefined at k={rates.k}, since only {rates.tasks} of "
+                f"undefined at k={rates.k}, since only {rates.tasks} of "
                 f"{plural(arm.tasks, 'task')} have {rates.k} graded attempts."
             )
             if not (rates.pass_at_k and rates.pass_hat_k):

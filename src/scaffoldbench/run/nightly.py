@@ -44,7 +44,7 @@ def run_nightly(
     standard = stored or _gold_standard(run)
     result = gate(run, standard, experiment.gate) if standard else None
     add_to_history(history_file(experiment.name), run, result.status if result else "no_baseline")
-    return NightsWork(outcome, result, [] if stored else [_no_baseline(run, path, gated=bool(result))])
+    return NightsWork(outcome, result, [] if stored else [_no_baseline(outcome, result, path)])
 
 
 def _gold_standard(run: Run) -> Results | None:
@@ -61,9 +61,11 @@ def _gold_standard(run: Run) -> Results | None:
     )
 
 
-def _no_baseline(run: Run, path: Path, *, gated: bool) -> Table:
-    meanwhile = "Meanwhile `reference` must solve every task." if gated else "So nothing was gated."
-    command = f"scaffoldbench baseline {shlex.quote(str(run.path))}"
-    return Table(
-        f"There is no baseline at {path} yet", notes=[meanwhile, "To make this run the baseline:", command]
-    )
+def _no_baseline(outcome: Outcome, result: GateResult | None, path: Path) -> Table:
+    notes = ["Meanwhile `reference` must solve every task." if result else "So nothing was gated."]
+    if outcome.complete and (result is None or result.status == "passed"):
+        notes += [
+            "To make this run the baseline:",
+            f"scaffoldbench baseline {shlex.quote(str(outcome.run.path))}",
+        ]
+    return Table(f"There is no baseline at {path} yet", notes=notes)
