@@ -58,7 +58,7 @@ def _keys(event: BaseEvent, depth: str, compacted: bool) -> Iterator[str]:
             yield f"skill.{event.details['name']}"
         case Note(kind="skills_offered"):
             yield from (f"skill_offered.{name}" for name in event.details["names"])
-        case Note(kind="tools_loaded"):
+        case Note(kind="tool_search"):
             yield "tool_searches"
         case Note(kind="planted"):
             yield "planted"

@@ -42,10 +42,10 @@ class Deferral(Feature):
     def _search(self, workspace: Workspace, query: str) -> str:
         named = [name for name in dict.fromkeys(re.findall(r"[\w-]+", query)) if name in self._deferred]
         found = named or self._best_matches(_words(query))
+        self.agent.trace.note("tool_search", loaded=found)
         if not found:
             raise ToolError("No tool matches. Try other words.")
         self._loaded = self._loaded.union(found)
-        self.agent.trace.note("tools_loaded", names=found)
         return f"You can now call: {', '.join(found)}."
 
     def _best_matches(self, wanted: set[str]) -> list[str]:
