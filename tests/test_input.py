@@ -14,7 +14,7 @@ TEXT = "café\nnaïve\n"
     [
         *(TEXT.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")),
         TEXT.replace("\n", "\r\n").encode(),
-        gzip.compress(TEXT.encode()),
+        gzip.compress(TEXT.encode(), mtime=0),
     ],
 )
 def test_a_file_reads_alike_however_it_was_saved(tmp_path, data):

@@ -56,7 +56,7 @@ def test_an_arms_id_follows_its_content_and_not_its_place(lab):
         ("kk = 2", r"smoke.toml: unknown key `kk`. Did you mean `k`\?"),
         ("[limits]\nmax_step = 2", r"`limits.max_step`. Did you mean `max_steps`\?"),
         ("k = 0", "`k` is 0. Input should be greater than 0"),
-        ("k = ", "not valid TOML.*line 3"),
+        ("k = \n", "not valid TOML.*line 3"),
         ('scaffolds = ["repomapp"]', r"Did you mean `repomap`\?"),
         ('models = ["claude-sonnet-5-5"]', "anthropic/claude-sonnet-5-5"),
         ("compactions = [{ keep = 5 }]", "needs a `name`"),

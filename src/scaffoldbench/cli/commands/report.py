@@ -1,13 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from scaffoldbench.cli.options import Json, RunFolder
 
 
-def command(run: RunFolder, as_json: Json = False) -> None:
+def command(
+    run: RunFolder,
+    as_json: Json = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write one self-contained page, with charts.")
+    ] = None,
+) -> None:
     """Print a run's closing table again."""
     from scaffoldbench.analysis.summary import summarise
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.terminal import print_report
 
     stored = Run.load(run)
+    if html:
+        from scaffoldbench.report.pages.overview import write_page
+
+        write_page(stored, html)
     if as_json:
         print(summarise(stored).model_dump_json(indent=2))
     else:

@@ -1,0 +1,20 @@
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    run: Annotated[Path, typer.Argument(metavar="[RUN]", help="A run's folder, or a folder of runs.")] = Path(
+        "results"
+    ),
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free one.")] = 8321,
+) -> None:
+    """Browse runs on loopback, down to each step's request."""
+    from scaffoldbench.report.pages.server import Viewer
+    from scaffoldbench.report.pages.site import Site
+
+    with Viewer(Site(run), port) as viewer, suppress(KeyboardInterrupt):
+        print(viewer.url, flush=True)
+        viewer.serve_forever()

@@ -1,0 +1,154 @@
+"""The overview's charts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from statistics import fmean
+
+from scaffoldbench.analysis.audit_stays import SEGMENTS
+from scaffoldbench.analysis.audit_trial import TrialAudit
+from scaffoldbench.analysis.estimators import Estimate
+from scaffoldbench.analysis.summary import ArmSummary, graded
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.manifest import ArmInfo
+from scaffoldbench.record.messages import Segment
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.report.history import Night
+from scaffoldbench.report.pages.plot import RATE, Axis, Plot, Point, abbreviated
+from scaffoldbench.report.table import dollars, percent
+from scaffoldbench.report.terminal import rate_with_interval
+
+TRACES_PER_ARM = 20
+NIGHTS = 90
+_COLOURS = 10
+_COST_MEASURES: list[tuple[str, Callable[[float], str], Callable[[Trial], float | None]]] = [
+    ("cost of a trial, with a private cache", dollars, lambda trial: trial.private_cost_usd),
+    ("cost of a trial", dollars, lambda trial: trial.cost_usd),
+    ("tokens in a trial", abbreviated, lambda trial: trial.usage.total),
+]
+
+
+def colour(index: int) -> str:
+    return f"c{index % _COLOURS}"
+
+
+def rates_by_k(arms: Sequence[ArmSummary]) -> Plot | None:
+    deepest = max((len(arm.rates) for arm in arms), default=0)
+    if deepest < 2:
+        return None
+    plot = Plot("pass@k (solid) and Pass^k (dashed)", Axis.of("k", 0.8, deepest + 0.2, _whole, 1), RATE)
+    for index, arm in enumerate(arms):
+        for name, rates, style in (("pass@", arm.pass_at_k, ""), ("Pass^", arm.pass_hat_k, "dashed")):
+            points = [(int(k), rate) for k, rate in rates.items() if rate is not None]
+            plot.add("line", points, f"{colour(index)} {style}")
+            for k, rate in points:
+                plot.add(
+                    "dot", [(k, rate)], f"{colour(index)} {style}", f"{arm.arm}: {name}{k} {percent(rate)}"
+                )
+    return plot
+
+
+def rate_by_cost(run: Run, arms: Sequence[ArmSummary]) -> Plot | None:
+    """By the best measure of cost that every arm has."""
+    trials = [graded(run.trials_of(arm)) for arm in run.manifest.arms]
+    for title, write, cost_of in _COST_MEASURES:
+        costs = [[cost for trial in of_arm if (cost := cost_of(trial)) is not None] for of_arm in trials]
+        if any(map(any, costs)) and list(map(len, costs)) == list(map(len, trials)):
+            return _against_cost(arms, costs, title, write)
+    return None
+
+
+def _against_cost(
+    arms: Sequence[ArmSummary], costs: Sequence[Sequence[float]], title: str, write: Callable[[float], str]
+) -> Plot:
+    shown = [
+        (index, fmean(costs[index]), estimate)
+        for index, arm in enumerate(arms)
+        if (estimate := arm.rates[0].pass_at_k)
+    ]
+    dearest = max(cost for _, cost, _ in shown)
+    plot = Plot("pass@1 against cost, and the frontier", Axis.of(title, 0, dearest * 1.1, write), RATE)
+    plot.add("line", frontier([(cost, estimate.value) for _, cost, estimate in shown]), "frontier dashed")
+    for index, cost, estimate in shown:
+        _add_estimate(plot, cost, estimate, colour(index), f"{arms[index].arm}, {write(cost)}")
+    return plot
+
+
+def frontier(points: Sequence[Point]) -> list[Point]:
+    """The (cost, rate) points that no cheaper one matches."""
+    best: list[Point] = []
+    for cost, rate in sorted(points, key=lambda point: (point[0], -point[1])):
+        if not best or rate > best[-1][1]:
+            best.append((cost, rate))
+    return best
+
+
+def context_by_step(run: Run) -> tuple[list[Plot], list[tuple[Segment, str]]]:
+    """A chart for each arm, all on the same axes, and the segments that appear in them with their colours."""
+    means = {arm.label: steps for arm in run.manifest.arms if (steps := _mean_splits(run, arm))}
+    if not means:
+        return [], []
+    x = Axis.of("step", 1, max(map(len, means.values())), _whole, 1)
+    y = Axis.of(
+        "", 0, 1.05 * max(sum(step.values()) for steps in means.values() for step in steps), abbreviated
+    )
+    used = [s for s in SEGMENTS if any(step[s] for steps in means.values() for step in steps)]
+    legend = [(segment, f"s{SEGMENTS.index(segment)}") for segment in used]
+    return [_stacked(Plot(label, x, y), steps, legend) for label, steps in means.items()], legend
+
+
+def nightly_trend(nights: Sequence[Night], arms: Sequence[ArmSummary]) -> Plot | None:
+    nights = nights[-NIGHTS:]
+    if not nights:
+        return None
+    x = Axis.of("night", -0.5, len(nights) - 0.5, lambda number: f"{nights[round(number)].at:%b %d}", 1)
+    plot = Plot("pass@1 by night; shaded where the gate failed", x, RATE)
+    for number, night in enumerate(nights):
+        if night.status == "regressed":
+            left, right = number - 0.5, number + 0.5
+            plot.add(
+                "area", [(left, 0), (left, 1), (right, 1), (right, 0)], "regressed", f"{night.run} regressed"
+            )
+    for index, arm in enumerate(arms):
+        # A night of another model, such as `reference`, is no part of this one's trend.
+        seen = [
+            (number, then.pass_at_1)
+            for number, night in enumerate(nights)
+            for then in night.arms
+            if (then.arm, then.model) == (arm.arm, arm.model) and then.pass_at_1
+        ]
+        plot.add("line", [(number, estimate.value) for number, estimate in seen], colour(index))
+        for number, estimate in seen:
+            _add_estimate(plot, number, estimate, colour(index), f"{arm.arm}, {nights[number].at:%Y-%m-%d}")
+    return plot
+
+
+def _add_estimate(plot: Plot, x: float, estimate: Estimate, classes: str, name: str) -> None:
+    plot.add("line", [(x, end) for end in estimate.ci or ()], f"{classes} whisker")
+    plot.add("dot", [(x, estimate.value)], classes, f"{name}: {rate_with_interval(estimate)}")
+
+
+def _mean_splits(run: Run, arm: ArmInfo) -> list[dict[Segment, float]]:
+    """For each step, the mean over those of a few evenly spread trials that got so far."""
+    trials: list[Trial] = sorted((t for t in run.trials_of(arm) if t.steps and t.folder), key=lambda t: t.key)
+    sample = trials[:: -(-len(trials) // TRACES_PER_ARM) or 1]
+    splits = []
+    for trace in filter(None, map(run.trace, sample)):
+        main = TrialAudit(trace).main
+        splits.append([split for split, sent in zip(main.splits, main.exchanges, strict=True) if sent.reply])
+    steps = [[split for split in step if split] for step in zip_longest(*splits)]
+    return [{segment: fmean(split[segment] for split in step) for segment in SEGMENTS} for step in steps]
+
+
+def _stacked(
+    plot: Plot, steps: Sequence[Mapping[Segment, float]], legend: Sequence[tuple[Segment, str]]
+) -> Plot:
+    floor: list[Point] = [(number, 0.0) for number in range(1, len(steps) + 1)]
+    for segment, classes in legend:
+        top = [(x, y + step[segment]) for (x, y), step in zip(floor, steps, strict=True)]
+        plot.add("area", [*top, *reversed(floor)], classes, segment.replace("_", " "))
+        floor = top
+    return plot
+
+
+def _whole(value: float) -> str:
+    return f"{value:.0f}"

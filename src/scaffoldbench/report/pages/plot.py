@@ -1,0 +1,69 @@
+"""The geometry of a chart. `plot.html` draws it as SVG."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+WIDTH, HEIGHT = 520, 260
+LEFT, RIGHT, TOP, BOTTOM = 52, 504, 12, 218
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    low: float
+    high: float
+    ticks: Sequence[tuple[float, str]]
+
+    @classmethod
+    def of(
+        cls, title: str, low: float, high: float, write: Callable[[float], str], least_step: float = 0
+    ) -> "Axis":
+        """With about five ticks, at round numbers."""
+        high = high if high > low else low + (least_step or 1)
+        rough = (high - low) / 5
+        power = 10 ** math.floor(math.log10(rough))
+        step = max(least_step, next(power * size for size in (1, 2, 5, 10) if power * size >= rough))
+        values = [n * step for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
+        return cls(title, low, high, [(value, write(value)) for value in values])
+
+    def place(self, value: float, start: float, end: float) -> float:
+        return round(start + (value - self.low) / (self.high - self.low) * (end - start), 1)
+
+
+RATE = Axis("", 0, 1, [(quarter / 4, f"{quarter * 25}%") for quarter in range(5)])
+
+
+@dataclass(frozen=True)
+class Mark:
+    shape: str
+    """`line`, `area` or `dot`."""
+    points: Sequence[Point]
+    classes: str
+    tip: str = ""
+
+
+@dataclass
+class Plot:
+    title: str
+    x: Axis
+    y: Axis
+    marks: list[Mark] = field(default_factory=list)
+
+    def add(self, shape: str, points: Iterable[Point], classes: str, tip: str = "") -> None:
+        placed = [(self.across(x), self.up(y)) for x, y in points]
+        if placed:
+            self.marks.append(Mark(shape, placed, classes, tip))
+
+    def across(self, value: float) -> float:
+        return self.x.place(value, LEFT, RIGHT)
+
+    def up(self, value: float) -> float:
+        return self.y.place(value, BOTTOM, TOP)
+
+
+def abbreviated(number: float) -> str:
+    size, suffix = (1e6, "M") if number >= 1e6 else (1e3, "k") if number >= 1e3 else (1, "")
+    return f"{number / size:.3g}{suffix}"

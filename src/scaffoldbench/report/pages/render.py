@@ -1,0 +1,55 @@
+"""Templates. Everything that goes into one is escaped, and the pages forbid scripts besides."""
+
+import json
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from scaffoldbench.files import content_hash
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.report import table
+from scaffoldbench.report.pages import plot
+from scaffoldbench.report.pages.charts import colour
+from scaffoldbench.report.terminal import rate_with_interval
+
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; base-uri 'none'"
+
+
+def render(template: str, **values: Any) -> bytes:
+    return _templates().get_template(template).render(values).encode(errors="replace")
+
+
+def reference(trial: Trial) -> str:
+    """A short name for a trial in a link, which stays the same while the run grows."""
+    return content_hash(trial.key)
+
+
+def outcome(trial: Trial) -> str:
+    if trial.status == "graded":
+        return "resolved" if trial.resolved else "failed"
+    return "infra-error" if trial.status == "infra_error" else "unfinished"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"policy": POLICY, "frame": plot}
+    templates.filters |= {
+        "colour": colour,
+        "count": table.count,
+        "dollars": table.dollars,
+        "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+        "outcome": outcome,
+        "percent": table.percent,
+        "plural": table.plural,
+        "rate": rate_with_interval,
+        "reference": reference,
+    }
+    return templates

@@ -1,0 +1,142 @@
+"""The viewer's pages, by address."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from itertools import zip_longest
+from pathlib import Path
+from urllib.parse import quote
+
+from scaffoldbench.config import validate
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.annotations import (
+    ANNOTATIONS,
+    MAX_LABEL_CHARS,
+    MAX_NOTE_CHARS,
+    Annotation,
+    annotate,
+    annotations_of,
+)
+from scaffoldbench.record.folder import MANIFEST, TRIALS, Run
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.report.pages.overview import overview
+from scaffoldbench.report.pages.render import reference, render
+from scaffoldbench.report.pages.story import Story
+
+Query = Mapping[str, str]
+
+
+class NotFound(Exception):
+    pass
+
+
+class _Loaded:
+    def __init__(self, path: Path) -> None:
+        self.run = Run.load(path)
+        self._trials = {reference(trial): trial for trial in self.run.trials}
+
+    def trial(self, name: str | None) -> Trial:
+        if name not in self._trials:
+            raise NotFound("This run has no such trial.")
+        return self._trials[name]
+
+
+class Site:
+    """Serves one run, or every run in a folder. An address names a run only by its place in that list."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.token = secrets.token_urlsafe()
+        """A form must carry it, so that no other site's page can post one."""
+        if not self._runs():
+            raise InputError(f"There is no run in {root}. Name a run's folder, or make one with `run`.")
+
+    def get(self, path: str, query: Query) -> bytes:
+        if path == "/":
+            return render("runs.html", root=self.root, runs=self._runs())
+        loaded, page = self._resolve(path)
+        pages: dict[str, Callable[[_Loaded, Query], bytes]] = {
+            "": lambda loaded, _: _overview(loaded),
+            "trial": self._trial,
+            "request": _request,
+            "compare": _side_by_side,
+        }
+        if page not in pages:
+            raise NotFound("There is no such page.")
+        return pages[page](loaded, query)
+
+    def post(self, path: str, form: Query) -> str:
+        """Saves an annotation, and returns where to go next."""
+        loaded, page = self._resolve(path)
+        if page != "annotate":
+            raise NotFound("There is no such page.")
+        trial = loaded.trial(form.get("id"))
+        texts = {name: form.get(name, "").replace("\r\n", "\n").strip() for name in ("label", "note")}
+        annotate(loaded.run, validate(Annotation, trial.key._asdict() | texts, "The form"))
+        return f"trial?id={reference(trial)}"
+
+    @property
+    def home(self) -> str:
+        return f"/{quote(self.root.resolve().name)}/" if (self.root / MANIFEST).exists() else "/"
+
+    def _runs(self) -> dict[str, Path]:
+        """By name, the newest first."""
+        manifests = (
+            [self.root / MANIFEST] if (self.root / MANIFEST).exists() else self.root.glob(f"*/{MANIFEST}")
+        )
+        newest_first = sorted(manifests, key=lambda manifest: -manifest.stat().st_mtime)
+        return {manifest.parent.resolve().name: manifest.parent for manifest in newest_first}
+
+    def _resolve(self, path: str) -> tuple[_Loaded, str]:
+        name, slash, page = path.removeprefix("/").partition("/")
+        if not slash or (folder := self._runs().get(name)) is None:
+            raise NotFound("There is no such run.")
+        files = (folder / name for name in (MANIFEST, TRIALS, ANNOTATIONS))
+        return _load(folder, tuple(file.stat().st_mtime_ns for file in files if file.exists())), page
+
+    def _trial(self, loaded: _Loaded, query: Query) -> bytes:
+        run, trial = loaded.run, loaded.trial(query.get("id"))
+        story, annotations = Story(run, trial), annotations_of(run)
+        return render(
+            "trial.html",
+            run=run,
+            story=story,
+            page=_number(query, "page", story.pages),
+            others=[other for other in run.trials if other.task_id == trial.task_id and other is not trial],
+            annotation=annotations.get(trial.key),
+            labels=sorted({annotation.label for annotation in annotations.values()} - {""}),
+            token=self.token,
+            max_label=MAX_LABEL_CHARS,
+            max_note=MAX_NOTE_CHARS,
+        )
+
+
+@lru_cache(maxsize=4)
+def _load(folder: Path, changed_at: tuple[int, ...]) -> _Loaded:
+    return _Loaded(folder)
+
+
+@lru_cache(maxsize=4)
+def _overview(loaded: _Loaded) -> bytes:
+    return overview(loaded.run, linked=True)
+
+
+def _request(loaded: _Loaded, query: Query) -> bytes:
+    story = Story(loaded.run, loaded.trial(query.get("id")))
+    number = _number(query, "call", len(story.calls))
+    return render("request.html", run=loaded.run, story=story, number=number, sent=story.sent(number))
+
+
+def _side_by_side(loaded: _Loaded, query: Query) -> bytes:
+    stories = [Story(loaded.run, loaded.trial(query.get(side))) for side in ("id", "with")]
+    pages = max(story.pages for story in stories)
+    page = _number(query, "page", pages)
+    pairs = list(zip_longest(*(story.page(page) for story in stories)))
+    return render("compare.html", run=loaded.run, stories=stories, pairs=pairs, page=page, pages=pages)
+
+
+def _number(query: Query, name: str, last: int) -> int:
+    text = query.get(name, "1")
+    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= last):
+        raise NotFound(f"There is no such {name}.")
+    return int(text)
