@@ -42,7 +42,7 @@ def test_the_real_sdk_drives_every_scaffold_through_faults_and_every_token_is_bo
         if seen.turn > 1:
             return "Done."
         with lock:
-            trial = task_of(seen), tuple(seen.tools), len(seen.texts)
+            trial = (*seen.tools, *seen.texts)
             attempts[trial] += 1
             if attempts[trial] > passes[task_of(seen)]:
                 return "I give up."
