@@ -12,6 +12,7 @@ import pytest
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.trace import Trace
 from scaffoldbench.record.usage import total_usage
+from tests.support.engine_proxy import EngineProxy
 from tests.support.standin import Refusal, Say, StandIn
 from tests.support.toy import FIX, LOOK, ToyLab, look_then_fix, task_of, until
 
@@ -38,10 +39,10 @@ def held():
 
 
 def docker_lab(tmp_path, **options):
-    """Its repository is unlike any other test's, so the containers of its image are its own."""
-    lab, mark = ToyLab(tmp_path, kind="docker", **options), f"{tmp_path.name}\n"
+    """Only this file's tests, which run one after another, have this image: its containers are theirs."""
+    lab = ToyLab(tmp_path, kind="docker", **options)
     for repository in tmp_path.glob("tasks/toy/*/repo"):
-        (repository / "mark").write_text(mark)
+        (repository / "mark").write_text(__name__)
     return lab
 
 
@@ -139,6 +140,29 @@ def test_a_killed_container_is_an_infrastructure_error_and_is_tried_again(tmp_pa
         ("infra_error", None),
         ("graded", True),
     ]
+    assert booked(lab) == server.billed
+    assert containers_of(lab) == []
+
+
+@pytest.mark.docker
+def test_an_engine_that_goes_away_and_returns_costs_a_try_and_no_verdict(tmp_path):
+    lab = docker_lab(tmp_path, tasks=1, retries=8)
+
+    def script(seen):
+        if len(server.served) == 2:
+            engine.go_away()
+        return look_then_fix(seen)
+
+    with (
+        EngineProxy() as engine,
+        StandIn(script) as server,
+        lab.started(env={"DOCKER_HOST": engine.url}) as run,
+    ):
+        until(lambda: lab.log.count("Trying again") >= 2)
+        engine.come_back()
+        assert run.wait() == 0
+    *failed, last = lab.stored().lines
+    assert ({line.status for line in failed}, last.resolved) == ({"infra_error"}, True)
     assert booked(lab) == server.billed
     assert containers_of(lab) == []
 
