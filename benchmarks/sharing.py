@@ -4,7 +4,6 @@ python -m benchmarks.sharing
 """
 
 import tempfile
-from pathlib import Path
 
 from scaffoldbench import run_experiment
 from scaffoldbench.record.folder import Run
