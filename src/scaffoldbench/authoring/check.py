@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from scaffoldbench.grading.execute import run_tests
@@ -81,11 +82,15 @@ def _flaws_in_patches(task: Task) -> list[str]:
 
 def _derive(check: Check, environment: Environment, repeats: int, network: bool) -> None:
     task = check.task
-    fixed = [run_tests(task, task.gold_patch, environment, network=network) for _ in range(repeats)]
+    run = partial(run_tests, task, environment=environment, network=network)
+    fixed, unfixed = [run(task.gold_patch)], [run(b"")]
+    if not fixed[0].fault and _always(fixed, "passed") <= _always(unfixed, "passed"):
+        repeats = 1  # further runs could only take tests off the lists
+    fixed += [run(task.gold_patch) for _ in range(repeats - 1)]
     if faulty := [outcome for outcome in fixed if outcome.fault]:
         _blame(check, "With the gold fix, the tests gave no result", faulty, repeats)
         return
-    unfixed = [run_tests(task, b"", environment, network=network) for _ in range(repeats)]
+    unfixed += [run(b"") for _ in range(repeats - 1)]
 
     check.flaky_tests = sorted(_unsteady(fixed) | _unsteady(unfixed))
     passing = _always(fixed, "passed").difference(check.flaky_tests)

@@ -35,7 +35,7 @@ def describe_check(check: Check) -> dict[str, Any]:
         "notes": check.notes,
         "flaky_tests": check.flaky_tests,
         "lists_derived": check.derived,
-        "log": str(_save_log(check)) if check.output else None,
+        "log": str(save_log(check)) if check.output else None,
     }
 
 
@@ -68,12 +68,12 @@ def _findings(check: Check) -> list[str]:
         lines.append("Its test lists were derived, and written to its task.toml.")
     if check.output:
         tail = check.output[-_TAIL_LINES * _TAIL_WIDTH :].decode(errors="replace").splitlines()[-_TAIL_LINES:]
-        lines.append(f"The end of the tests' output (all of it is in {_save_log(check)}):")
+        lines.append(f"The end of the tests' output (all of it is in {save_log(check)}):")
         lines += [f"  | {line.expandtabs()[:_TAIL_WIDTH]}" for line in tail]
     return lines
 
 
-def _save_log(check: Check) -> Path:
+def save_log(check: Check) -> Path:
     name = re.sub(r"[^\w-]", "_", check.task.id, flags=re.ASCII)[:100]
     path = cache_dir("checks") / f"{name}-{content_hash(check.task.id, str(check.task.folder))[:6]}.txt"
     write_atomically(path, check.output)

@@ -3,12 +3,12 @@
 import os
 import re
 import shlex
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import tomlkit
 
+from scaffoldbench.authoring.git import commit_id, git
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
 from scaffoldbench.navigation.paths import is_test
@@ -66,21 +66,21 @@ def split_change(patch: bytes) -> tuple[bytes, bytes]:
 
 def read_change(repository: Path, fix_commit: str | None, *, suite: Path) -> Change:
     """What a commit changed or, with none, what is not committed yet. The repository is only read."""
-    top = Path(os.fsdecode(_git(repository, "rev-parse", "--show-toplevel").removesuffix(b"\n")))
+    top = Path(os.fsdecode(git(repository, "rev-parse", "--show-toplevel").removesuffix(b"\n")))
     # Plumbing, which the user's settings for `git diff` do not reach.
     if fix_commit:
-        fixed = _commit(top, fix_commit)
-        base = _commit(top, f"{fixed}^", otherwise=f"`{fix_commit}` has no parent to start the task from")
-        return Change(top, base, *split_change(_git(top, "diff-tree", "--patch", "--binary", base, fixed)))
-    base = _commit(top, "HEAD")
-    patch = _git(top, "diff-index", "--patch", "--binary", base)
+        fixed = commit_id(top, fix_commit)
+        base = commit_id(top, f"{fixed}^", otherwise=f"`{fix_commit}` has no parent to start the task from")
+        return Change(top, base, *split_change(git(top, "diff-tree", "--patch", "--binary", base, fixed)))
+    base = commit_id(top, "HEAD")
+    patch = git(top, "diff-index", "--patch", "--binary", base)
     left_out = []
-    for name in map(os.fsdecode, _git(top, "ls-files", "--others", "--exclude-standard", "-z").split(b"\0")):
+    for name in map(os.fsdecode, git(top, "ls-files", "--others", "--exclude-standard", "-z").split(b"\0")):
         if not name or "__pycache__/" in name or (suite != top and (top / name).is_relative_to(suite)):
             continue
         if is_test(name) and (top / name).is_file():
             plain = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
-            patch += _git(top, "diff", "--no-index", "--binary", *plain, "--", os.devnull, name, success=1)
+            patch += git(top, "diff", "--no-index", "--binary", *plain, "--", os.devnull, name, success=1)
         else:
             left_out.append(name)
     return Change(top, base, *split_change(patch), tuple(left_out))
@@ -141,24 +141,3 @@ def _git_source(change: Change, folder: Path) -> str:
 
 def _toml(text: str) -> str:
     return tomlkit.string(text).as_string()
-
-
-def _commit(repository: Path, name: str, *, otherwise: str = "") -> str:
-    try:
-        return (
-            _git(repository, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
-            .decode()
-            .strip()
-        )
-    except InputError as error:
-        problem = otherwise or f"there is no commit `{name}`"
-        raise InputError(f"{repository}: {problem}. `git log` lists the commits.") from error
-
-
-def _git(repository: Path, *arguments: str, success: int = 0) -> bytes:
-    done = subprocess.run(
-        ["git", "--no-optional-locks", "-C", str(repository), *arguments], capture_output=True, check=False
-    )
-    if done.returncode != success:
-        raise InputError(f"{repository}: {done.stderr.decode(errors='replace').strip()}. Check the path.")
-    return done.stdout

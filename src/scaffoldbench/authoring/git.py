@@ -1,0 +1,26 @@
+"""Asking git about a user's repository, which is only ever read."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from scaffoldbench.errors import InputError
+
+
+def git(repository: Path, *arguments: str, success: int = 0) -> bytes:
+    # A hook or a test may have pointed git at another repository.
+    env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
+    command = ["git", "--no-optional-locks", "-C", str(repository), *arguments]
+    done = subprocess.run(command, capture_output=True, env=env, check=False)
+    if done.returncode != success:
+        raise InputError(f"{repository}: {done.stderr.decode(errors='replace').strip()}. Check the path.")
+    return done.stdout
+
+
+def commit_id(repository: Path, name: str, *, otherwise: str = "") -> str:
+    try:
+        found = git(repository, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    except InputError as error:
+        problem = otherwise or f"there is no commit `{name}`"
+        raise InputError(f"{repository}: {problem}. `git log` lists the commits.") from error
+    return found.decode().strip()

@@ -1,0 +1,129 @@
+"""Reading a repository's history. Only plumbing is used, which changes nothing and runs none of its code."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from functools import cached_property
+from pathlib import Path
+
+from scaffoldbench.authoring.git import commit_id, git
+from scaffoldbench.errors import InputError
+
+MAX_BRANCH_COMMITS = 20
+
+_MERGES_LASTING_BRANCH = re.compile(
+    r"""Merge\ (remote-tracking\ )?(branch|tag)\ '([^/']+/)?
+        (main|master|trunk|stable|dev|develop|(release|maint)[^']*|v?\d+\.[\dx][^']*)'""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    parents: tuple[str, ...]
+    day: date
+    message: str
+    merged: tuple["Commit", ...] = ()
+    """For a merge, the commits that it brings in, newest first."""
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether it merges many changes, as from a maintenance branch, rather than one."""
+        ids = {commit.id for commit in self.merged}
+        # A branch that only caught up with its target holds merges too, but not of commits of its own.
+        has_branches = any(ids.intersection(commit.parents[1:]) for commit in self.merged)
+        many = has_branches or len(ids) > MAX_BRANCH_COMMITS or len(self.parents) > 2
+        return many or bool(ids and _MERGES_LASTING_BRANCH.match(self.message))
+
+
+class Repository:
+    def __init__(self, path: Path) -> None:
+        if not path.is_dir():
+            raise InputError(f"{path}: no such folder. Give the path of a clone on this machine.")
+        is_bare = git(path, "rev-parse", "--is-bare-repository") == b"true\n"
+        top = git(path, "rev-parse", "--absolute-git-dir" if is_bare else "--show-toplevel")
+        self.path = Path(os.fsdecode(top.removesuffix(b"\n")))
+        self.name = self.path.name.removesuffix(".git") or self.path.parent.name
+
+    @property
+    def is_shallow(self) -> bool:
+        return git(self.path, "rev-parse", "--is-shallow-repository") == b"true\n"
+
+    def history(self, revision: str, since: date | None) -> Iterator[Commit]:
+        """Each change once, newest first: a merged branch as its merge, and a batch followed by its parts."""
+        limits = [f"--since={since}T00:00:00Z"] if since else []
+        return self._line(commit_id(self.path, revision), limits)
+
+    def patch(self, commit: Commit) -> bytes:
+        return git(self.path, "diff-tree", "--patch", "--binary", "-M", commit.parents[0], commit.id)
+
+    def last_tag(self, commit: str) -> str:
+        return git(self.path, "describe", "--tags", "--abbrev=0", "--always", commit).decode(errors="replace")
+
+    def _line(self, tip: str, limits: list[str]) -> Iterator[Commit]:
+        for commit in self._commits("--first-parent", tip, *limits):
+            if len(commit.parents) > 1:
+                brought_in = self._commits(*commit.parents[1:], f"^{commit.parents[0]}")
+                commit = replace(commit, merged=tuple(brought_in))
+            yield commit
+            if commit.is_batch:
+                for number, branch in enumerate(commit.parents[1:], 1):
+                    yield from self._line(branch, [*limits, *(f"^{p}" for p in commit.parents[:number])])
+
+    def _commits(self, *selection: str) -> Iterator[Commit]:
+        listing = git(
+            self.path, "rev-list", "--encoding=UTF-8", "--format=%x00%ct %H %P%x00%B%x00", *selection, "--"
+        )
+        fields = listing.decode(errors="replace").split("\0")
+        for heading, message in zip(fields[1::3], fields[2::3], strict=True):
+            seconds, name, *parents = heading.split()
+            day = datetime.fromtimestamp(int(seconds), UTC).date()
+            yield Commit(name, tuple(parents), day, message.replace("\r\n", "\n").strip())
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A repository's files at one commit."""
+
+    repository: Repository
+    commit: str
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        listing = git(self.repository.path, "ls-tree", "-r", "-z", "--name-only", self.commit)
+        return frozenset(listing.decode(errors="replace").split("\0")[:-1])
+
+    def text(self, path: str) -> str:
+        """Empty if there is no such file."""
+        if path not in self.paths:
+            return ""
+        content = git(self.repository.path, "cat-file", "blob", f"{self.commit}:{path}")
+        is_utf16 = content.startswith(
+            (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        )  # from `pip freeze` in PowerShell
+        return content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").replace("\r\n", "\n")
+
+    def mentions(self, word: str) -> bool:
+        arguments = (
+            "grep",
+            "--quiet",
+            "--word-regexp",
+            "--fixed-strings",
+            "--no-textconv",
+            "-e",
+            word,
+            self.commit,
+        )
+        try:
+            git(self.repository.path, *arguments)
+        except InputError:
+            return False
+        return True

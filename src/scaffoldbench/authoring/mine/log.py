@@ -1,0 +1,78 @@
+"""What became of each commit. The log is how mining resumes, and how it says why a commit was dropped."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.journal import read_journal
+from scaffoldbench.record.usage import Usage
+
+LOG = "mining.jsonl"
+FLAGGED = "flagged.txt"
+
+Outcome = Literal[
+    "task",
+    "no_parent",
+    "batch",
+    "no_source",
+    "no_tests",
+    "only_renames",
+    "too_large",
+    "duplicate",
+    "undetected",
+    "environment",
+    "unsound",
+    "flaky",
+]
+
+MEANINGS: dict[Outcome, str] = {
+    "task": "became a task",
+    "no_parent": "has no parent to start from",
+    "batch": "merges many changes, which are taken one by one",
+    "no_source": "changes no source code",
+    "no_tests": "changes no test",
+    "only_renames": "only renames source files",
+    "too_large": "is too large",
+    "duplicate": "repeats the fix of another task",
+    "undetected": "has no environment that can be detected",
+    "environment": "has an environment that could not be built or started",
+    "unsound": "has tests that do not tell the fix from no fix",
+    "flaky": "has tests that give a different verdict from run to run",
+}
+
+
+class Dropped(Exception):
+    """A commit will not be a task."""
+
+    def __init__(self, outcome: Outcome, detail: str = "") -> None:
+        super().__init__(outcome, detail)
+        self.outcome = outcome
+        self.detail = detail
+
+
+class Entry(Record):
+    format_version: Literal[1] = 1
+    commit: str
+    subject: str
+    settings: str
+    """A hash of the options that it was tried with. With others, a dropped commit is tried again."""
+    outcome: Outcome
+    detail: str = ""
+    task: str = ""
+    fingerprint: str = ""
+    flags: tuple[str, ...] = ()
+    """What is doubtful about the task's statement."""
+    notes: tuple[str, ...] = ()
+    output: str = ""
+    """The file that holds the output of the test run that went wrong."""
+    seconds: float = 0.0
+    usage: Usage = Field(default_factory=Usage)
+    """Of the model that wrote the statement."""
+    cost_usd: float | None = 0.0
+
+
+def read_log(suite: Path) -> list[Entry]:
+    """The last line for a commit stands."""
+    return read_journal(suite / LOG, Entry.model_validate_json) if (suite / LOG).exists() else []

@@ -1,0 +1,113 @@
+"""The walk: which commits are tried, how many at once, and when to stop."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import Any
+
+from scaffoldbench.authoring.mine.assay import Assay, Assayer
+from scaffoldbench.authoring.mine.candidate import Candidate, candidate_from
+from scaffoldbench.authoring.mine.draft import task_id
+from scaffoldbench.authoring.mine.history import Commit, Repository
+from scaffoldbench.authoring.mine.log import MEANINGS, Dropped, Entry
+from scaffoldbench.authoring.mine.settings import MiningSettings
+from scaffoldbench.authoring.mine.suite import MinedSuite
+from scaffoldbench.errors import InfraError
+from scaffoldbench.task.task import Task
+
+MAX_FAILED_BUILDS = 10
+"""In a row. By then the engine or the index is away, or the history has grown too old to build."""
+
+
+@dataclass
+class Miner:
+    repository: Repository
+    suite: MinedSuite
+    settings: MiningSettings
+    assayer: Assayer
+    say: Callable[[str], None]
+    limit: int | None
+    workers: int
+    seen: list[Entry] = field(default_factory=list)
+    """Of the commits that this walk has passed, whenever they were tried."""
+
+    def __post_init__(self) -> None:
+        self._settings_hash = self.settings.hash
+        self._running: dict[Future[Assay], Candidate] = {}
+        self._found = 0
+        self._failed_builds = 0
+
+    def mine(self, commits: Iterable[Commit]) -> None:
+        """Whatever the number of workers, the tasks are those of the first `limit` commits that yield one."""
+        with ThreadPoolExecutor(self.workers) as pool:
+            try:
+                for commit in commits:
+                    while self._running and not self._has_room():
+                        self._collect()
+                    if not self._has_room():
+                        break
+                    if not self._is_settled(commit) and (candidate := self._screen(commit)):
+                        self.say(f"{commit.id[:10]} testing: {commit.subject[:80]}")
+                        self._running[pool.submit(self.assayer.assay, candidate)] = candidate
+                while self._running:
+                    self._collect()
+            except BaseException:
+                self.assayer.cancel()
+                raise
+
+    def _has_room(self) -> bool:
+        running = len(self._running)
+        return running < self.workers and (self.limit is None or self._found + running < self.limit)
+
+    def _is_settled(self, commit: Commit) -> bool:
+        """A task is never made twice, so what the user edited or deleted stays so."""
+        entry = self.suite.entries.get(commit.id)
+        if not entry or entry.outcome == "environment":
+            return False
+        if not entry.task and entry.settings != self._settings_hash:
+            return False
+        self.suite.finish(entry)
+        self._count(entry)
+        return True
+
+    def _screen(self, commit: Commit) -> Candidate | None:
+        try:
+            candidate = candidate_from(commit, self.repository, max_lines=self.settings.max_lines)
+        except Dropped as dropped:
+            self._record(commit, {"outcome": dropped.outcome, "detail": dropped.detail})
+            return None
+        fingerprint = candidate.fingerprint
+        while any(other.fingerprint == fingerprint for other in self._running.values()):
+            self._collect()
+        if self.suite.holds(name := task_id(candidate)):  # its log was lost
+            self._record(commit, {"outcome": "task", "task": name, "fingerprint": fingerprint})
+        elif twin := next((e for e in self.suite.entries.values() if e.fingerprint == fingerprint), None):
+            self._record(commit, {"outcome": "duplicate", "detail": f"It is the fix of {twin.task}."})
+        else:
+            return candidate
+        return None
+
+    def _collect(self) -> None:
+        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+            commit, assay = self._running.pop(future).commit, future.result()
+            entry = self._record(commit, assay.facts, assay.task)
+            progress = f"{self._found}/{self.limit}" if self.limit else str(self._found)
+            detail = entry.detail.partition("\n")[0]
+            result = f"task {progress}" if entry.task else f"dropped: {detail or MEANINGS[entry.outcome]}"
+            self.say(f"{commit.id[:10]} {result} ({entry.seconds:.0f} s)")
+            self._failed_builds = self._failed_builds + 1 if entry.outcome == "environment" else 0
+            if self._failed_builds >= MAX_FAILED_BUILDS:
+                raise InfraError(
+                    f"The environments of {MAX_FAILED_BUILDS} commits in a row could not be built. Mend the "
+                    f"cause, or go on from an older commit with --rev. The last said: {entry.detail}"
+                )
+
+    def _record(self, commit: Commit, facts: dict[str, Any], task: Task | None = None) -> Entry:
+        entry = Entry(commit=commit.id, subject=commit.subject[:200], settings=self._settings_hash, **facts)
+        self.suite.record(entry, task)
+        self._count(entry)
+        return entry
+
+    def _count(self, entry: Entry) -> None:
+        self.seen.append(entry)
+        self._found += self.suite.holds(entry.task)

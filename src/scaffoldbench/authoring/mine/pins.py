@@ -1,0 +1,102 @@
+"""Pinning requirements to the releases of a commit's time, since old code breaks on today's libraries."""
+
+import os
+import subprocess
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+from scaffoldbench.files import cache_dir
+from scaffoldbench.task.index import Index, without_passwords
+
+RESOLVE_SECONDS = 600
+
+# Older releases of these do not run on a newer Python, whatever the project's code does.
+_TOOLS = ("pytest", "setuptools", "wheel", "flit-core", "poetry-core")
+
+
+@dataclass(frozen=True)
+class Pins:
+    requirements: tuple[str, ...]
+    note: str = ""
+    """Set if they are not those of the commit's time."""
+
+
+@dataclass
+class Resolver:
+    """Resolves on this machine from the metadata of wheels alone, so that no package's code runs."""
+
+    python: tuple[int, int]
+    machine: str
+    index: Index = field(default_factory=Index.configured)
+    _answers: dict[tuple[tuple[str, ...], date | None], tuple[str, ...] | str] = field(default_factory=dict)
+
+    @property
+    def python_arrived(self) -> date:
+        """When libraries had caught up with this Python. One is released each October."""
+        return date(2012 + self.python[1], 1, 1)
+
+    def pin(self, requirements: tuple[str, ...], day: date) -> Pins:
+        # First the start of its half year, so that neighbouring commits get one environment.
+        days = [date(day.year, 1 if day.month < 7 else 7, 1), day + timedelta(days=1)]
+        later = [self.python_arrived] if self.python_arrived > day else []
+        for cutoff in (*days, *later, None):
+            if (requirements, cutoff) not in self._answers:
+                self._answers[requirements, cutoff] = self._resolve(requirements, cutoff)
+            if not isinstance(answer := self._answers[requirements, cutoff], str):
+                note = f"Its dependencies are those of {cutoff or 'today'}: none of its time can be resolved."
+                return Pins(answer, "" if cutoff in days else note)
+        return Pins(requirements, f"Its dependencies are left to pip, and not pinned: {answer}")
+
+    def _resolve(self, requirements: tuple[str, ...], cutoff: date | None) -> tuple[str, ...] | str:
+        """The pins, or why there are none."""
+        from uv import find_uv_bin
+
+        command = [find_uv_bin(), "pip", "compile", "-", "--no-build", "--no-config", "--no-python-downloads"]
+        command += [
+            "--quiet",
+            "--no-header",
+            "--no-annotate",
+            "--color=never",
+            f"--cache-dir={cache_dir('uv')}",
+        ]
+        command += ["--python-version={}.{}".format(*self.python)]
+        command += [f"--python-platform={self.machine}-unknown-linux-gnu", *self._index_options()]
+        if cutoff:
+            command.append(f"--exclude-newer={cutoff}T00:00:00Z")
+            for tool in _TOOLS:
+                command.append(f"--exclude-newer-package={tool}={max(cutoff, self.python_arrived)}T00:00:00Z")
+        try:
+            done = subprocess.run(
+                command,
+                input="\n".join(requirements),
+                capture_output=True,
+                text=True,
+                env=self._variables(),
+                timeout=RESOLVE_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            return f"resolving them took over {RESOLVE_SECONDS} s."
+        if done.returncode:
+            return without_passwords(" ".join(done.stderr.split()))[:500]
+        return tuple(done.stdout.split())
+
+    def _index_options(self) -> list[str]:
+        """uv does not read pip's configuration, and must see the releases that pip will install."""
+        options = ["--index-strategy=unsafe-best-match"]
+        options += [f"--allow-insecure-host={host}" for host in self.index.trusted_hosts]
+        if not self.index.urls:
+            options += ["--no-index", *(f"--find-links={folder.resolve()}" for folder in self.index.folders)]
+        return options
+
+    def _variables(self) -> dict[str, str]:
+        # Addresses may hold a password, which the command line would show to every user.
+        ours = {
+            "UV_INDEX_URL": " ".join(self.index.urls[:1]),
+            "UV_EXTRA_INDEX_URL": " ".join(self.index.urls[1:]),
+            "SSL_CERT_FILE": str(self.index.certificates or ""),
+            "HTTP_PROXY": self.index.proxy or "",
+            "HTTPS_PROXY": self.index.proxy or "",
+        }
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+        return inherited | {name: value for name, value in ours.items() if value}

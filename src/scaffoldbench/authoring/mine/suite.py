@@ -1,0 +1,66 @@
+"""The folder that mining fills."""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from scaffoldbench.authoring.mine.log import FLAGGED, LOG, Entry, read_log
+from scaffoldbench.errors import InputError
+from scaffoldbench.record.journal import Journal
+from scaffoldbench.report.table import printable
+from scaffoldbench.task.folder import SETTINGS, write_task
+from scaffoldbench.task.recipe import GitSource
+from scaffoldbench.task.task import Task
+
+_FLAGGED_HEADING = "# Tasks whose statement needs a look. `run --exclude-from` leaves them out.\n"
+
+
+class MinedSuite:
+    def __init__(self, folder: Path, repository: Path) -> None:
+        if folder.is_file() or (folder / SETTINGS).exists() or folder.resolve() == repository:
+            raise InputError(f"{folder} cannot hold a suite. Give --out a folder of its own: tasks/NAME.")
+        self.folder = folder
+        self._repository = repository
+        earlier = read_log(folder)
+        self.entries = {entry.commit: entry for entry in earlier}
+        self.spent_usd = sum(entry.cost_usd or 0.0 for entry in earlier)
+        self._journal = Journal(folder / LOG)
+
+    def holds(self, task_id: str) -> bool:
+        return bool(task_id) and (self.folder / task_id).is_dir()
+
+    def record(self, entry: Entry, task: Task | None = None) -> None:
+        """The task's folder appears whole, and only once the log has it. `finish` mends a crash between."""
+        if task:
+            shutil.rmtree(self._draft(task.id), ignore_errors=True)
+            write_task(self._portable(task), self._draft(task.id))
+        self._journal.append(entry, sync=entry.seconds > 1 or bool(task))
+        self.entries[entry.commit] = entry
+        self.finish(entry)
+
+    def finish(self, entry: Entry) -> None:
+        if entry.task and self._draft(entry.task).is_dir() and not self.holds(entry.task):
+            if entry.flags:
+                with (self.folder / FLAGGED).open("a", encoding="utf-8") as file:
+                    heading = "" if file.tell() else _FLAGGED_HEADING
+                    file.write(f"{heading}{entry.task}  # {printable('; '.join(entry.flags))}\n")
+            self._draft(entry.task).rename(self.folder / entry.task)
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def _draft(self, task_id: str) -> Path:
+        return self.folder / f".{task_id}"
+
+    def _portable(self, task: Task) -> Task:
+        """A suite kept inside its repository names it by relative paths, which hold in every clone."""
+        home, recipe = self.folder.resolve() / task.id, task.recipe
+        if not home.is_relative_to(self._repository) or not isinstance(recipe.source, GitSource):
+            return task
+        changes: dict[str, object] = {
+            "source": GitSource(git=os.path.relpath(self._repository, home), commit=recipe.source.commit)
+        }
+        if recipe.dockerfile and recipe.dockerfile.is_relative_to(self._repository):
+            changes["dockerfile"] = Path(os.path.relpath(recipe.dockerfile, home))
+        return replace(task, recipe=recipe.model_copy(update=changes))

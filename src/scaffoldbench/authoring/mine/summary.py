@@ -1,0 +1,46 @@
+"""What `tasks mine` prints at the end."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from scaffoldbench.authoring.mine.log import FLAGGED, LOG, MEANINGS, Entry
+from scaffoldbench.authoring.mine.suite import MinedSuite
+from scaffoldbench.record.usage import total_cost
+from scaffoldbench.report.table import Table, dollars, plural
+
+
+def describe_mining(suite: MinedSuite, seen: Sequence[Entry], seconds: float) -> dict[str, Any]:
+    return {
+        "tasks": [entry.task for entry in seen if suite.holds(entry.task)],
+        "seconds": round(seconds, 1),
+        "commits": [entry.model_dump(mode="json") for entry in seen],
+    }
+
+
+def mining_tables(suite: MinedSuite, seen: Sequence[Entry], seconds: float) -> list[Table]:
+    tasks = [entry for entry in seen if suite.holds(entry.task)]
+    counts = Counter(entry.outcome for entry in seen)
+    notes = [
+        f"{plural(len(tasks), 'task')} from {plural(len(seen), 'commit')}, in {seconds:,.0f} s. "
+        f"{suite.folder / LOG} says what became of each commit."
+    ]
+    if tokens := sum(entry.usage.total for entry in seen):
+        cost = dollars(total_cost(entry.cost_usd for entry in seen))
+        notes.append(f"Writing their statements took {plural(tokens, 'token')}, and cost {cost}.")
+    if flagged := sum(bool(entry.flags) for entry in tasks):
+        notes.append(
+            f"Flagged: {flagged}. Reword their problem_statement.md, or leave them out with: "
+            f"--exclude-from {shlex.quote(str(suite.folder / FLAGGED))}"
+        )
+    if tasks:
+        notes.append(f"Run them with: scaffoldbench run --tasks {shlex.quote(str(suite.folder))}")
+    elif counts["undetected"]:
+        notes.append("For a project that is not in Python, give --test-command, and --image or --dockerfile.")
+    rows = [[entry.task, entry.subject, "; ".join(entry.flags)] for entry in tasks]
+    outcomes = [[MEANINGS[outcome], f"{number:,}"] for outcome, number in counts.most_common()]
+    return [
+        *([Table("Tasks", ["task", "commit", "its statement"], rows)] if rows else []),
+        Table("Commits", ["a commit that", "commits"], outcomes, notes),
+    ]
