@@ -10,6 +10,7 @@ from scaffoldbench.errors import InputError
 def git(repository: Path, *arguments: str, success: int = 0) -> bytes:
     # A hook or a test may have pointed git at another repository.
     env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
+    env["GIT_NO_LAZY_FETCH"] = "1"  # or a partial clone would download into itself
     command = ["git", "--no-optional-locks", "-C", str(repository), *arguments]
     done = subprocess.run(command, capture_output=True, env=env, check=False)
     if done.returncode != success:

@@ -19,6 +19,7 @@ from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.trace import TraceWriter
+from scaffoldbench.report.table import some
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.recipe import Recipe
 from scaffoldbench.task.task import Task
@@ -65,6 +66,11 @@ class Assayer:
         assay.facts["notes"] = (*notes, *check.notes)
         if check.status != "sound":
             assay.facts["output"] = str(save_log(check)) if check.output else ""
+            if check.flaky_tests:
+                unsteady = some(check.flaky_tests, 3)
+                raise Dropped(
+                    "flaky", f"Only tests whose result or name varies differ with the fix: {unsteady}."
+                )
             raise Dropped("flaky" if check.status == "flaky" else "unsound", check.reasons[0])
         task, doubts = self._restated(check.task, self._author, assay) if self._author else (check.task, [])
         assay.task = task

@@ -53,6 +53,7 @@ class Miner:
                     self._collect()
             except BaseException:
                 self.assayer.cancel()
+                self._keep_finished_tasks()
                 raise
 
     def _has_room(self) -> bool:
@@ -101,6 +102,12 @@ class Miner:
                     f"The environments of {MAX_FAILED_BUILDS} commits in a row could not be built. Mend the "
                     f"cause, or go on from an older commit with --rev. The last said: {entry.detail}"
                 )
+
+    def _keep_finished_tasks(self) -> None:
+        """Their statements may have been paid for. A drop is not kept: the cancelling may be its cause."""
+        for future, candidate in self._running.items():
+            if not future.exception() and (assay := future.result()).task:
+                self._record(candidate.commit, assay.facts, assay.task)
 
     def _record(self, commit: Commit, facts: dict[str, Any], task: Task | None = None) -> Entry:
         entry = Entry(commit=commit.id, subject=commit.subject[:200], settings=self._settings_hash, **facts)

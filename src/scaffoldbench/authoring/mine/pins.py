@@ -10,8 +10,8 @@ from scaffoldbench.task.index import Index, without_passwords
 
 RESOLVE_SECONDS = 600
 
-# Older releases of these do not run on a newer Python, whatever the project's code does.
-_TOOLS = ("pytest", "setuptools", "wheel", "flit-core", "poetry-core")
+# These must suit the Python, whatever the age of the project's code.
+_TOOLS = ("pytest", "setuptools", "wheel", "flit-core", "poetry-core", "tzdata")
 
 
 @dataclass(frozen=True)

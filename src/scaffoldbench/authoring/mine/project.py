@@ -78,6 +78,8 @@ def read_project(tree: Tree) -> Project | None:
         project.groups[found[1] or found[2]] += _requirements_in(path, tree)
     if not project.runtime:
         project.runtime = [line for path in runtime_files for line in _requirements_in(path, tree)]
+    if tree.mentions("zoneinfo"):  # it falls back on this package, and a slim image has no time zones
+        project.runtime.append("tzdata")
     return project
 
 

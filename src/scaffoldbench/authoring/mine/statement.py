@@ -43,8 +43,8 @@ def from_messages(commit: Commit) -> str:
     texts: dict[str, str] = {}
     for each in (commit, *reversed(commit.merged)):
         text = re.sub(r"\n{3,}", "\n\n", _NOISE.sub("", each.message)).strip()
-        if text and not any(text.lower() in known for known in texts):
-            texts = {known: kept for known, kept in texts.items() if known not in text.lower()}
+        if text and not any(known.startswith(text.lower()) for known in texts):
+            texts = {known: kept for known, kept in texts.items() if not text.lower().startswith(known)}
             texts[text.lower()] = text
     return ("\n\n".join(texts.values()) or commit.subject or "(no message)")[:MAX_STATEMENT_CHARACTERS]
 

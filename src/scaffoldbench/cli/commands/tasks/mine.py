@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 import time
 from contextlib import closing
@@ -10,7 +11,7 @@ import typer
 
 from scaffoldbench.cli import options
 from scaffoldbench.cli.exits import CHECK_FAILED
-from scaffoldbench.errors import Interrupted
+from scaffoldbench.errors import InfraError, Interrupted
 
 
 def command(
@@ -70,6 +71,7 @@ def command(
     if repository.is_shallow:
         say("This clone is shallow. `git fetch --unshallow` gets the rest of its history.")
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a CI job's timeout ends it as Ctrl-C does
     with (
         closing(MinedSuite(out, repository.path)) as suite,
         Environments.open(where.sandbox, progress=say, recipes=[settings.base]) as environments,
@@ -88,5 +90,8 @@ def command(
                 print(json.dumps(found, indent=2))
             else:
                 print_tables(mining_tables(suite, miner.seen, found["seconds"]))
+    unbuilt = [entry for entry in miner.seen if entry.outcome == "environment"]
+    if not found["tasks"] and unbuilt:
+        raise InfraError(f"No task was made. The first environment that failed said: {unbuilt[0].detail}")
     if not found["tasks"]:
         raise typer.Exit(CHECK_FAILED)
