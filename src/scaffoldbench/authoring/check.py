@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Literal
 
 from scaffoldbench.grading.execute import run_tests
 from scaffoldbench.grading.grade import grade, grade_unpatched
+from scaffoldbench.grading.harbor import verify_afresh
 from scaffoldbench.grading.outcome import BROKEN, Outcome
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.report.table import plural, some
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.folder import GOLD_PATCH, STATEMENT, TEST_PATCH
 from scaffoldbench.task.patches import changed_paths
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import CommandTests, HarborTests, Task
 
 REPEATS = 3
 
@@ -51,11 +53,25 @@ def check_task(
     task: Task, environment: Environment, *, repeats: int = REPEATS, network: bool = False
 ) -> Check:
     """Run the hidden tests `repeats` times with the gold fix and without, deriving empty test lists."""
+    if isinstance(task.tests, HarborTests):
+        return _check_harbor(task, task.tests, environment, repeats)
     check = Check(task, _flaws_in_patches(task))
     if not check.problems:
         (_derive if task.lacks_test_lists else _verify)(check, environment, repeats, network)
     if not task.statement.strip():
         check.problems.append(f"It has no statement. Describe the symptom, not the fix, in {STATEMENT}.")
+    return check
+
+
+def _check_harbor(task: Task, tests: HarborTests, environment: Environment, repeats: int) -> Check:
+    check = Check(task)
+    if tests.solution:
+        solved = [verify_afresh(tests, environment, tests.solution) for _ in range(repeats)]
+        _blame(check, "Its solution is not resolved", [v for v in solved if not v.resolved], repeats)
+    else:
+        check.problems.append("It has no solution/solve.sh, so nothing shows that it can be solved.")
+    untouched = [verify_afresh(tests, environment, None) for _ in range(repeats)]
+    _blame(check, "It is resolved with nothing done", [v for v in untouched if v.resolved], repeats)
     return check
 
 
@@ -93,10 +109,12 @@ def _derive(check: Check, environment: Environment, repeats: int, network: bool)
     unfixed += [run(b"") for _ in range(repeats - 1)]
 
     check.flaky_tests = sorted(_unsteady(fixed) | _unsteady(unfixed))
-    passing = _always(fixed, "passed").difference(check.flaky_tests)
+    dated = _named_after_today(_always(fixed, "passed"))
+    passing = _always(fixed, "passed").difference(check.flaky_tests, dated)
     passed_before = _always(unfixed, "passed")
     fail_to_pass = tuple(sorted(passing - passed_before))
     _note(check, "Left out of the lists, for passing only sometimes", check.flaky_tests)
+    _note(check, "Left out of the lists, for names that hold today's date", dated)
     _note(check, "Left out of the lists, for failing with the gold fix", _always(fixed, *BROKEN))
     if not fail_to_pass:
         check.output = fixed[0].output
@@ -167,6 +185,17 @@ def _note(check: Check, what: str, tests: Iterable[str]) -> None:
 
 def _always(runs: Sequence[Outcome | Verdict], *statuses: str) -> set[str]:
     return {test for test in runs[0].tests if all(run.tests.get(test) in statuses for run in runs)}
+
+
+def _named_after_today(tests: Iterable[str]) -> set[str]:
+    """A test with the date among its parameters has another name tomorrow, and would fail every patch."""
+    days = [datetime.now(UTC) + timedelta(days=offset) for offset in (-1, 0, 1)]  # in any time zone
+    orders = (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))
+    dates = {
+        day.strftime(mark.join(order)) for day in days for order in orders for mark in ("-", "/", ".", "")
+    }
+    dates |= {day.strftime("%d %b %Y") for day in days}
+    return {test for test in tests if any(date in test for date in dates)}
 
 
 def _unsteady(runs: Sequence[Outcome | Verdict]) -> set[str]:

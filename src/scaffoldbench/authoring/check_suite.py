@@ -13,6 +13,7 @@ from scaffoldbench.files import read_text, write_atomically
 from scaffoldbench.report.table import printable
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.folder import write_test_lists
+from scaffoldbench.task.harbor import refuse_unsupported
 from scaffoldbench.task.task import CommandTests, Task
 
 _HEADING = "# Tasks that `scaffoldbench tasks check` found unsound. `run --exclude-from` leaves them out."
@@ -25,6 +26,7 @@ def check_tasks(
 
     def checked(task: Task) -> Check:
         try:
+            refuse_unsupported([task])
             return check_task(task, environments.prepare(task.recipe), repeats=repeats, network=network)
         except InputError as error:
             return Check(task, problems=[str(error)])

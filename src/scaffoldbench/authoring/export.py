@@ -18,6 +18,7 @@ from scaffoldbench.grading.log import END, START
 from scaffoldbench.sandbox.engine import Engine, engine_errors
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environment, Environments
+from scaffoldbench.task.harbor import require_patches
 from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.task import CommandTests, SwebenchTests, Task
 
@@ -35,6 +36,7 @@ def export_tasks(
         raise InputError(
             f"{out}: the official harness knows JSONL by its suffix. Name a file ending in .jsonl."
         )
+    require_patches(tasks)
     rows = {task.id: task.tests.row for task in tasks if isinstance(task.tests, SwebenchTests)}
     own = [(task, task.tests) for task in tasks if isinstance(task.tests, CommandTests)]
     rows |= {task.id: _row(task, tests) for task, tests in own}

@@ -23,6 +23,7 @@ TRIALS = "trials.jsonl"
 TRACE = "trace.jsonl"
 PATCH = "patch.diff"
 TEST_OUTPUT = "test_output.txt"
+VERDICT = "verdict.json"
 _LOCK = ".lock"
 
 

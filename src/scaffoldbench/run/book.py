@@ -12,7 +12,7 @@ from scaffoldbench.analysis.cache import private_cost
 from scaffoldbench.analysis.tally import tally
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.events import MAIN_SPAN, Call, End, Start
-from scaffoldbench.record.folder import PATCH, TRACE, Run, RunWriter, safe_name
+from scaffoldbench.record.folder import PATCH, TRACE, VERDICT, Run, RunWriter, safe_name
 from scaffoldbench.record.manifest import Manifest
 from scaffoldbench.record.trace import Trace
 from scaffoldbench.record.trial import INFRA_ERROR, INTERRUPTED, Trial, TrialKey
@@ -44,11 +44,12 @@ class Book:
         return key in self.standing and self.standing[key].status == "graded"
 
     def awaiting_verdict(self, key: TrialKey) -> Trial | None:
-        """The trial, if its agent has finished and its patch is still there to be graded."""
+        """The trial, if its agent has finished and its patch, or a verdict made in place, is still there."""
         trial = self.standing.get(key)
-        if trial and trial.awaits_grading and (self.writer.path / str(trial.folder) / PATCH).is_file():
-            return trial
-        return None
+        if not (trial and trial.awaits_grading):
+            return None
+        folder = self.writer.path / str(trial.folder)
+        return trial if (folder / PATCH).is_file() or (folder / VERDICT).is_file() else None
 
     def add(self, trial: Trial) -> None:
         with self._lock:

@@ -23,6 +23,7 @@ from scaffoldbench.run.predictions import GOLD, Prediction, load_predictions
 from scaffoldbench.run.progress import Progress
 from scaffoldbench.run.runner import Runner
 from scaffoldbench.run.work import Work
+from scaffoldbench.task.harbor import require_patches
 from scaffoldbench.task.load import load_tasks
 from scaffoldbench.task.select import Selection
 from scaffoldbench.task.task import Task
@@ -68,6 +69,7 @@ def _matched(
 ) -> tuple[dict[str, Task], list[Prediction]]:
     """The tasks that have a prediction, and those predictions, task by task."""
     tasks = load_tasks(spec, select)
+    require_patches(tasks)
     position = {task.id: index for index, task in enumerate(tasks)}
     predictions = list(load_predictions(sources, tasks, note))
     matched = [prediction for prediction in predictions if prediction.task_id in position]

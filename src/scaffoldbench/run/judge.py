@@ -12,9 +12,10 @@ from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, RunWriter
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.run.control import Control
+from scaffoldbench.run.in_place import kept_verdict
 from scaffoldbench.run.runner import Runner
 from scaffoldbench.run.stages import Stage
-from scaffoldbench.task.task import Task
+from scaffoldbench.task.task import HarborTests, Task
 
 
 @dataclass
@@ -34,6 +35,23 @@ class Judge:
         self._lock = threading.Lock()
 
     def graded(self, trial: Trial, task: Task, stage: Stage) -> Trial:
+        if isinstance(task.tests, HarborTests):
+            verdict, seconds = kept_verdict(self._writer, str(trial.folder))
+        else:
+            verdict, seconds = self._grade_patch(trial, task, stage)
+        return trial.model_copy(
+            update={
+                "status": "graded",
+                "resolved": verdict.resolved,
+                "resolved_official": verdict.resolved_official,
+                "reason": verdict.reason,
+                "error": "",
+                "grading_seconds": round(seconds, 3),
+                "finished_at": time.time(),
+            }
+        )
+
+    def _grade_patch(self, trial: Trial, task: Task, stage: Stage) -> tuple[Verdict, float]:
         path = self._writer.path / str(trial.folder) / PATCH
         try:
             patch = path.read_bytes()
@@ -49,17 +67,7 @@ class Judge:
                     case.verdict = self._verdict(task, patch, stage)
                     seconds = time.monotonic() - started
         self._writer.save(f"{trial.folder}/{TEST_OUTPUT}", case.verdict.output)
-        return trial.model_copy(
-            update={
-                "status": "graded",
-                "resolved": case.verdict.resolved,
-                "resolved_official": case.verdict.resolved_official,
-                "reason": case.verdict.reason,
-                "error": "",
-                "grading_seconds": round(seconds, 3),
-                "finished_at": time.time(),
-            }
-        )
+        return case.verdict, seconds
 
     def _verdict(self, task: Task, patch: bytes, stage: Stage) -> Verdict:
         self._control.check()

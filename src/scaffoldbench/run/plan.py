@@ -15,7 +15,7 @@ from scaffoldbench.run.arms import Arm, arms_of
 from scaffoldbench.run.experiment import Experiment
 from scaffoldbench.run.runner import Runner, load_runner
 from scaffoldbench.task.load import load_tasks
-from scaffoldbench.task.task import Task
+from scaffoldbench.task.task import HarborTests, Task
 
 MAX_TRIALS = 1_000_000
 
@@ -72,8 +72,10 @@ class Plan:
 
     def jobs(self, skip: Container[TrialKey] = ()) -> Iterator[Job]:
         """Task by task, so that an image is needed only for a while. Arms take turns to go first."""
-        groups = self._groups()
+        sharing, alone = self._groups(), [(arm,) for arm in self.arms]
         for index, task in enumerate(self.tasks):
+            # A Harbor task may be judged by its running processes, which a snapshot would lose.
+            groups = alone if isinstance(task.tests, HarborTests) else sharing
             for attempt in range(self.experiment.k):
                 first = (index + attempt) % len(groups)
                 for group in groups[first:] + groups[:first]:

@@ -7,12 +7,13 @@ from functools import partial
 from threading import Event
 from typing import Any, Protocol
 
+from scaffoldbench.grading.harbor import install_solution
 from scaffoldbench.record.messages import Block, Message, Reply, Request, Text, ToolCall, ToolSpec
 from scaffoldbench.record.tokens import message_tokens, request_tokens
 from scaffoldbench.record.usage import Bill, Usage
 from scaffoldbench.run.reference_edits import Action, Part, Rewrite, parts_of
 from scaffoldbench.sandbox.protocol import Sandbox
-from scaffoldbench.task.task import Task
+from scaffoldbench.task.task import HarborTests, Task
 from scaffoldbench.tools.textfile import split_lines
 
 _FINDERS = ("grep", "search_code", "read_symbol", "find_definition", "find_references", "show_type")
@@ -77,6 +78,10 @@ class Reference:
         return _reply(request, [Text(text="I have made the known fix.")])
 
     def _prepare(self) -> None:
+        if isinstance(tests := self._task.tests, HarborTests):
+            solve = install_solution(tests.solution, self._sandbox) if tests.solution else ": no solve.sh"
+            self._moves, self._first_edit = (_load_tools, partial(_shell, solve)), 1
+            return
         parts = list(parts_of(self._task.gold_patch, self._sandbox))
         files = [rewrite for part in parts for rewrite in part.rewrites if rewrite.before]
         looking = tuple(_looking(self._task, files))

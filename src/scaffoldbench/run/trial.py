@@ -1,14 +1,16 @@
 """The agent's half of a trial: a sandbox, the loop, and a patch on disk."""
 
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from scaffoldbench.agent.start import solve
+from scaffoldbench.agent.start import Design, solve
 from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
+from scaffoldbench.grading import harbor
 from scaffoldbench.grading.repository import collect_patch, seal
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.events import End, Start
@@ -19,14 +21,18 @@ from scaffoldbench.run.arms import Arm, Occasion
 from scaffoldbench.run.book import trial_from
 from scaffoldbench.run.control import Control
 from scaffoldbench.run.hosts import Host
+from scaffoldbench.run.in_place import keep_verdict
 from scaffoldbench.run.lockstep import Branch, Member, SharingLedger
 from scaffoldbench.run.plan import Job
 from scaffoldbench.run.stages import Stage
 from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.task.task import HarborTests, Task
 
 CRASH_REPORT = "crash.txt"
 
 Collect = Callable[[Sandbox], bytes]
+Keep = Callable[[Member, str], End | None]
+"""Saves in a trial's folder what the judge will need, once the agent has stopped."""
 
 
 @dataclass(frozen=True)
@@ -46,22 +52,26 @@ class Player:
     def play(self, job: Job, stage: Stage) -> list[Played]:
         """Run each of the job's arms. Trouble before the first model call is raised; after it, returned."""
         with ExitStack() as cleanup:
-            # In the background, so that busy agents cannot slow a test run into a timeout.
-            sandbox = cleanup.enter_context(closing(stage.environment.start(background=True)))
-            collect = _seal(sandbox, stage)
+            if isinstance(tests := job.task.tests, HarborTests):
+                sandbox = cleanup.enter_context(closing(harbor.start_sandbox(tests, stage.environment)))
+                keep: Keep = partial(self._keep_verdict, tests, stage.host)
+            else:
+                # In the background, so that busy agents cannot slow a test run into a timeout.
+                sandbox = cleanup.enter_context(closing(stage.environment.start(background=True)))
+                keep = partial(self._keep_patch, _seal(sandbox, stage))
             choice = job.arms[0].model
             occasion = Occasion(job.task, job.attempt, sandbox)
             model = choice.builtin(occasion) if choice.builtin else stage.host.model(choice.spec)
             branch = Branch(sandbox, model, partial(_fork, stage.host), cleanup.pop_all())
         members = [branch.join() for _ in job.arms]
-        play_arm = partial(self._play_arm, job, stage.host, collect)
+        play_arm = partial(self._play_arm, job, stage.host, keep)
         if len(members) == 1:
             return [play_arm(job.arms[0], members[0])]
         with ThreadPoolExecutor(len(members)) as threads:
             return list(threads.map(play_arm, job.arms, members))
 
-    def _play_arm(self, job: Job, host: Host, collect: Collect, arm: Arm, member: Member) -> Played:
-        task, design, fault = job.task, arm.design, None
+    def _play_arm(self, job: Job, host: Host, keep: Keep, arm: Arm, member: Member) -> Played:
+        task, design, fault = job.task, _within_its_time(arm.design, job.task), None
         with closing(member):
             folder = self.writer.new_trial_folder(job.key(arm))
             with closing(TraceWriter(self.writer.path / folder / TRACE)) as trace:
@@ -71,19 +81,20 @@ class Player:
                 try:
                     end = solve(task.statement, design, member.model, member, ledger, trace, task.gold_patch)
                     seconds = ledger.seconds
-                    end = self._keep_patch(member, collect, folder) or end
+                    end = keep(member, folder) or end
                     if end.stop != "done":
                         self.control.check()  # removing its sandbox may be what stopped it
                 except Exception as error:
                     seconds, fault = ledger.seconds, error
                     end = self._end_by(error, folder)
-                    with suppress(Exception):  # never graded, but it may be worth a look
-                        self._keep_patch(member, collect, folder)
-                # Written last: a trace that has its end also has its patch.
+                    if not isinstance(task.tests, HarborTests):
+                        with suppress(Exception):  # never graded, but it may be worth a look
+                            keep(member, folder)
+                # Written last: a trace that has its end also has its patch, or its verdict.
                 trace.write(end.model_copy(update={"seconds": seconds}))
                 return Played(arm, trial_from(trace.so_far(), arm.info.label, folder), fault)
 
-    def _keep_patch(self, member: Member, collect: Collect, folder: str) -> End | None:
+    def _keep_patch(self, collect: Collect, member: Member, folder: str) -> End | None:
         """Save the patch. If the agent left none that can be had, say why."""
         try:
             patch, end = member.together("patch", lambda branch: collect(branch.sandbox)), None
@@ -91,6 +102,14 @@ class Player:
             patch, end = b"", End(stop=ended.stop, detail=ended.detail)
         self.writer.save(f"{folder}/{PATCH}", patch)
         return end
+
+    def _keep_verdict(self, tests: HarborTests, host: Host, member: Member, folder: str) -> None:
+        """Now or never: the state that is judged goes with the sandbox."""
+        with host.test_runs:
+            started = time.monotonic()
+            verdict = harbor.verify(tests, member)
+        self.control.check()  # a verifier that was cut short must not pass for a failed one
+        keep_verdict(self.writer, folder, verdict, time.monotonic() - started)
 
     def _end_by(self, error: Exception, folder: str) -> End:
         if isinstance(error, Interrupted):
@@ -105,6 +124,14 @@ class Player:
 def describe(error: Exception) -> str:
     expected = isinstance(error, InfraError | InputError | Interrupted)
     return (str(error) if expected else f"{type(error).__name__}: {error}").encode(errors="replace").decode()
+
+
+def _within_its_time(design: Design, task: Task) -> Design:
+    """A Harbor task's own time limit holds too."""
+    if not (isinstance(task.tests, HarborTests) and task.tests.agent_timeout):
+        return design
+    seconds = min(design.limits.max_seconds, task.tests.agent_timeout)
+    return replace(design, limits=design.limits.model_copy(update={"max_seconds": seconds}))
 
 
 def _seal(sandbox: Sandbox, stage: Stage) -> Collect:

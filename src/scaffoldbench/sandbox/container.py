@@ -47,11 +47,13 @@ class Container:
     def __init__(
         self, engine: Engine, settings: SandboxSettings, launch: Launch, *, owner: str, platform: str | None
     ) -> None:
-        self.workdir = launch.workdir
         self._engine = engine
         self._api = engine.api
         self._owner = owner
         with engine_errors("A container cannot be created"):
+            self.workdir: str = (
+                launch.workdir or self._api.inspect_image(launch.image)["Config"].get("WorkingDir") or "/"
+            )
             self.id: str = self._api.create_container(
                 launch.image,
                 list(SHELL),

@@ -11,6 +11,7 @@ from pydantic import Field
 from scaffoldbench.config import Config, merge, read_toml, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import read_bytes, read_text, write_atomically
+from scaffoldbench.task.harbor import is_harbor_task, load_harbor_task
 from scaffoldbench.task.recipe import FolderSource, GitSource, Recipe, SdistSource, Source
 from scaffoldbench.task.task import CommandTests, Task
 
@@ -42,7 +43,7 @@ class EnvironmentTable(Config):
     setup: tuple[str, ...] = ()
     env: dict[str, str] = Field(default_factory=dict)
     activate: str = ""
-    workdir: str = "/testbed"
+    workdir: str = Field(default="/testbed", min_length=1)
 
 
 class TestsTable(Config):
@@ -88,6 +89,8 @@ def load_suite(folder: Path, *, drafts: bool = False) -> list[Task]:
 
 def load_task(folder: Path, *, drafts: bool = False) -> Task:
     """`drafts` admits a task that cannot be run yet, for `tasks check` to complete or explain."""
+    if is_harbor_task(folder) and not (folder / STATEMENT).exists():
+        return load_harbor_task(folder)
     path = folder / SETTINGS
     merged = _inherit(read_suite(folder.resolve().parent), _read(path, TaskFile))
     settings = validate(SuiteFile, merged, path)
@@ -193,7 +196,7 @@ def _task_folders(folder: Path, seen: set[Path]) -> Iterator[Path]:
     for child in sorted(folder.glob("[!.]*/")):
         if (child / SETTINGS).exists():
             yield from _task_folders(child, seen)
-        elif (child / STATEMENT).exists():
+        elif (child / STATEMENT).exists() or is_harbor_task(child):
             raise InputError(f"{child}: has a statement but no {SETTINGS}. Add one, or move the folder away.")
 
 

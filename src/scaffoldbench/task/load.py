@@ -10,6 +10,7 @@ from scaffoldbench import lab
 from scaffoldbench.config import Spec, suggest, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.task.folder import load_suite
+from scaffoldbench.task.harbor import refuse_unsupported, with_network
 from scaffoldbench.task.rows import Placed, hub_rows, read_rows, saved_rows
 from scaffoldbench.task.select import Selection
 from scaffoldbench.task.swebench import completed, tasks_from_rows
@@ -32,6 +33,8 @@ class _Parameters(Selection):
     split: str = "test"
     revision: str | None = None
     complete_from: str | None = None
+    network: bool | None = None
+    """For Harbor tasks that allow it."""
     timeout: float = Field(default=SwebenchTests.timeout, gt=0)
 
 
@@ -47,7 +50,10 @@ def load_tasks(spec: str, select: Selection | None = None, *, drafts: bool = Fal
 
     folder = _suite_folder(name, parameters.split)
     if folder:
-        return chosen(load_suite(folder, drafts=drafts))
+        tasks = [with_network(task, parameters.network) for task in chosen(load_suite(folder, drafts=drafts))]
+        if not drafts:
+            refuse_unsupported(tasks)
+        return tasks
     tasks = chosen(tasks_from_rows(_rows(name, parameters)))
     return completed(tasks, name, lambda: _current_rows(name, parameters), parameters.timeout)
 

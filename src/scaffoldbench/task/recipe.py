@@ -78,13 +78,14 @@ class Recipe(Config):
     activate: str = ""
     """Shell code run once in each sandbox. Every command inherits what it exports."""
     workdir: str = "/testbed"
+    """Empty for the image's own working directory."""
 
     @field_validator("workdir")
     @classmethod
     def _is_absolute(cls, workdir: str) -> str:
-        if not workdir.startswith("/"):
+        if workdir and not workdir.startswith("/"):
             raise ValueError("must be an absolute path, such as `/testbed`.")
-        return str(PurePosixPath(workdir))
+        return workdir and str(PurePosixPath(workdir))
 
     @property
     def needs_base(self) -> bool:

@@ -35,11 +35,40 @@ class SwebenchTests:
 
 
 @dataclass(frozen=True)
+class HarborScript:
+    """A script, which goes into the sandbox with the rest of its folder."""
+
+    path: Path
+    folder_hash: str
+    env: dict[str, str]
+
+
+@dataclass(frozen=True)
+class HarborTests:
+    """A verifier that judges the sandbox itself, once the agent has stopped."""
+
+    verifier: HarborScript | None
+    """`None` only beside something `unsupported`."""
+    solution: HarborScript | None
+    timeout: float
+    agent_timeout: float | None
+    allows_network: bool
+    unsupported: tuple[str, ...] = ()
+    """What the task asks for and cannot have. Such a task is listed, and never run."""
+    network: bool = False
+
+    @property
+    def content(self) -> list[object]:
+        scripts = [script and (script.folder_hash, script.env) for script in (self.verifier, self.solution)]
+        return [*scripts, self.agent_timeout, self.network]
+
+
+@dataclass(frozen=True)
 class Task:
     id: str
     statement: str
     recipe: Recipe
-    tests: CommandTests | SwebenchTests
+    tests: CommandTests | SwebenchTests | HarborTests
     gold_patch: bytes = b""
     test_patch: bytes = b""
     fail_to_pass: tuple[str, ...] = ()
@@ -60,6 +89,8 @@ class Task:
     def hash(self) -> str:
         """Changes with anything that could change a trial or its verdict, and with nothing else."""
         tests = self.tests
+        if isinstance(tests, HarborTests):
+            return content_hash(self.statement, self.recipe.hash, tests.content, float(tests.timeout))
         how = tests.command if isinstance(tests, CommandTests) else [tests.row.get(c) for c in _GRADED_BY]
         expected = sorted(self.fail_to_pass), sorted(self.pass_to_pass)
         patches = self.gold_patch, self.test_patch

@@ -1,0 +1,175 @@
+import json
+
+import pytest
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.grading import harbor
+from scaffoldbench.record.folder import Run
+from scaffoldbench.task.load import load_tasks
+from tests.support.cli import scaffoldbench
+from tests.support.sandboxes import environments
+from tests.support.standin import Say, StandIn
+
+SETTINGS = """\
+schema_version = "1.4"
+[task]
+name = "example/serve"
+[metadata]
+difficulty = "easy"
+tags = ["shell"]
+[agent]
+timeout_sec = 900
+[verifier]
+env = { WORD = "${WORD:-ready}" }
+[environment]
+allow_internet = true
+cpus = 1
+memory = "2G"
+gpus = 0
+mcp_servers = []
+"""
+# It is solved only while a process runs, so it can be judged nowhere but in place.
+SOLVE = "echo ready > state; nohup sleep 600 >/dev/null 2>&1 & echo $! > /run/service.pid"
+VERIFIER = """\
+#!/bin/bash
+echo verifying
+[[ $(< /srv/app/state) == "$WORD" ]] && kill -0 "$(< /run/service.pid)" && /tests/helper/ok
+echo $(( $? == 0 )) > /logs/verifier/reward.txt
+"""
+
+
+def write_task(folder, files=()):
+    usual = {
+        "task.toml": SETTINGS,
+        "instruction.md": "<!-- BENCHMARK canary GUID 0000 -->\n\nStart the service.\n",
+        "environment/Dockerfile": "FROM scratch\n",
+        "solution/solve.sh": f"#!/bin/bash\n{SOLVE}\n",
+        "tests/test.sh": VERIFIER.replace("\n", "\r\n"),
+        "tests/helper/ok": "#!/bin/sh\n",
+    }
+    for name, text in (usual | dict(files)).items():
+        if text is not None:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(text.encode())
+            (folder / name).chmod(0o755 if name.endswith("/ok") else 0o644)
+    return folder
+
+
+@pytest.fixture
+def runnable(tmp_path):
+    """In an image with no git."""
+    base = environments("docker").backend.base()
+    dockerfile = f"FROM {base}\nRUN rm /usr/bin/git\nWORKDIR /srv/app\n"
+    return write_task(tmp_path / "suite" / "serve", {"environment/Dockerfile": dockerfile})
+
+
+def run(task, model, scaffolds="bash"):
+    out = task.parents[1] / "run"
+    scaffoldbench(
+        "run", "--tasks", task.parent, "--model", model, "--scaffold", scaffolds, "-k", 1, "--out", out
+    )
+    return Run.load(out)
+
+
+def test_a_folder_reads_as_a_task(tmp_path):
+    (task,) = load_tasks(str(write_task(tmp_path / "serve")))
+    assert (task.id, task.statement, task.difficulty) == ("serve", "Start the service.", "easy")
+    assert (task.tests.verifier.env, task.tests.network) == ({"WORD": "ready"}, False)
+    (moved,) = load_tasks(str(write_task(tmp_path / "moved")))
+    (changed,) = load_tasks(str(write_task(tmp_path / "changed", {"tests/helper/ok": "#!/bin/false\n"})))
+    (online,) = load_tasks(f"{tmp_path / 'serve'}:network=true")
+    assert online.tests.network
+    assert moved.hash == task.hash not in (changed.hash, online.hash)
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({"task.toml": "[environment]\ngpus = 1"}, "`environment.gpus`"),
+        ({"task.toml": "[environment]\nos = 'windows'"}, "`environment.os`"),
+        ({"task.toml": "[environment.healthcheck]\ncommand = 'true'"}, "`environment.healthcheck`"),
+        ({"task.toml": "[agent]\nuser = 'dev'"}, "`agent.user`"),
+        ({"task.toml": "[agent]\nnetwork_mode = 'allowlist'"}, "allowlist"),
+        ({"task.toml": "[verifier]\nenv = { KEY = '${OPENAI_API_KEY}' }"}, "`verifier.env.KEY`"),
+        ({"task.toml": "[verifier]\nenvironment_mode = 'separate'"}, "`verifier.environment_mode`"),
+        ({"task.toml": "[[steps]]\nname = 'a'", "steps/a/x": "", "instruction.md": None}, "`steps`"),
+        ({"environment/docker-compose.yaml": ""}, "docker-compose.yaml"),
+        ({"environment/Dockerfile": "FROM a\nUSER dev\n"}, "`USER dev`"),
+        ({"environment/Dockerfile": 'FROM a\nENTRYPOINT ["/start"]\n'}, "`ENTRYPOINT`"),
+        ({"tests/test.sh": "# pip install nothing\napt-get -qq update\n"}, "`apt-get -qq update`"),
+    ],
+)
+def test_what_is_unsupported_is_refused_by_name_unless_the_task_is_left_out(tmp_path, files, named):
+    write_task(tmp_path / "plain")
+    write_task(tmp_path / "odd", files)
+    with pytest.raises(InputError, match="odd: not supported") as refusal:
+        load_tasks(str(tmp_path))
+    assert named in str(refusal.value)
+    assert [task.id for task in load_tasks(f"{tmp_path}:exclude=odd")] == ["plain"]
+
+
+def test_the_commands_that_deal_in_patches_refuse_it(tmp_path):
+    task = write_task(tmp_path / "serve")
+    grading = ("grade", "--tasks", task, "--predictions", "gold", "--out", tmp_path / "run")
+    for command in (grading, ("tasks", "export", task, "--out", tmp_path / "rows.jsonl")):
+        assert "is a Harbor task" in scaffoldbench(*command, expect=2).stderr
+
+
+@pytest.mark.docker
+def test_reference_resolves_it_and_nothing_does_not(runnable):
+    done = run(runnable, "reference,nothing", "bash,repomap")
+    assert {trial.arm: (trial.resolved, trial.reason) for trial in done.trials} == {
+        "bash@reference": (True, ""),
+        "repomap@reference": (True, ""),
+        "bash@nothing": (False, "reward is 0"),
+        "repomap@nothing": (False, "reward is 0"),
+    }
+    assert "verifying" in done.file(done.trials[0], "test_output.txt").read_text()
+    checked = scaffoldbench("tasks", "check", runnable, "--repeats", 1, "--json")
+    assert json.loads(checked.stdout)["tasks"][0]["status"] == "sound"
+
+
+@pytest.mark.docker
+def test_a_crash_after_the_agent_leads_to_a_right_resume(runnable):
+    def script(seen):
+        command = f"[[ -e /tests || -e /solution ]] || {{ {SOLVE}; }}"
+        return Say("Done.") if seen.results else Say(calls=[("bash", {"command": command})])
+
+    model = "anthropic/claude-sonnet-5-5"
+    with StandIn(script) as server:
+        first = run(runnable, model)
+        trace = first.file(first.trials[0], "trace.jsonl")
+
+        (first.path / "trials.jsonl").write_text("")  # it died after the verdict, and before its line
+        assert [trial.resolved for trial in run(runnable, model).trials] == [True]
+        assert len(server.served) == 2
+
+        (first.path / "trials.jsonl").write_text("")  # it died in the verifier, and the sandbox with it
+        trace.with_name("verdict.json").unlink()
+        trace.write_bytes(b"".join(trace.read_bytes().splitlines(keepends=True)[:-1]))
+        resumed = run(runnable, model)
+    assert [trial.resolved for trial in resumed.trials] == [True]
+    assert len(server.served) == 4
+    assert len([line for line in resumed.lines if line.spent_usd]) == 2
+
+
+@pytest.mark.docker
+def test_rewards(runnable):
+    cases = {
+        "echo 1.0 > reward.txt": "",
+        "echo 0.5 > reward.txt": "reward is 0.5",
+        """echo 0 > reward.txt; echo '{"reward": 1, "style": 0}' > reward.json""": "",
+        """echo '{"built": 1, "ran": 0}' > reward.json""": "ran is 0",
+        "echo '{}' > reward.json": "not a map from names to numbers",
+        "echo nan > reward.txt": "not a number",
+        "true": "wrote neither",
+    }
+    (task,) = load_tasks(str(runnable))
+    sandbox = harbor.start_sandbox(task.tests, environments("docker").prepare(task.recipe))
+    for script, reason in cases.items():
+        (runnable / "tests/test.sh").write_text(f"cd /logs/verifier; {script}")
+        sandbox.write("/logs/verifier/reward.json", b'{"reward": 1}')  # as an agent might have
+        verdict = harbor.verify(task.tests, sandbox)
+        assert verdict.resolved == (not reason), script
+        assert reason in verdict.reason
+    sandbox.close()
