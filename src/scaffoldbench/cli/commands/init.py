@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_NEXT = """
+Next, in {folder}:
+  scaffoldbench tasks mine . --out tasks/nightly --limit 20
+  scaffoldbench run nightly --out results/first
+  scaffoldbench baseline results/first
+  scaffoldbench nightly"""
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="By default, the current folder.")] = Path(),
+) -> None:
+    """Lay out evals, scaffolds, tasks, runners and results, with a nightly experiment that works."""
+    from scaffoldbench.authoring.init import lay_out_lab
+    from scaffoldbench.report.table import printable
+
+    advice = _NEXT.format(folder="this folder" if folder == Path() else folder)
+    print(printable("\n".join([*lay_out_lab(folder), advice])))
