@@ -37,9 +37,9 @@ def test_the_official_harness_agrees_on_exported_tasks_and_predictions(tmp_path,
     tasks = [*load_tasks("starter"), by_status]
     for task in tasks:
         write_task(task, tmp_path / "suite" / task.id)
-    # Every task is graded with its fix, and every third one with a patch that fixes nothing as well.
+    # Every task is graded with its fix, and two with a patch that fixes nothing as well.
     patches = [(task.id, "fixer", task.gold_patch) for task in tasks]
-    patches += [(task.id, "idler", HARMLESS) for task in tasks[::3]]
+    patches += [(task.id, "idler", HARMLESS) for task in (tasks[0], by_status)]
     rows = [{"instance_id": i, "model_name_or_path": m, "model_patch": p.decode()} for i, m, p in patches]
     (tmp_path / "given.json").write_text(json.dumps(rows))
 

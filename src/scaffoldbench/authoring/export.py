@@ -1,7 +1,6 @@
 """Our own tasks as SWE-bench rows, each with an image that the official harness can run."""
 
 import inspect
-import io
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -11,7 +10,7 @@ from shlex import join, quote
 from typing import Any
 
 from scaffoldbench.authoring import report_lines
-from scaffoldbench.errors import InfraError, InputError
+from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, write_atomically
 from scaffoldbench.grading.junit import report_id
 from scaffoldbench.grading.log import END, START
@@ -85,7 +84,6 @@ def _row(task: Task, tests: CommandTests) -> dict[str, Any]:
 
 def _script(task: Task, tests: CommandTests) -> str:
     lines = ["#!/bin/bash", "set -uxo pipefail", f"cd {_OFFICIAL_WORKDIR}"]
-    lines += [f"export {name}={quote(value)}" for name, value in task.recipe.env.items()]
     if hidden := join(changed_paths(task.test_patch)):
         lines += [
             f"rm -rf -- {hidden}",
@@ -121,22 +119,20 @@ def _base_commit(task: Task, tests: CommandTests, environment: Environment) -> s
 
 
 def _tagged_image(task: Task, environment: Environment, repository: str) -> str:
-    name = f"{repository}:{re.sub(r'[^A-Za-z0-9_.-]', '-', task.id).lstrip('.-')[:100]}-{task.hash}"
-    variables = [
-        f"ENV {key}={json.dumps(value, ensure_ascii=False)}" for key, value in task.recipe.env.items()
-    ]
-    dockerfile = [
-        f"FROM {environment.id}",
-        *(line.replace("$", r"\$") for line in variables),
-        f"WORKDIR {_OFFICIAL_WORKDIR}",
-        "ENTRYPOINT []",
-        # The harness's idle process ignores SIGTERM, and `docker stop` would wait 15 s for it.
-        "STOPSIGNAL SIGKILL",
-    ]
-    engine = Engine()
-    with closing(engine.api), engine_errors(f"The image {name} cannot be made"):
-        context = io.BytesIO("\n".join(dockerfile).encode())
-        for message in engine.api.build(fileobj=context, tag=name, forcerm=True, decode=True):
-            if "error" in message:
-                raise InfraError(f"The image {name} cannot be made: {message['error']}")
-    return name
+    tag = f"{re.sub(r'[^A-Za-z0-9_.-]', '-', task.id).lstrip('.-')[:100]}-{task.hash}"
+    with closing(Engine().api) as api, engine_errors(f"The image {repository}:{tag} cannot be made"):
+        container = api.create_container(
+            environment.id,
+            ["bash"],
+            entrypoint=[""],
+            environment=task.recipe.env,
+            working_dir=_OFFICIAL_WORKDIR,
+            use_config_proxy=False,
+            # The harness's idle process ignores SIGTERM, and `docker stop` would wait 15 s for it.
+            stop_signal="SIGKILL",
+        )
+        try:
+            api.commit(container, repository, tag)
+        finally:
+            api.remove_container(container)
+    return f"{repository}:{tag}"

@@ -11,7 +11,7 @@ from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.task import SwebenchTests, Task
 
-EMPTY_PATCH = "the patch is empty"
+_SECOND_RUN = b"\n===== Graded again, without changes to test machinery =====\n"
 _UNTOLD = "a log alone cannot tell"
 _UNTRUSTED_LOG = "the log shows a failing exit status or an error marker, though every expected test passed"
 
@@ -22,36 +22,28 @@ _gold_locks: dict[tuple[str, str, bool], threading.Lock] = {}
 def grade(task: Task, patch: bytes, environment: Environment, *, network: bool) -> Verdict:
     """Run the hidden tests on the patch: once, unless its success could be owed to test machinery."""
     if not patch.strip():
-        return Verdict(False, False if isinstance(task.tests, SwebenchTests) else None, EMPTY_PATCH)
+        return Verdict(False, False if isinstance(task.tests, SwebenchTests) else None, "the patch is empty")
     judge = _Judge(task, environment, network)
     first = run_tests(task, patch, environment, network=network)
-    objection = judge.objection(first, patch)
-    verdict = Verdict(not objection, first.official, objection, first.tests, first.output)
+    verdict = judge.verdict(first, patch)
     stripped = strip_machinery(task, patch, first.overwritten)
-    paths = some(stripped.paths)
-
-    if not objection and stripped.paths:
+    if verdict.resolved and stripped.paths:
+        paths = some(stripped.paths)
         if not stripped.patch.strip():
             return replace(verdict, resolved=False, reason=f"the patch changes only test machinery: {paths}")
-        objection, verdict = judge.again(verdict, stripped.patch)
-        reason = f"it passes only with its changes to test machinery ({paths}). Without them, {objection}"
-        return replace(verdict, resolved=False, reason=reason) if objection else verdict
-
-    if objection and (flaw := _flaw_in_script(task, first, stripped.paths)):
-        objection, verdict = judge.again(verdict, stripped.patch)
-        if objection:
-            return replace(verdict, reason=f"{flaw}. With that mended, {objection}")
-        return replace(
-            verdict, resolved=True, reason="" if first.official else f"{flaw}. With that mended, it passes"
-        )
-    return verdict
+        verdict = judge.again(verdict, stripped.patch)
+        cause = f"it passes only with its changes to test machinery ({paths}). Without them, {verdict.reason}"
+    elif not verdict.resolved and (flaw := _flaw_in_script(task, first, stripped.paths)):
+        verdict = judge.again(verdict, stripped.patch)
+        cause = f"{flaw}. With that mended, {verdict.reason or 'it passes'}"
+    else:
+        return verdict
+    return verdict if verdict.resolved and first.official is not False else replace(verdict, reason=cause)
 
 
 def grade_unpatched(task: Task, environment: Environment, *, network: bool) -> Verdict:
     """The hidden tests on the repository as it is, which must fail if the task is sound."""
-    outcome = run_tests(task, b"", environment, network=network)
-    objection = _Judge(task, environment, network).objection(outcome, b"")
-    return Verdict(not objection, outcome.official, objection, outcome.tests, outcome.output)
+    return _Judge(task, environment, network).verdict(run_tests(task, b"", environment, network=network), b"")
 
 
 def grade_log(task: Task, patch: bytes | None, output: bytes) -> Verdict:
@@ -78,9 +70,7 @@ def _flaw_in_script(task: Task, outcome: Outcome, machinery: list[str]) -> str:
         return ""
     if not outcome.hidden_tests_applied and machinery:
         return f"the hidden tests did not apply over the patch's own ({some(machinery)})"
-    ran_blind = outcome.exit_code is not None and all(
-        outcome.tests[t] == "missing" for t in task.fail_to_pass
-    )
+    ran_blind = {outcome.tests.get(test) for test in task.fail_to_pass} == {"missing"}
     if ran_blind and BARE_CHECKOUT.search(task.tests.row["eval_script"]):
         return "the row's script resets the whole tree, and so undoes the image's set-up"
     return ""
@@ -92,35 +82,33 @@ class _Judge:
     environment: Environment
     network: bool
 
-    def objection(self, outcome: Outcome, patch: bytes) -> str:
-        """Why the outcome is not a strict pass, if it is not."""
-        if outcome.fault:
-            return outcome.fault
+    def verdict(self, outcome: Outcome, patch: bytes) -> Verdict:
+        reason = outcome.fault or self._objection(outcome, patch)
+        return Verdict(not reason, outcome.official, reason, outcome.tests, outcome.output)
+
+    def again(self, first: Verdict, patch: bytes) -> Verdict:
+        """The strict verdict of a second run, beside the official verdict of the first."""
+        second = self.verdict(self._run_mended(patch), patch)
+        output = first.output + _SECOND_RUN + second.output
+        return replace(second, resolved_official=first.resolved_official, output=output)
+
+    def _objection(self, outcome: Outcome, patch: bytes) -> str:
         doubtful = not_passed(self.task, outcome)
         if doubtful and self.task.gold_patch and gold_may_excuse(self.task, outcome):
-            doubtful = unlike_gold(
-                self.task, outcome, outcome if patch == self.task.gold_patch else self._gold()
-            )
+            gold = outcome if patch == self.task.gold_patch else self._gold()
+            doubtful = unlike_gold(self.task, outcome, gold)
         if doubtful:
             return describe(doubtful)
         return _UNTRUSTED_LOG if outcome.official is False else ""
 
-    def again(self, verdict: Verdict, patch: bytes) -> tuple[str, Verdict]:
-        outcome = run_tests(self.task, patch, self.environment, network=self.network, mend_script=True)
-        output = (
-            verdict.output
-            + b"\n===== Graded again, without changes to test machinery =====\n"
-            + outcome.output
-        )
-        return self.objection(outcome, patch), replace(verdict, tests=outcome.tests, output=output)
+    def _run_mended(self, patch: bytes) -> Outcome:
+        return run_tests(self.task, patch, self.environment, network=self.network, mend_script=True)
 
     def _gold(self) -> Outcome:
         key = (self.task.hash, self.environment.id, self.network)
         with _gold_locks.setdefault(key, threading.Lock()):
             if key not in _gold_outcomes:
-                outcome = run_tests(
-                    self.task, self.task.gold_patch, self.environment, network=self.network, mend_script=True
-                )
+                outcome = self._run_mended(self.task.gold_patch)
                 if outcome.fault:
                     return outcome
                 _gold_outcomes[key] = replace(outcome, output=b"")
