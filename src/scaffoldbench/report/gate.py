@@ -185,4 +185,5 @@ def _junit(result: GateResult) -> str:
     root = ElementTree.Element("testsuites", suite.attrib)
     root.append(suite)
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
+    document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+    return document.decode() + "\n"
