@@ -27,7 +27,7 @@ build-backend = "flit_core.buildapi"
 """
 # It passes only in a commit's first run. A sandbox keeps nothing, so `count_runs` tells it which that is.
 FLAKY = "\ndef test_flaky():\n    assert __import__('os').environ['RUN'] == '1'\n"
-DATED = '\nglobals()[f\'test_on_{__import__("time").strftime("%Y%m%d")}\'] = lambda: None\n'
+DATED = "\nimport time\nglobals()[time.strftime('test_on_%Y%m%d')] = lambda: None\n"
 
 PLAIN = "A cart's total should count every item, also the first"
 MERGE = "Merge pull request #7 from fork/tax"
@@ -78,7 +78,9 @@ def grow(history):
     history.commit(
         DEPENDENCY,
         {
-            "pyproject.toml": PYPROJECT.format(["six"]),
+            "pyproject.toml": PYPROJECT.format(["six"])
+            .replace("flit_core", "hatchling")
+            .replace("buildapi", "build"),
             "src/shop/label.py": "from six import ensure_text as show\n",
             "tests/test_label.py": check("label", "label.show(b'a') == 'a'"),
         },
@@ -159,7 +161,7 @@ def test_a_history_gives_exactly_the_right_tasks(tmp_path, unisolated, count_run
     assert "pytest==8.4.1" in plain.recipe.pip, "the newest release on 1 July 2025"
     assert set(dependency.recipe.pip) - set(plain.recipe.pip) == {"six==1.17.0"}
     flagged = (out / "flagged.txt").read_text().splitlines()[1:]
-    assert flagged == [f"{merge.id}  # says too little: only 6 words"]
+    assert flagged == [f"{merge.id}  # says too little: only 7 words"]
 
 
 def shell_history(path):

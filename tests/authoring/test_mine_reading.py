@@ -132,6 +132,7 @@ def test_pins_are_of_the_half_year_or_else_of_the_day():
     resolver, day = Resolver((3, 11), "x86_64"), date(2024, 12, 10)  # six 1.17 came out on the 4th
     assert resolver.pin(("six",), day).requirements == ("six==1.16.0",)
     assert resolver.pin(("six>1.16",), day).requirements == ("six==1.17.0",)
+    assert resolver.pin(("flit_core<4",), date(2025, 3, 1)).requirements == ("flit-core==3.12.0",)
     assert "those of today" in resolver.pin(("six==1.17.0",), date(2024, 1, 1)).note
     hopeless = resolver.pin(("six>2", "six<1"), day)
     assert hopeless.requirements == ("six>2", "six<1")

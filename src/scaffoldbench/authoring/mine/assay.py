@@ -105,8 +105,8 @@ class Assayer:
             statement = reply.message.text.strip() if reply.stop == "end" else ""
             why = f"its reply was {'empty' if reply.stop == 'end' else f'stopped by {reply.stop}'}"
         except TrialEnded as ended:
-            statement, why = "", str(ended)
+            statement, why = "", f"it met {ended.stop}"
         assay.facts |= {"usage": ledger.usage, "cost_usd": ledger.cost_usd}
         if statement:
             return replace(task, statement=statement), []
-        return task, [f"is the commit's message, as the model wrote none: {why}"]
+        return task, [f"is the commit's message: the model wrote none, as {why}"]

@@ -4,6 +4,7 @@ import re
 import shlex
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 from scaffoldbench.authoring.mine.candidate import Candidate
 from scaffoldbench.authoring.mine.log import Dropped
@@ -40,8 +41,7 @@ class Drafter:
     def draft(self, candidate: Candidate) -> tuple[Task, list[str]]:
         """The task, and what is worth knowing about its environment."""
         settings, repository = self._settings, candidate.after.repository
-        # After the fix, which may need a new dependency that an agent with no network could not install.
-        project = read_project(candidate.after) if settings.detects else None
+        project = _project(candidate) if settings.detects else None
         command = self._command(candidate, project)
         pins = self._pins(project, candidate) if project else Pins(settings.pip)
         recipe = Recipe(
@@ -97,6 +97,12 @@ class Drafter:
             tagged = re.search(r"\d+(\.\d+)+", candidate.before.repository.last_tag(candidate.before.commit))
             variables += f"SETUPTOOLS_SCM_PRETEND_VERSION={tagged[0] if tagged else '0.1'} "
         return variables + _INSTALL
+
+
+def _project(candidate: Candidate) -> Project | None:
+    """It is installed as it was before the fix, with what the fix needs: an agent can install nothing."""
+    before, after = read_project(candidate.before), read_project(candidate.after)
+    return after and replace(after, build=before.build if before else [])
 
 
 def _import_path(candidate: Candidate) -> dict[str, str]:

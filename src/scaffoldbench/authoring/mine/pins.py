@@ -10,8 +10,12 @@ from scaffoldbench.task.index import Index, without_passwords
 
 RESOLVE_SECONDS = 600
 
-# These must suit the Python, whatever the age of the project's code.
-_TOOLS = ("pytest", "setuptools", "wheel", "flit-core", "poetry-core", "tzdata")
+# These must suit the Python, whatever the age of the project's code. Build backends may also be half a year
+# newer than the rest: projects use new features at once, and seldom raise the version that they ask for.
+_TOOLS = {
+    **dict.fromkeys(("pytest", "tzdata"), timedelta(0)),
+    **dict.fromkeys(("setuptools", "wheel", "flit-core", "poetry-core", "hatchling"), timedelta(days=184)),
+}
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,9 @@ class Resolver:
         command += [f"--python-platform={self.machine}-unknown-linux-gnu", *self._index_options()]
         if cutoff:
             command.append(f"--exclude-newer={cutoff}T00:00:00Z")
-            for tool in _TOOLS:
-                command.append(f"--exclude-newer-package={tool}={max(cutoff, self.python_arrived)}T00:00:00Z")
+            for tool, leeway in _TOOLS.items():
+                latest = max(cutoff + leeway, self.python_arrived)
+                command.append(f"--exclude-newer-package={tool}={latest}T00:00:00Z")
         try:
             done = subprocess.run(
                 command,

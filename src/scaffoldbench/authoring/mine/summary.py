@@ -31,16 +31,21 @@ def mining_tables(suite: MinedSuite, seen: Sequence[Entry], seconds: float) -> l
         notes.append(f"Writing their statements took {plural(tokens, 'token')}, and cost {cost}.")
     if flagged := sum(bool(entry.flags) for entry in tasks):
         notes.append(
-            f"Flagged: {flagged}. Reword their problem_statement.md, or leave them out with: "
+            f"Flagged: {flagged}. Reword their problem_statement.md, or leave them out with the file that "
+            f"says why: "
             f"--exclude-from {shlex.quote(str(suite.folder / FLAGGED))}"
         )
     if tasks:
         notes.append(f"Run them with: scaffoldbench run --tasks {shlex.quote(str(suite.folder))}")
     elif counts["undetected"]:
         notes.append("For a project that is not in Python, give --test-command, and --image or --dockerfile.")
-    rows = [[entry.task, entry.subject, "; ".join(entry.flags)] for entry in tasks]
+    rows = [[entry.task, entry.subject, _kinds(entry.flags)] for entry in tasks]
     outcomes = [[MEANINGS[outcome], f"{number:,}"] for outcome, number in counts.most_common()]
     return [
         *([Table("Tasks", ["task", "commit", "its statement"], rows)] if rows else []),
         Table("Commits", ["a commit that", "commits"], outcomes, notes),
     ]
+
+
+def _kinds(flags: Sequence[str]) -> str:
+    return "; ".join(dict.fromkeys(flag.partition(":")[0] for flag in flags))
