@@ -36,7 +36,7 @@ def find(shelf: Shelf, name: str, *, skip: Path | None = None) -> Path:
     """
     if shelf == "tasks":
         candidates = [Path(shelf, name), Path(name), builtin_root() / shelf / name]
-    elif name.endswith(".toml"):
+    elif name.lower().endswith(".toml"):
         candidates = [Path(name), Path(shelf, name), builtin_root() / shelf / name]
     else:
         candidates = [root / shelf / f"{name}.toml" for root in (Path(), builtin_root())]

@@ -1,6 +1,7 @@
 """The command line. Command modules import the engine inside their function, so that `--help` is instant."""
 
 import importlib
+import io
 import pkgutil
 import sys
 from types import ModuleType
@@ -14,6 +15,10 @@ from scaffoldbench.errors import InfraError, InputError, Interrupted
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # a name that the locale lacks must not end a report
     app = _group(commands)
     app.callback()(_scaffoldbench)
     try:
@@ -55,5 +60,7 @@ def _scaffoldbench(
 
 
 def _fail(error: Exception, status: int) -> None:
-    print(f"error: {error}", file=sys.stderr)
+    from scaffoldbench.report.table import printable
+
+    print(f"error: {printable(str(error))}", file=sys.stderr)
     sys.exit(status)
