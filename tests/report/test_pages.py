@@ -19,7 +19,7 @@ from tests.support.standin import Say, StandIn
 from tests.support.toy import FIX, ToyLab
 
 MARKUP = "</pre></textarea><img src=x onerror=alert(1)><script>alert(1)</script>{{ 7 * 7 }}"
-MASK = "mask:at=1:keep=1:batch=1"
+MASK = "mask:keep=1:batch=1"
 
 
 @pytest.fixture(scope="module")

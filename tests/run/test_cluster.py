@@ -108,7 +108,7 @@ def test_a_cluster_with_tls_shares_prefixes_and_keeps_to_the_budget(tmp_path):
         capture_output=True,
     )
     lab = ToyLab(tmp_path / "lab", tasks=2)
-    lab.experiment('compactions = ["none", "mask:at=1:keep=1:batch=1"]\nshare_prefix = true')
+    lab.experiment('compactions = ["none", "mask:keep=1:batch=1"]\nshare_prefix = true')
     with Cluster(tmp_path, "--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key) as cluster:
         use(lab, cluster.address, f'tls_ca_file = "{cert}"\ntls_cert = "{cert}"\ntls_key = "{key}"\n')
         with StandIn(solve_odd_tasks) as server:
