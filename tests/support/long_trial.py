@@ -8,6 +8,7 @@ from tests.support.conversation import CLAUDE
 from tests.support.standin import Say, StandIn
 
 WINDOW = 32_000
+STRATEGIES = ("fifo", "mask", "selective", "summary", "hybrid", "state", "server")
 STATEMENT = "The ledger's total is wrong after a refund. Find out why, and fix it. " * 30
 NOTES = json.dumps({"goal": "Fix the total.", "done": ["Read the ledger, and ran the tests."] * 50})
 

@@ -10,29 +10,32 @@ from scaffoldbench.record.messages import Block, ProviderBlock, ToolCall, ToolSp
 
 Part = Block | ToolSpec
 
-_PIECE = re.compile(r"[A-Za-z]+|\d{1,3}|\n|[!-/:-@\[-`{-~]+")
+_WORD = re.compile(r"[A-Za-z]+")
+_MARK = re.compile(r"\d{1,3}|\n|[!-/:-@\[-`{-~]+")
 
 
 class Shape(NamedTuple):
     """What makes a text cost tokens. Hashes, code, prose and Chinese differ in these."""
 
     characters: float
-    pieces: float
-    """Words, groups of digits, runs of punctuation and line ends."""
+    letters: float
+    words: float
+    marks: float
+    """Groups of digits, runs of punctuation, and line ends."""
     extra_bytes: float
     """Those beyond one a character, in UTF-8."""
     blocks: float
 
 
-_USUAL = Shape(characters=0.25, pieces=0, extra_bytes=0.25, blocks=4)
+_USUAL = Shape(characters=0.25, letters=0, words=0, marks=0, extra_bytes=0.25, blocks=4)
 """The tokens for each, until counts say otherwise."""
-_TRUST_IN_USUAL = Shape(characters=10, pieces=3, extra_bytes=3, blocks=0.3)
+_TRUST_IN_USUAL = Shape(characters=10, letters=10, words=3, marks=3, extra_bytes=3, blocks=0.3)
 
 
 def shape(part: Part) -> Shape:
     match part:
         case ToolCall(id=None):  # it is in the reply's text, and is not sent twice
-            return Shape(0, 0, 0, 0)
+            return Shape(0, 0, 0, 0, 0, 0)
         case ToolCall():
             text = part.name + json.dumps(part.arguments, ensure_ascii=False)
         case ToolSpec():
@@ -41,7 +44,8 @@ def shape(part: Part) -> Shape:
             text = str(part.wire.get("content") or part.wire)
         case _:
             text = part.text
-    return Shape(len(text), len(_PIECE.findall(text)), len(text.encode(errors="replace")) - len(text), 1)
+    words, extra_bytes = _WORD.findall(text), len(text.encode(errors="replace")) - len(text)
+    return Shape(len(text), sum(map(len, words)), len(words), len(_MARK.findall(text)), extra_bytes, 1)
 
 
 class Tokeniser:

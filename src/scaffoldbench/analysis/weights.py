@@ -98,7 +98,7 @@ class Weights:
         for parts, shapes, tokens in groups:
             estimates = list(map(self._tokeniser.count, shapes))
             for part, estimate in zip(parts, estimates, strict=True):
-                self._weights[identity(part)] = tokens * estimate / (sum(estimates) or 1)
+                self._weights.setdefault(identity(part), tokens * estimate / (sum(estimates) or 1))
 
     def of(self, part: Part) -> float:
         if isinstance(part, Thinking) and not _is_resent(part):

@@ -1,13 +1,15 @@
 """What a compactor knows, and the means it has."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 from scaffoldbench.context.memory import Memory
 from scaffoldbench.context.summariser import Summariser
-from scaffoldbench.context.text import fair_share, head_and_tail, transcript
+from scaffoldbench.context.text import as_text, fair_share, head_and_tail, transcript
 from scaffoldbench.context.turns import (
     Turn,
     join,
@@ -20,7 +22,7 @@ from scaffoldbench.context.turns import (
 )
 from scaffoldbench.context.validity import DROPPED
 from scaffoldbench.record.messages import Message, Request, Text, Thinking, ToolResult
-from scaffoldbench.record.tokens import block_tokens, prefix_tokens, text_tokens
+from scaffoldbench.record.tokens import CHARS_PER_TOKEN, block_tokens, prefix_tokens, text_tokens
 
 STUB = "stub"
 """The key in a result's details that says nothing of its text is left."""
@@ -29,8 +31,9 @@ _FULL = 0.9
 _ROOMY = 0.75
 _AFTER_FITTING = 0.6
 _LAST_TURN = 0.5
-# No provider has counted the newest turn, and logs or hashes can cost twice what prose does.
+# Logs can cost twice what prose does. Hashes and base64 cost more still, and show it by their many pieces.
 _CAUTION = 2
+_PIECE = re.compile(r"[A-Z]?[a-z]{1,6}|[A-Z]{1,3}|\d{1,3}|[!-/:-@\[-`{-~]{1,2}| (?![\w ])|[^ ]")
 _SMALLEST_RESULT = 30
 
 
@@ -55,11 +58,17 @@ class Situation:
     details: dict[str, Any] = field(default_factory=dict)
     """Facts to record with the compaction, if there is one."""
 
-    @property
+    @cached_property
     def crowded(self) -> bool:
         """Whether the unchanged request might not fit."""
-        doubt = (_CAUTION - 1) * self.newest_tokens
-        return self.window is not None and self.tokens + doubt > _FULL * self.window
+        if self.window is None:
+            return False
+        spare = _FULL * self.window - (self.tokens - self.newest_tokens)
+        if CHARS_PER_TOKEN * self.newest_tokens <= spare:  # it fits even at a token a byte
+            return False
+        newest = self.view.messages[-2:]
+        thinking = max(0, self.newest_tokens - max(1.0, self.scale) * _estimate(newest))
+        return self.step > 1 and self._at_worst(newest) + thinking > spare
 
     def count(self, view: Request) -> int:
         """The size that `view` would have: with the plan, and without the thinking that any change drops."""
@@ -85,38 +94,47 @@ class Situation:
         while excess > 0 and dropped < len(turns) - 1:
             excess -= self.scale * _estimate(turns[dropped])
             dropped += 1
-        if not dropped:
-            return view
-        if opening and remark(DROPPED) not in opening[-1].blocks:
-            opening = (*opening[:-1], with_blocks(opening[-1], (*opening[-1].blocks, remark(DROPPED))))
-        return join(view, opening, turns[dropped:])
+        return _without_oldest(view, opening, turns, dropped)
 
     def fit(self, view: Request) -> Request:
         """The last resort, if `view` might not fit: cut down the last turn, and drop the oldest."""
-        unchanged = view.messages == self.view.messages
-        if self.window is None or (unchanged and not self.crowded):
+        if self.window is None:
+            return view
+        if not self.crowded and (view.messages == self.view.messages or self.count(view) <= self.tokens):
             return view
         opening, turns = split(view)
         if not turns:
             return view
-        full, dense = _FULL * self.window, _CAUTION * max(1.0, self.scale)
         *earlier, last = turns
+        fixed = self.count(join(view, opening, ()))
+        # What is left may be denser than what the provider last counted.
+        sizes = [max(self.scale * _estimate(turn), _pieces(turn)) for turn in earlier]
+        alone = _FULL * self.window - fixed
+        beside_all = alone - min(sum(sizes), self.tokens - self.newest_tokens)
         # Scraping under the limit would mean compacting, and voiding the cache, at every step from now on.
-        scraping = self.crowded and self.count(view) > _ROOMY * self.window
-        if scraping or self.count(join(view, opening, earlier)) + dense * _estimate(last) > full:
-            alone, beside_all = (full - self.count(join(view, opening, rest)) for rest in ((), earlier))
+        if self._at_worst(last) > beside_all or (self.crowded and self.count(view) > _ROOMY * self.window):
             # One turn may not push out all that came before it.
-            room = int(min(alone, max(beside_all, _LAST_TURN * self.window)) / dense)
-            if _estimate(last) > room:
-                last = self._cut(last, room - _SMALLEST_RESULT)
-                self.details["last_resort_cut"] = True
-            doubt = (dense - self.scale) * _estimate(last)
-            target = min(_AFTER_FITTING * self.window, full - doubt)
-            view = self.drop_oldest(join(view, opening, [*earlier, last]), target)
-            if dropped := len(turns) - len(split(view)[1]):
+            last = self._cut_to(last, min(alone, max(beside_all, _LAST_TURN * self.window)))
+            roomy = _AFTER_FITTING * self.window - fixed - self.scale * _estimate(last)
+            room = min(roomy, alone - self._at_worst(last))
+            if dropped := sum(size > room for size in accumulate(reversed(sizes))):
                 self.details["last_resort_turns"] = dropped
+            view = _without_oldest(view, opening, [*earlier, last], dropped)
         # The counts above leave thinking out, so it must go even if nothing else has to.
         return with_messages(view, map(without_thinking, view.messages))
+
+    def _at_worst(self, turn: Turn) -> float:
+        """The most that a turn which no provider has counted is likely to come to."""
+        return max(_CAUTION * max(1.0, self.scale) * _estimate(turn), 1.2 * _pieces(turn))
+
+    def _cut_to(self, turn: Turn, room: float) -> Turn:
+        cut, size = turn, _estimate(turn)
+        # What a cut leaves may be denser than the whole was, so it may take another.
+        while (worst := self._at_worst(cut)) > room and size > _SMALLEST_RESULT:
+            size = int(0.95 * size * max(0, room) / worst)
+            cut = self._cut(turn, size)
+            self.details["last_resort_cut"] = True
+        return cut
 
     def _cut(self, turn: Turn, room: int) -> Turn:
         sizes = [text_tokens(result.text) for message in turn for result in message.results]
@@ -133,6 +151,16 @@ class Situation:
             return result
         hint = self.memory.hint(self.memory.keep_result(result))
         return self.memory.remnant(result, head_and_tail(result.text, tokens, hint))
+
+
+def _without_oldest(view: Request, opening: Turn, turns: Sequence[Turn], count: int) -> Request:
+    if count and opening and remark(DROPPED) not in opening[-1].blocks:
+        opening = (*opening[:-1], with_blocks(opening[-1], (*opening[-1].blocks, remark(DROPPED))))
+    return join(view, opening, turns[count:])
+
+
+def _pieces(turn: Turn) -> int:
+    return sum(len(_PIECE.findall(as_text(block))) for message in turn for block in message.blocks)
 
 
 def _estimate(messages: Iterable[Message]) -> int:

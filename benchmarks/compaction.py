@@ -1,0 +1,53 @@
+"""Every strategy with every scaffold, in a long and noisy trial against the strict stand-in.
+
+    python -m benchmarks.compaction [--steps 200] [--scaffolds A,B]
+
+It also records each scaffold's trial uncompacted, and sets what `whatif` predicts beside the real bills.
+"""
+
+import argparse
+import importlib
+import sys
+
+from scaffoldbench import lab
+from scaffoldbench.analysis.whatif import Replay
+from scaffoldbench.context.load import load_compactor
+
+# The tests' helpers have no types.
+trials = importlib.import_module("tests.support.long_trial")
+sandboxes = importlib.import_module("tests.support.sandboxes")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--scaffolds", default=",".join(lab.names("scaffolds")))
+    parser.add_argument("--no-whatif", action="store_true", help="skip the uncompacted trial, the slowest")
+    options = parser.parse_args()
+    print("scaffold", "compaction", "stop", "rejected", "compactions", "peak", "bill", "whatif", sep="\t")
+    with sandboxes.sandbox_with(trials.FILES) as sandbox:
+        clean = [_scaffold(sandbox, name, options) for name in options.scaffolds.split(",")]
+    return 0 if all(clean) else 1
+
+
+def _scaffold(sandbox: object, scaffold: str, options: argparse.Namespace) -> bool:
+    replay, clean = None, True
+    if not options.no_whatif:
+        replay = Replay(
+            trials.long_trial(sandbox, scaffold, "none", steps=options.steps, window=10**6)[0].trace
+        )
+    for compaction in ("none", *trials.STRATEGIES):
+        outcome, server = trials.long_trial(sandbox, scaffold, compaction, steps=options.steps)
+        bill, error = outcome.ledger.cost_usd, ""
+        if replay and compaction != "server":
+            error = f"{replay.under(load_compactor(compaction), trials.WINDOW).cost_usd / bill - 1:+.1%}"
+        peak = max(served.usage.prompt for served in server.served)
+        figures = outcome.end.stop, len(server.rejected), outcome.counts.get("compactions", 0), peak
+        print(scaffold, compaction, *figures, f"${bill:.2f}", error, sep="\t", flush=True)
+        expected = "context_overflow" if compaction == "none" else "done"
+        clean &= (outcome.end.stop, server.rejected, server.billed) == (expected, [], outcome.ledger.usage)
+    return clean
+
+
+if __name__ == "__main__":
+    sys.exit(main())
