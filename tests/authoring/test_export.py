@@ -53,7 +53,9 @@ def test_the_official_harness_agrees_on_exported_tasks_and_predictions(tmp_path,
     for file in files:
         harness = [sys.executable, "-m", "swebench.harness.run_evaluation", "--max_workers", "2"]
         arguments = ["-d", "rows.jsonl", "-p", file, "-id", repository]
-        subprocess.run([*harness, *arguments], cwd=tmp_path, check=True, capture_output=True)
+        # Its exit status is no evidence: its summary lists all the engine's containers and images, and
+        # raises if another test removes one meanwhile. The report on each instance is written by then.
+        subprocess.run([*harness, *arguments], cwd=tmp_path, check=False)
     run("import", "logs", "--tasks", "rows.jsonl", "--out", "theirs")
 
     expected = {(task_id, model): model == "fixer" for task_id, model, _ in patches}
