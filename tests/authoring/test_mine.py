@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -243,3 +245,15 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, arguments, me
     shell_history(tmp_path / "repo")
     assert message in scaffoldbench("tasks", "mine", *arguments, cwd=tmp_path, expect=2).stderr
     assert not list(Path(tmp_path).rglob("mining.jsonl"))
+
+
+def test_a_signal_stops_it_resumably(tmp_path, unisolated):
+    history, out = shell_history(tmp_path / "greeter"), tmp_path / "out"
+    arguments = ["tasks", "mine", history.path, "--out", out, "--test-command", "sleep 500", *unisolated]
+    line = [sys.executable, "-m", "scaffoldbench", *map(str, arguments)]
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        next(said for said in process.stderr if "testing" in said)
+        process.terminate()
+        assert "The same command resumes" in process.stderr.read()
+    assert process.returncode == 3
+    assert {entry.outcome for entry in read_log(out)} <= {"no_parent"}
