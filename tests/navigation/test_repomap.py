@@ -209,3 +209,4 @@ def test_the_command_explains_bad_input(tmp_path):
     assert "not a folder" in scaffoldbench("map", tmp_path / "absent", expect=2).stderr
     assert "'blended' or 'graph'" in scaffoldbench("map", tmp_path, "--ranking", "best", expect=2).stderr
     assert "Nothing to map" in scaffoldbench("map", tmp_path).stderr
+    assert "is empty" in scaffoldbench("map", tmp_path, "--issue", os.devnull, expect=2).stderr

@@ -33,6 +33,8 @@ def command(
     options = {"tokens": tokens, "max_files": max_files, "ranking": ranking, "tests": tests}
     settings = validate(MapSettings, options, "map")
     statement = read_text(issue, limit=MAX_ISSUE_BYTES) if issue else ""
+    if issue and not statement.strip():
+        raise InputError(f"{issue}: the file is empty. Put the statement in it, or leave out --issue.")
     if text := build_map(FolderSources(folder), statement, settings):
         sys.stdout.buffer.write(text.encode())
     else:
