@@ -22,6 +22,7 @@ from scaffoldbench.report.table import (
 _EVERY_K_UP_TO = 10
 _ROUND_KS = (1, 2, 3, 4, 5, 10, 20, 50, 100)
 _ERRORS_SHOWN = 3
+_SUMMARISING = ("summary", "hybrid", "state")
 
 
 def print_report(run: Run) -> None:
@@ -189,6 +190,8 @@ def _stops(summary: RunSummary) -> Table | None:
         for arm in arms
     ]
     notes = ["An alert is one turn that grew the context past its threshold."] * any(a.alerts for a in arms)
+    if any(not arm.measures_model and arm.compaction.startswith(_SUMMARISING) for arm in arms):
+        notes.append("Where an arm has no model to ask, its summaries were extracted by rule.")
     columns = ["arm", "mean steps", "compacted", "alerts", "stopped by"]
     return Table("How trials went", columns, rows, [*notes, *_harness_check(arms)])
 
