@@ -1,10 +1,12 @@
 """Templates. Everything that goes into one is escaped, and the pages forbid scripts besides."""
 
 import json
+import re
 from functools import cache
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from scaffoldbench.files import content_hash
 from scaffoldbench.record.trial import Trial
@@ -31,6 +33,14 @@ def outcome(trial: Trial) -> str:
     return "infra-error" if trial.status == "infra_error" else "unfinished"
 
 
+def with_code(text: str) -> Markup:
+    """Our messages put names in backticks."""
+    pieces = re.split(r"`([^`\n]+)`", text)
+    return Markup().join(
+        Markup("<code>%s</code>") % piece if n % 2 else piece for n, piece in enumerate(pieces)
+    )
+
+
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
@@ -51,5 +61,6 @@ def _templates() -> jinja2.Environment:
         "plural": table.plural,
         "rate": rate_with_interval,
         "reference": reference,
+        "with_code": with_code,
     }
     return templates
