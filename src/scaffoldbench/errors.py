@@ -9,7 +9,11 @@ class InfraError(Exception):
     """Something outside the experiment failed. The trial never counts as a failure, and runs again."""
 
 
-class FatalInfraError(InfraError):
+class LastingInfraError(InfraError):
+    """Trying again now would pay for the same fault again, so the trial waits for a resume."""
+
+
+class FatalInfraError(LastingInfraError):
     """Every other trial would fail the same way (a bad key, a spend cap), so the run stops, resumably."""
 
 

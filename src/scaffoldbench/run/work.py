@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 
-from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted
+from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, LastingInfraError
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.run.book import Book
 from scaffoldbench.run.control import POLL_SECONDS, Control
@@ -115,4 +115,4 @@ class Work:
 
 
 def is_transient(fault: Exception | None) -> bool:
-    return isinstance(fault, InfraError) and not isinstance(fault, FatalInfraError)
+    return isinstance(fault, InfraError) and not isinstance(fault, LastingInfraError)
