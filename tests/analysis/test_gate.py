@@ -159,7 +159,7 @@ def test_runs_that_would_mislead_are_no_baseline(run):
         ([good, good], "the same run"),
         ([run({"a": "E"})], "no graded trial"),
         ([good, run({"a": "1"}, arm=REFERENCE)], "different models"),
-        ([run({"a": "1"}, stopped_early={"tasks": 1})], "stopped early"),
+        ([run({"a": "1"}, stopped_early={"task_ids": ["t0"]})], "stopped early"),
     ]:
         with pytest.raises(InputError, match=cause):
             baseline_of(runs)

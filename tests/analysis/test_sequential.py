@@ -23,7 +23,7 @@ def until_decided(run, **settings):
 def test_a_clear_difference_stops_the_run_and_says_what_that_saved(tmp_path):
     run = make_run(tmp_path, {"a": "0 " * 40, "b": "1 " * 40}, trial=lambda *_: {"cost_usd": 0.5})
     assert until_decided(run) == {
-        "tasks": 8,
+        "task_ids": [f"t{number}" for number in range(8)],
         "trials_saved": 64,
         "saved_usd": 32,
         "conclusion": "Stopped early, after 8 of 40 tasks: `b` is better than `a`. "
@@ -71,7 +71,7 @@ def test_no_ordinary_interval_is_quoted_after_a_stop(tmp_path):
 def test_the_gate_fails_a_run_that_stopped_for_a_regression(tmp_path):
     old = make_run(tmp_path / "old", {"a": "1 " * 40, "b": "1 " * 40})
     stopped = until_decided(make_run(tmp_path / "whole", {"a": "1 " * 40, "b": "0 " * 40}), baseline=old.path)
-    seen = stopped["tasks"]
+    seen = len(stopped["task_ids"])
     arms = {"a": "1 " * seen + "- " * (40 - seen), "b": "0 " * seen + "- " * (40 - seen)}
     result = gate(make_run(tmp_path / "new", arms, stopped_early=stopped), baseline_of([old]), GateRules())
     assert (result.status, [arm.status for arm in result.arms]) == ("regressed", ["incomplete", "regressed"])

@@ -1,7 +1,17 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from threading import Event
+from types import SimpleNamespace
+
 import pytest
 
+from scaffoldbench.model.budget import Budget
+from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.record.events import Call
+from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.usage import total_usage
+from scaffoldbench.run.lockstep import Branch, SharingLedger
 from tests.support.sandboxes import KINDS
 from tests.support.standin import Say, StandIn
 from tests.support.toy import ToyLab
@@ -54,3 +64,16 @@ def test_arms_that_never_differ_make_each_call_once_and_are_each_charged_for_a_r
         lab.run()
     assert len(server.served) == STEPS + 2
     assert [(trial.resolved, trial.usage) for trial in lab.stored().trials] == [(True, server.billed)] * 3
+
+
+def test_waiting_for_a_snapshot_is_not_a_trials_time():
+    def slow_fork(sandbox, cleanup):
+        time.sleep(0.2)
+        return sandbox
+
+    branch = Branch(SimpleNamespace(workdir="/", tmpdir="/"), None, slow_fork, ExitStack())
+    members = [branch.join(), branch.join()]
+    ledgers = [SharingLedger(member, Limits(), Budget(None), Limiter(), Event()) for member in members]
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda member: member.together(member, lambda _: None), members))
+    assert min(ledger.waited for ledger in ledgers) >= 0.2

@@ -1,4 +1,5 @@
 import json
+import os
 import threading
 from collections import Counter
 
@@ -122,3 +123,15 @@ def test_the_python_api_runs_an_experiment_and_loads_it(tmp_path, monkeypatch):
     assert frame.groupby("arm")["resolved"].sum().to_dict() == {"bash@reference": 4, "bash@nothing": 0}
     assert json.loads((folder / "run.json").read_text())["format_version"] == 1
     assert all(hasattr(api, name) for name in api.__all__)
+
+
+def test_neither_a_model_nor_its_replay_runs_unisolated_unless_the_user_asks(tmp_path):
+    lab = ToyLab(tmp_path, tasks=1)
+    lab.run()
+    recorded = lab.out.rename(tmp_path / "recorded")
+    lab.write("runners/auto.toml", '[sandbox]\nkind = "local"')
+    lab.write("bin/bwrap", "#!/bin/sh\nexit 1")
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    no_bubblewrap = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    for model in ("openai/any", f"replay/{recorded}"):
+        assert "allow_unisolated" in lab.run("--model", model, env=no_bubblewrap, expect=2).stderr

@@ -61,7 +61,7 @@ def test_an_arms_id_follows_its_content_and_not_its_place(lab):
         ('models = ["claude-sonnet-5-5"]', "anthropic/claude-sonnet-5-5"),
         ("compactions = [{ keep = 5 }]", "needs a `name`"),
         ('runner = "doker"', r"Did you mean `docker`\?"),
-        ('ids = ["t00"]', r"Did you mean `t0`\?"),
+        ('select.ids = ["t00"]', r"Did you mean `t0`\?"),
     ],
 )
 def test_bad_input_is_named_with_its_fix(lab, text, message):

@@ -1,6 +1,12 @@
 import pytest
 
+from scaffoldbench.record.events import Start
 from scaffoldbench.record.folder import RunWriter
+from scaffoldbench.record.manifest import Manifest
+from scaffoldbench.record.messages import Request
+from scaffoldbench.record.trace import TraceWriter
+from scaffoldbench.record.usage import Bill
+from scaffoldbench.run.book import Book, already_paid, trial_from
 from tests.support.cli import scaffoldbench
 from tests.support.standin import StandIn
 from tests.support.toy import ToyLab, look_then_fix
@@ -26,7 +32,7 @@ def test_a_changed_limit_or_task_reuses_nothing_and_its_spend_stays_on_the_books
         lab.run("--max-steps", 5)
         assert list(lab.verdicts().values()) == [True, True]
         lab.write("tasks/toy/t1/problem_statement.md", "Task t1, reworded.")
-        lab.run("--max-steps", 5)
+        assert "1 earlier trial left out" in lab.run("--max-steps", 5).stderr
     run = lab.stored()
     assert (len(server.served), len(run.lines), len(run.trials)) == (2 + 6 + 3, 5, 2)
     assert run.spent_usd == pytest.approx(sum(line.cost_usd for line in run.lines))
@@ -73,3 +79,27 @@ def test_without_out_a_run_gets_a_new_folder_and_says_how_to_resume(tmp_path):
     folders = list((tmp_path / "results").iterdir())
     assert len(folders) == 2
     assert all(f"--out results/{folder.name}" in said for folder in folders)
+
+
+def test_a_resume_counts_the_known_part_of_a_spend_that_is_unknown_as_a_whole(tmp_path):
+    trace = TraceWriter()
+    trace.write(Start(task_id="t", arm_id="a", attempt=0))
+    for role, cost in (("agent", 2.5), ("summariser", None)):
+        trace.call(role, "model", Request(messages=()), Bill(cost_usd=cost), error="cut")
+    with RunWriter(tmp_path) as writer:
+        book = Book(writer, Manifest(name="run", arms=(), tasks=()))
+        book.add(trial := trial_from(trace.so_far(), "a", None))
+        book.add(already_paid(trial))
+    assert (trial.spent_usd, book.known_spend_usd) == (None, 2.5)
+
+
+def test_an_early_stop_stands_until_the_whole_plan_is_graded(tmp_path):
+    lab = ToyLab(tmp_path, tasks=14, workers=1, graders=1)
+    lab.experiment('models = ["reference", "nothing"]\n[early_stop]')
+    lab.run()
+    stopped = lab.stored().manifest.stopped_early
+    lab.experiment('models = ["reference", "nothing"]')
+    lab.run("--ids", stopped["task_ids"][0])
+    assert lab.stored().manifest.stopped_early == stopped
+    lab.run()
+    assert lab.stored().manifest.stopped_early is None

@@ -167,7 +167,8 @@ def _json_with_a_line_a_task(value: Any, indent: str = "") -> str:
 
 def _usable_tasks(run: Run) -> Sequence[TaskInfo]:
     # Of the tasks after an early stop only the quick ones finished, and speed goes with the outcome.
-    return run.manifest.tasks[: (run.manifest.stopped_early or {}).get("tasks")]
+    stopped = run.manifest.stopped_early
+    return [task for task in run.manifest.tasks if not stopped or task.id in stopped["task_ids"]]
 
 
 def _same_arms(runs: Sequence[Run]) -> list[list[tuple[Run, ArmInfo]]]:

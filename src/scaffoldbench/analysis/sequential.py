@@ -95,7 +95,7 @@ class SequentialTest:
             f"That saved {saved:,} of {planned:,} trials{f', about ${saved_usd:,.2f}' if saved_usd else ''}."
         )
         return {
-            "tasks": self._tasks_seen,
+            "task_ids": [task.id for task in manifest.tasks[: self._tasks_seen]],
             "trials_saved": saved,
             "saved_usd": saved_usd,
             "conclusion": conclusion,

@@ -34,3 +34,17 @@ def split(text: str | None) -> list[str]:
 def given(**values: Any) -> dict[str, Any]:
     """The options that the user did set."""
     return {key: value for key, value in values.items() if value not in (None, [], {})}
+
+
+def selection(
+    ids: Ids,
+    repo: Repos,
+    difficulty: Difficulties,
+    slice_: Slice,
+    sample: Sample,
+    seed: Seed,
+    exclude_from: ExcludeFrom,
+) -> dict[str, Any]:
+    """These options as the keys of a `Selection`."""
+    lists = given(ids=split(ids), repos=split(repo), difficulties=split(difficulty))
+    return lists | given(slice=slice_, sample=sample, seed=seed, exclude_from=exclude_from)

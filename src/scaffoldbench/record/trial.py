@@ -47,6 +47,8 @@ class Trial(Record):
     """The same, had it read no cache entry that another trial wrote."""
     spent_usd: float | None = None
     """What this line added to the bill: less for a shared prefix, and 0 when only grading was repeated."""
+    spent_at_least_usd: float = 0.0
+    """The part of that whose price is known, which is what a resumed run's ceiling goes by."""
     seconds: float = 0.0
     grading_seconds: float = 0.0
     finished_at: float = 0.0

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import product
 from math import fsum
 from pathlib import Path
 from typing import Any
@@ -33,12 +34,27 @@ class Book:
         self.standing = {line.key: line for line in self.lines}
         self._lock = threading.RLock()
         writer.save_manifest(self.manifest)
-        for trial in self._unrecorded():
-            self._recover(trial)
+        self.recover()
 
     @property
     def known_spend_usd(self) -> float:
-        return fsum(line.spent_usd or 0 for line in self.lines)
+        return fsum(line.spent_usd or line.spent_at_least_usd for line in self.lines)
+
+    @property
+    def is_complete(self) -> bool:
+        """Every trial that any sitting has planned has its verdict."""
+        planned = self.manifest
+        return all(
+            self.is_graded(TrialKey(task.id, task.hash, arm.id, attempt))
+            for task, arm, attempt in product(planned.tasks, planned.arms, range(planned.k))
+        )
+
+    @property
+    def outdated(self) -> int:
+        """How many verdicts have just left the scores, because their arm or their task has changed."""
+        before = self.writer.earlier.trials if self.writer.earlier else []
+        now = {trial.key for trial in self.as_run().trials}
+        return sum(trial.status == "graded" and trial.key not in now for trial in before)
 
     def is_graded(self, key: TrialKey) -> bool:
         return key in self.standing and self.standing[key].status == "graded"
@@ -77,8 +93,16 @@ class Book:
         with self._lock:
             return Run(self.writer.path, self.manifest, tuple(self.lines))
 
+    def recover(self) -> None:
+        """Give a line to each trace that has none, as after a crash. No trial may be under way."""
+        for trial in self._unrecorded():
+            verdict = self.standing[trial.key] if self.is_graded(trial.key) else None
+            self.add(trial)
+            if verdict:
+                # An older try must put its spend on the books without displacing a later one's verdict.
+                self.add(already_paid(verdict))
+
     def _unrecorded(self) -> Iterator[Trial]:
-        """The trials that were under way when an earlier process died."""
         recorded = {line.folder for line in self.lines}
         labels = {arm.id: arm.label for arm in self.manifest.arms}
         for path in sorted(self.writer.path.glob("trials/*/*/*/")):
@@ -88,13 +112,6 @@ class Book:
                 for start in trace.all(Start)[:1]:
                     yield trial_from(trace, labels.get(start.arm_id, start.arm_id), folder)
 
-    def _recover(self, trial: Trial) -> None:
-        verdict = self.standing[trial.key] if self.is_graded(trial.key) else None
-        self.add(trial)
-        if verdict:
-            # An older try must put its spend on the books without displacing the verdict of a later one.
-            self.add(already_paid(verdict))
-
 
 def trial_from(trace: Trace, arm_label: str, folder: str | None) -> Trial:
     """A trial's line, short of its verdict. A trace with no end is that of an interrupted trial."""
@@ -102,6 +119,7 @@ def trial_from(trace: Trace, arm_label: str, folder: str | None) -> Trial:
     ends = [end for end in trace.all(End) if end.span == MAIN_SPAN]
     end = ends[-1] if ends else End(stop=INTERRUPTED, seconds=trace.events[-1].at - start.at)
     calls = trace.all(Call)
+    paid = [call.bill.cost_usd for call in calls if not call.shared]
     return Trial(
         task_id=start.task_id,
         task_hash=start.task_hash,
@@ -116,7 +134,8 @@ def trial_from(trace: Trace, arm_label: str, folder: str | None) -> Trial:
         usage_estimated=any(call.bill.estimated for call in calls),
         cost_usd=total_cost(call.bill.cost_usd for call in calls),
         private_cost_usd=private_cost(trace),
-        spent_usd=total_cost(call.bill.cost_usd for call in calls if not call.shared),
+        spent_usd=total_cost(paid),
+        spent_at_least_usd=fsum(filter(None, paid)),
         seconds=round(end.seconds, 3),
         finished_at=time.time(),
         counts=tally(trace),
@@ -126,7 +145,7 @@ def trial_from(trace: Trace, arm_label: str, folder: str | None) -> Trial:
 
 def already_paid(trial: Trial) -> Trial:
     """For a second line about a trial whose spend is on an earlier one."""
-    return trial.model_copy(update={"spent_usd": 0.0})
+    return trial.model_copy(update={"spent_usd": 0.0, "spent_at_least_usd": 0.0})
 
 
 def new_run_folder(name: str) -> Path:
@@ -164,6 +183,7 @@ def _merged(earlier: Manifest, new: Manifest) -> Manifest:
     return new.model_copy(
         update={
             "created_at": earlier.created_at,
+            "stopped_early": earlier.stopped_early,
             "k": max(earlier.k, new.k),
             "arms": tuple(arms),
             "tasks": tuple(tasks.values()),

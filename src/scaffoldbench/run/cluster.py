@@ -4,7 +4,7 @@ import ipaddress
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
@@ -15,26 +15,19 @@ from scaffoldbench import lab
 from scaffoldbench.errors import FatalInfraError, InfraError, InputError
 from scaffoldbench.report.table import plural
 from scaffoldbench.run.control import in_background
+from scaffoldbench.run.plan import Plan
 from scaffoldbench.run.remote import Worker
-from scaffoldbench.run.runner import DaskSettings, Runner
+from scaffoldbench.run.runner import DaskSettings
 from scaffoldbench.run.station import serve
 
 _ROLL_CALL_SECONDS = 2
 
 
 class Cluster:
-    def __init__(
-        self,
-        client: Any,
-        runner: Runner,
-        wait_seconds: float,
-        models: Sequence[str],
-        note: Callable[[str], None],
-    ) -> None:
+    def __init__(self, client: Any, plan: Plan, wait_seconds: float, note: Callable[[str], None]) -> None:
         self._client = client
-        self._runner = runner
+        self._plan = plan
         self._wait_seconds = wait_seconds
-        self._models = models
         self._note = note
         self._workers: dict[str, Worker] = {}
         self._cancelled = threading.Event()
@@ -90,8 +83,11 @@ class Cluster:
 
         def open_station() -> Worker:
             require_tls(address)
-            worker, settings = Worker(address, send, self._runner.graders), self._runner.sandbox
-            self.description = worker.call("open", settings, self._models, version("scaffoldbench"))
+            plan = self._plan
+            worker = Worker(address, send, plan.runner.graders)
+            self.description = worker.call(
+                "open", plan.runner.sandbox, plan.real_models, plan.needs_isolation, version("scaffoldbench")
+            )
             return worker
 
         return open_station
@@ -123,12 +119,10 @@ class Cluster:
 
 
 @contextmanager
-def open_cluster(
-    runner: Runner, settings: DaskSettings, models: Sequence[str], note: Callable[[str], None]
-) -> Iterator[Cluster]:
+def open_cluster(plan: Plan, settings: DaskSettings, note: Callable[[str], None]) -> Iterator[Cluster]:
     with (
         closing(_connect(settings)) as client,
-        closing(Cluster(client, runner, settings.wait_seconds, models, note)) as cluster,
+        closing(Cluster(client, plan, settings.wait_seconds, note)) as cluster,
     ):
         cluster.open()
         yield cluster

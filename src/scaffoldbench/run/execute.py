@@ -1,8 +1,10 @@
 """Carrying out a plan in a run folder."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from scaffoldbench.errors import FatalInfraError
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.record.trial import TrialKey
@@ -43,14 +45,21 @@ def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> Outc
                 stopper.add(trial)
             how = f"{plural(len(done), 'trial')} done already" if done else f"to resume, add --out {folder}"
             progress.note(f"Folder:   {folder} ({how})")
+            if outdated := book.outdated:
+                progress.note(
+                    f"Warning:  {plural(outdated, 'earlier trial')} left out: its arm or task changed"
+                )
             budget = Budget(plan.experiment.max_cost_usd, book.known_spend_usd)
             jobs = missing_jobs(plan, book)
             uses = (job.task for job in jobs for _ in job.arms)
             work = Work(uses, book, hosts, plan.runner, control, progress, stopper.add)
             with progress.live(len(keys), len(done), budget):
                 Scheduler(work, budget).run(jobs)
-            if stopped_early := stopper.outcome():
-                book.amend(stopped_early=stopped_early)
+            stopped_early = stopper.outcome()
+            with suppress(FatalInfraError):  # a disk that is full has been reported already
+                book.recover()
+                if stopped_early or (book.manifest.stopped_early and book.is_complete):
+                    book.amend(stopped_early=stopped_early)
     missing = sorted(key for key in keys if not book.is_graded(key))
     if stopped_early or not missing:
         return Outcome(book.as_run(), complete=True)

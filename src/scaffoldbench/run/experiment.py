@@ -51,7 +51,6 @@ class Experiment(Config):
     """Begins the name of each run's folder. By default, the file's name."""
     description: str = ""
     tasks: str = "starter"
-    ids: tuple[str, ...] = ()
     select: Selection = Field(default_factory=Selection)
     scaffolds: Choices = Field(default=("str_replace",), min_length=1)
     compactions: Choices = Field(default=("none",), min_length=1)
@@ -77,5 +76,5 @@ def load_experiment(name: str | Path | None = None, overrides: Mapping[str, Any]
     overrides = dict(overrides or {})
     if overrides.get("tasks", data.get("tasks")) != data.get("tasks"):
         # The file's selection names tasks of its own data set.
-        data = {key: value for key, value in data.items() if key not in ("ids", "select")}
+        data.pop("select", None)
     return validate(Experiment, merge(data, overrides), "options")

@@ -1,7 +1,7 @@
 """The machines that sandboxes run on and model calls leave from."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -82,7 +82,7 @@ def open_hosts(plan: Plan, note: Callable[[str], None]) -> Iterator[Hosts]:
     if runner.dask:
         from scaffoldbench.run.cluster import open_cluster
 
-        with open_cluster(runner, runner.dask, plan.real_models, note) as cluster:
+        with open_cluster(plan, runner.dask, note) as cluster:
             yield cluster
         return
     models = {spec: load_model(spec) for spec in plan.real_models}
@@ -90,12 +90,13 @@ def open_hosts(plan: Plan, note: Callable[[str], None]) -> Iterator[Hosts]:
         warm_up(model)
     recipes = [task.recipe for task in plan.tasks]
     with Environments.open(runner.sandbox, progress=note, recipes=recipes) as environments:
-        require_isolation(environments, runner.sandbox, plan.real_models)
+        if plan.needs_isolation:
+            require_isolation(environments, runner.sandbox)
         yield ThisMachine(environments, runner.graders, models)
 
 
-def require_isolation(environments: Environments, settings: SandboxSettings, models: Sequence[str]) -> None:
-    if models and not environments.isolated and not settings.allow_unisolated:
+def require_isolation(environments: Environments, settings: SandboxSettings) -> None:
+    if not environments.isolated and not settings.allow_unisolated:
         raise InputError(
             "Nothing isolates the model's commands from the machine. Start Docker or install bubblewrap, "
             "or accept the risk with `allow_unisolated = true` under [sandbox] in a runner's file."

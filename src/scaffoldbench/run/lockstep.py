@@ -14,9 +14,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
+from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.record.events import Call, Role
+from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.messages import Reply, Request
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, Process, Sandbox
@@ -112,14 +115,18 @@ class Member:
     def __init__(self, branch: Branch) -> None:
         self.branch = branch
         self.model = branch.model
+        self.ledger: Ledger | None = None
         self.workdir = branch.sandbox.workdir
         self.tmpdir = branch.sandbox.tmpdir
 
     def together(self, what: object, act: Callable[[Branch], T]) -> T:
         """The result of `act`, which one member runs for all that wish for the same `what`."""
         wish = _Wish(self, what)
+        since = time.monotonic()
         self.branch.wish(wish)
         doer, result = wish.granted.result()
+        if self.ledger:  # waiting for the others and for snapshots is no part of a trial that runs alone
+            self.ledger.waited += time.monotonic() - since
         if doer is self:
             try:
                 result.set_result(act(self.branch))
@@ -158,7 +165,12 @@ class _Answer:
 class SharingLedger(Ledger):
     """Is charged for every call as if it were alone, and pays only for those that it makes."""
 
-    member: Member
+    def __init__(
+        self, member: Member, limits: Limits, budget: Budget, limiter: Limiter, cancel: threading.Event
+    ) -> None:
+        super().__init__(limits, budget, limiter, cancel)
+        self.member = member
+        member.ledger = self
 
     def ask(self, model: Model, request: Request, trace: TraceWriter, role: Role = "agent") -> Reply:
         def call(branch: Branch) -> _Answer:
@@ -172,11 +184,11 @@ class SharingLedger(Ledger):
                 outcome = error
             return _Answer(self, trace.so_far(before).all(Call), outcome)
 
-        asked_at = time.monotonic()
+        asked_at, waited_before = time.monotonic(), self.waited
         answer = self.member.together(("ask", model.name, role, request), call)
         if answer.payer is not self:
             replying = sum(made.seconds for made in answer.calls if made.reply is not None)
-            self.waited += time.monotonic() - asked_at - replying
+            self.waited = waited_before + time.monotonic() - asked_at - replying
             self._book_shared(answer, request, trace)
         if isinstance(answer.outcome, Exception):
             raise answer.outcome

@@ -47,8 +47,7 @@ class Plan:
         runner = load_runner(experiment.runner)
         if workers is not None:
             runner = validate(Runner, {**dict(runner), "workers": workers}, "options")
-        ids = experiment.ids or experiment.select.ids
-        tasks = load_tasks(experiment.tasks, experiment.select.model_copy(update={"ids": ids}))
+        tasks = load_tasks(experiment.tasks, experiment.select)
         if experiment.early_stop:
             # A sequential test needs an order that has nothing to do with the outcomes.
             random.Random(experiment.select.seed).shuffle(tasks)
@@ -66,6 +65,11 @@ class Plan:
     @property
     def real_models(self) -> list[str]:
         return list(dict.fromkeys(arm.model.spec for arm in self.arms if arm.model.is_real))
+
+    @property
+    def needs_isolation(self) -> bool:
+        """A replay's commands are a model's too."""
+        return any(arm.model.spec not in ("reference", "nothing") for arm in self.arms)
 
     def keys(self) -> set[TrialKey]:
         return {job.key(arm) for job in self.jobs() for arm in job.arms}

@@ -13,6 +13,7 @@ from scaffoldbench.errors import InfraError
 from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.record.messages import Reply, Request
 from scaffoldbench.run.control import POLL_SECONDS, in_background
+from scaffoldbench.run.station import StationClosed
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, Sandbox
 from scaffoldbench.task.recipe import FolderSource, Recipe
 from scaffoldbench.task.tree import pack_tree
@@ -45,6 +46,7 @@ class Worker:
             raise InfraError(f"{gone} ({error!r:.200}).") from error
         result, failure = pickle.loads(answer.result())
         if failure:
+            self.is_lost |= isinstance(failure, StationClosed)  # so that it is enlisted afresh
             raise failure
         return result
 

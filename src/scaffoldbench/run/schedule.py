@@ -24,7 +24,8 @@ def missing_jobs(plan: Plan, book: Book) -> list[Job]:
     """Tasks that failed before go last, so that they cannot keep a resumed run from reaching the others."""
     troubled = {trial.task_id for trial in book.standing.values() if trial.status == "infra_error"}
     jobs = plan.jobs(skip={key for key in book.standing if book.is_graded(key)})
-    return sorted(jobs, key=lambda job: job.task.id in troubled)
+    # A sequential test goes through the tasks in the planned order, and would wait for them.
+    return list(jobs) if plan.experiment.early_stop else sorted(jobs, key=lambda job: job.task.id in troubled)
 
 
 class Scheduler:
@@ -69,6 +70,8 @@ class Scheduler:
         again = []
         for played in outcomes:
             if stage is None:
+                if job.task.id not in self._failed_in_a_row:  # one image that is missing is one failure
+                    self._consider_stopping(played)
                 work.record(played.trial, job.task)
             elif played.fault is None:
                 self._failed_in_a_row.clear()

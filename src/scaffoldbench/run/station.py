@@ -33,6 +33,10 @@ LEASE_SECONDS = 60
 _stations: dict[str, "Station"] = {}
 
 
+class StationClosed(InfraError):
+    pass
+
+
 async def serve(run_id: str, message: bytes) -> bytes:
     """Runs on the worker's event loop. The work gets a thread, so waiting takes none of Dask's slots."""
 
@@ -43,7 +47,7 @@ async def serve(run_id: str, message: bytes) -> bytes:
                 _stations[run_id] = Station(run_id, *arguments)
                 return pickle.dumps((_stations[run_id].description, None))
             if run_id not in _stations:
-                raise InfraError("The worker has lost this run's sandboxes.")
+                raise StationClosed("The worker heard nothing for too long, and removed its sandboxes.")
             return pickle.dumps((getattr(_stations[run_id], method)(*arguments), None))
         except Exception as error:
             return pickle.dumps((None, _portable(error)))
@@ -54,7 +58,14 @@ async def serve(run_id: str, message: bytes) -> bytes:
 class Station:
     """Environments, sandboxes and processes stay here, and the coordinator knows them by number."""
 
-    def __init__(self, run_id: str, settings: SandboxSettings, models: Sequence[str], release: str) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        settings: SandboxSettings,
+        models: Sequence[str],
+        needs_isolation: bool,
+        release: str,
+    ) -> None:
         if release != version("scaffoldbench"):
             raise InputError(f"It has scaffoldbench {version('scaffoldbench')}. Install {release} there.")
         self._run_id = run_id
@@ -62,7 +73,8 @@ class Station:
         for model in self._models.values():
             warm_up(model)
         self._environments = Environments.open(settings)
-        require_isolation(self._environments, settings, models)
+        if needs_isolation:
+            require_isolation(self._environments, settings)
         self.description = self._environments.description
         self._folders = tempfile.TemporaryDirectory(prefix="scaffoldbench-")
         self._recipes: dict[str, Recipe] = {}

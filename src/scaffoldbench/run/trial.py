@@ -76,8 +76,9 @@ class Player:
             folder = self.writer.new_trial_folder(job.key(arm))
             with closing(TraceWriter(self.writer.path / folder / TRACE)) as trace:
                 trace.write(Start(**job.key(arm)._asdict(), context_window=design.context_window))
-                ledger = SharingLedger(design.limits, self.budget, host.limiter, self.control.cancelled)
-                ledger.member = member
+                ledger = SharingLedger(
+                    member, design.limits, self.budget, host.limiter, self.control.cancelled
+                )
                 try:
                     end = solve(task.statement, design, member.model, member, ledger, trace, task.gold_patch)
                     seconds = ledger.seconds

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from scaffoldbench.cli import options
-from scaffoldbench.cli.options import given, split
+from scaffoldbench.cli.options import given
 from scaffoldbench.errors import Interrupted
 
 
@@ -36,15 +36,7 @@ def command(
     from scaffoldbench.run.runner import Runner, load_runner
     from scaffoldbench.task.select import Selection
 
-    select = given(
-        ids=split(ids),
-        repos=split(repo),
-        difficulties=split(difficulty),
-        slice=slice_,
-        sample=sample,
-        seed=seed,
-        exclude_from=exclude_from,
-    )
+    select = options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from)
     where = validate(Runner, dict(load_runner(runner)) | given(graders=workers), "options")
     outcome = grade_predictions(tasks, validate(Selection, select, "options"), predictions, where, out)
     print_report(outcome.run)

@@ -53,15 +53,7 @@ def command(
 
     overrides = given(
         tasks=tasks,
-        ids=split(ids),
-        select=given(
-            repos=split(repo),
-            difficulties=split(difficulty),
-            slice=slice_,
-            sample=sample,
-            seed=seed,
-            exclude_from=exclude_from,
-        ),
+        select=options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from),
         scaffolds=split(scaffold),
         compactions=split(compaction),
         models=split(model),
