@@ -55,27 +55,39 @@ def is_reference(name: str) -> bool:
 def import_object(reference: str, *, relative_to: Path = Path()) -> Any:
     """What `module:attr` or `file.py:attr` names."""
     location, _, attribute = reference.rpartition(":")
-    try:
-        if location.endswith(".py"):
-            beside = relative_to / location
-            module = _import_file(beside if beside.exists() else Path(location))
-        else:
-            module = importlib.import_module(location)
-    except Exception as error:
-        raise InputError(f"`{reference}` cannot be imported: {type(error).__name__}: {error}") from error
+    module = _import_module(reference, relative_to)
     if not hasattr(module, attribute):
         public = (name for name in vars(module) if not name.startswith("_"))
         raise InputError(f"{location} has no `{attribute}`. {suggest(attribute, public)}")
     return getattr(module, attribute)
 
 
+def reference_hash(reference: str, *, relative_to: Path = Path()) -> str:
+    """A key for the file that a reference names, and those that define the object and its decorator."""
+    found = import_object(reference, relative_to=relative_to)
+    parts = _import_module(reference, relative_to), found, inspect.unwrap(found)
+    return content_hash(*map(source_hash, parts))
+
+
 def source_hash(thing: object) -> str:
-    """A key for the file that defines a function, a class or an instance's class."""
-    defined = thing if inspect.isclass(thing) or inspect.isroutine(thing) else type(thing)
+    """A key for the file that defines a module, a function, a class or an instance's class."""
+    has_file = inspect.ismodule(thing) or inspect.isclass(thing) or inspect.isroutine(thing)
+    defined: Any = thing if has_file else type(thing)
     try:
         return content_hash(Path(inspect.getfile(defined)).read_bytes())
     except (OSError, TypeError):  # typed at a prompt, or compiled
-        return content_hash(defined.__qualname__)
+        return content_hash(defined.__name__)
+
+
+def _import_module(reference: str, relative_to: Path) -> ModuleType:
+    location = reference.rpartition(":")[0]
+    try:
+        if not location.endswith(".py"):
+            return importlib.import_module(location)
+        beside = relative_to / location
+        return _import_file(beside if beside.exists() else Path(location))
+    except Exception as error:
+        raise InputError(f"`{reference}` cannot be imported: {type(error).__name__}: {error}") from error
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -45,7 +45,7 @@ def test_a_conversation_with_thinking_and_parallel_calls_is_cached_and_booked_as
     assert used == server.billed == total_usage(call.bill.usage for call in talk.calls)
     by_hand = used.input * 2 + used.cache_read * 0.1 + used.cache_write * 2.5 + used.output * 10
     assert talk.ledger.cost_usd == pytest.approx(by_hand / 1e6)
-    assert not talk.ledger.estimated
+    assert not any(call.bill.estimated for call in talk.calls)
 
 
 @both
@@ -55,8 +55,8 @@ def test_a_passing_fault_is_retried_and_booked_as_billed(model, fault):
         talk = Conversation(model)
         talk.steps(2)
     assert [call.error is None for call in talk.calls] == [True, False, False, True]
-    assert talk.ledger.usage == server.billed
-    assert not talk.ledger.estimated
+    assert total_usage(call.bill.usage for call in talk.calls) == server.billed
+    assert not any(call.bill.estimated for call in talk.calls)
 
 
 @both

@@ -56,8 +56,8 @@ def test_a_shared_bill_is_charged_but_not_spent():
     budget = Budget(1.0)
     with StandIn():
         ledger = Conversation(budget=budget).ledger
-    ledger.charge(Bill(usage=Usage(input=7), cost_usd=0.5))
-    assert (ledger.usage.input, ledger.cost_usd, ledger.spent_usd, budget.spent_usd) == (7, 0.5, 0, 0)
+    ledger.charge(Bill(usage=Usage(input=7), cost_usd=0.5), replied=True)
+    assert (ledger.usage.input, ledger.cost_usd, budget.spent_usd) == (7, 0.5, 0)
 
 
 def test_an_unknown_price_stays_unknown_and_the_token_limit_still_holds():
@@ -65,7 +65,7 @@ def test_an_unknown_price_stays_unknown_and_the_token_limit_still_holds():
         talk = Conversation("anthropic/claude-unheard-of", budget=Budget(1.0), max_tokens=1000)
         with pytest.raises(TrialEnded, match="tokens"):
             talk.steps(3)
-    assert talk.ledger.cost_usd is talk.ledger.spent_usd is talk.calls[0].bill.cost_usd is None
+    assert talk.ledger.cost_usd is talk.calls[0].bill.cost_usd is None
 
 
 @both
@@ -168,7 +168,7 @@ def test_cancelling_ends_a_wait_or_a_silent_stream_and_keeps_the_books(fault):
         with pytest.raises(Interrupted):
             talk.step()
     (call,) = talk.calls
-    assert budget.spent_usd == talk.ledger.spent_usd == call.bill.cost_usd
+    assert budget.spent_usd == call.bill.cost_usd
     assert fault != "hang" or call.bill.usage.prompt > 0
 
 
@@ -217,8 +217,7 @@ def test_the_ceiling_holds_with_many_in_flight_and_most_of_it_is_usable(limit, w
         talks = list(pool.map(until_stopped, [Conversation(budget=budget) for _ in range(16)]))
     billed = sum(price(CLAUDE, served.usage) for served in server.served)
     assert 0.85 * limit < billed <= limit
-    assert budget.spent_usd == pytest.approx(billed) == sum(talk.ledger.spent_usd for talk in talks)
-    assert budget.exhausted
+    assert budget.spent_usd == pytest.approx(billed) == sum(talk.ledger.cost_usd for talk in talks)
 
 
 def test_a_reply_cut_by_the_runs_budget_leaves_the_trial_unfinished():

@@ -80,7 +80,7 @@ def commands(model):
     talk = Conversation(model)
     while talk.step().stop != "end":
         pass
-    assert (talk.ledger.cost_usd, talk.ledger.estimated) == (0, True)
+    assert (talk.ledger.cost_usd, talk.calls[0].bill.estimated) == (0, True)
     return [call.arguments["command"] for message in talk.messages for call in message.calls if call.id]
 
 

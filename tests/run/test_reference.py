@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from scaffoldbench.record.events import ToolRun
+from scaffoldbench.record.events import Call, ToolRun
 from scaffoldbench.run.reference import Nothing, Reference
 from scaffoldbench.task.recipe import Recipe
 from scaffoldbench.task.task import CommandTests, Task
@@ -90,6 +90,7 @@ def test_it_plans_delegates_and_loads_deferred_tools(environment, tmp_path):
 
 def test_nothing_changes_nothing_and_its_tokens_are_labelled_estimates(environment):
     with closing(environment.start()) as sandbox:
-        ledger = play(sandbox, "bash", model=Nothing()).ledger
-        assert (diff(sandbox), ledger.estimated, ledger.cost_usd) == (b"", True, 0)
-    assert ledger.usage.input > 0
+        outcome = play(sandbox, "bash", model=Nothing())
+        assert (diff(sandbox), outcome.ledger.cost_usd) == (b"", 0)
+    assert outcome.ledger.usage.input > 0
+    assert outcome.trace.all(Call)[0].bill.estimated

@@ -44,7 +44,7 @@ def run_tests(
         try:
             outcome = _patch_and_run(task, patch, sandbox, as_official=is_row and not mend_script)
         except SandboxBroken as error:
-            outcome = Outcome(fault=f"the tests broke their sandbox: {error}")
+            outcome = Outcome(fault=f"the tests broke their sandbox: {error}", repeatable=False)
     return replace(outcome, official=bool(outcome.official)) if is_row else outcome
 
 
@@ -54,7 +54,7 @@ def _patch_and_run(task: Task, patch: bytes, sandbox: Sandbox, *, as_official: b
         patch = b"".join(bytes(change) for change in split_patch(patch) if not touches(change, hidden))
     applied = _apply(sandbox, patch, as_official)
     if not applied.ok:
-        return Outcome(applied.output, fault=NOT_APPLIED)
+        return Outcome(applied.output, fault=NOT_APPLIED, repeatable=not applied.timed_out)
     if isinstance(task.tests, SwebenchTests):
         outcome = _run_script(task, task.tests, sandbox, as_official)
     else:
@@ -96,7 +96,10 @@ def _run_command(task: Task, tests: CommandTests, sandbox: Sandbox) -> Outcome:
         sandbox.write(path, task.test_patch)
         done = sandbox.run(f"git apply --verbose {quote(path)}", timeout=_APPLY_SECONDS)
         if not done.ok:
-            return Outcome(done.output, fault="the hidden tests did not apply", hidden_tests_applied=False)
+            fault = "the hidden tests did not apply"
+            return Outcome(
+                done.output, fault=fault, repeatable=not done.timed_out, hidden_tests_applied=False
+            )
     report = f"{sandbox.tmpdir}/report.xml"
     done = sandbox.run(tests.command.replace("{report}", quote(report)), timeout=tests.timeout)
     if done.timed_out:
@@ -125,4 +128,4 @@ def _run_command(task: Task, tests: CommandTests, sandbox: Sandbox) -> Outcome:
 
 
 def _timed_out(done: Completed, seconds: float) -> Outcome:
-    return Outcome(done.output, fault=f"the tests timed out after {seconds:g} s")
+    return Outcome(done.output, fault=f"the tests timed out after {seconds:g} s", repeatable=False)

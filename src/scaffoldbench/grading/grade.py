@@ -84,13 +84,18 @@ class _Judge:
 
     def verdict(self, outcome: Outcome, patch: bytes) -> Verdict:
         reason = outcome.fault or self._objection(outcome, patch)
-        return Verdict(not reason, outcome.official, reason, outcome.tests, outcome.output)
+        return Verdict(
+            not reason, outcome.official, reason, outcome.tests, outcome.output, outcome.repeatable
+        )
 
     def again(self, first: Verdict, patch: bytes) -> Verdict:
         """The strict verdict of a second run, beside the official verdict of the first."""
         second = self.verdict(self._run_mended(patch), patch)
         output = first.output + _SECOND_RUN + second.output
-        return replace(second, resolved_official=first.resolved_official, output=output)
+        repeatable = first.repeatable and second.repeatable
+        return replace(
+            second, resolved_official=first.resolved_official, output=output, repeatable=repeatable
+        )
 
     def _objection(self, outcome: Outcome, patch: bytes) -> str:
         doubtful = not_passed(self.task, outcome)

@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import read_text
@@ -62,10 +63,12 @@ def verify(tests: HarborTests, sandbox: Sandbox) -> Verdict:
         done = sandbox.run(install(tests.verifier, sandbox), timeout=tests.timeout)
         output = done.output
         if done.timed_out:
-            return Verdict(False, reason=f"the verifier timed out after {tests.timeout:g} s", output=output)
+            reason = f"the verifier timed out after {tests.timeout:g} s"
+            return Verdict(False, reason=reason, output=output, repeatable=False)
         rewards = _read_rewards(sandbox)
     except (SandboxBroken, OSError, ValueError, RecursionError) as error:
-        return Verdict(False, reason=f"there is no reward: {error}", output=output)
+        repeatable = not isinstance(error, SandboxBroken | OSError)
+        return Verdict(False, reason=f"there is no reward: {error}", output=output, repeatable=repeatable)
     deciding = {"reward": rewards["reward"]} if "reward" in rewards else rewards
     short = [f"{name[:80]} is {value:g}" for name, value in deciding.items() if value < 1]
     return Verdict(not short, reason=", ".join(short[:10]), output=output)
@@ -80,7 +83,7 @@ def verify_afresh(tests: HarborTests, environment: Environment, solution: Harbor
                 command = install_solution(solution, sandbox)
                 output = sandbox.run(command, timeout=tests.agent_timeout or _SOLUTION_SECONDS).output
         verdict = verify(tests, sandbox)
-    return Verdict(verdict.resolved, reason=verdict.reason, output=output + verdict.output)
+    return replace(verdict, output=output + verdict.output)
 
 
 def _read_rewards(sandbox: Sandbox) -> dict[str, float]:

@@ -20,6 +20,8 @@ class Outcome:
     exit_code: int | None = None
     fault: str = ""
     """Why the run shows nothing, whatever `tests` holds."""
+    repeatable: bool = True
+    """False if the fault may be the machine's: a timeout, or a broken sandbox."""
     official: bool | None = None
     hidden_tests_applied: bool = True
     overwritten: frozenset[str] = frozenset()

@@ -21,6 +21,8 @@ class Verdict:
     tests: Mapping[str, Status] = field(default_factory=dict)
     """Every test that was seen, and every expected one."""
     output: bytes = b""
+    repeatable: bool = True
+    """False after a timeout or a broken sandbox, which the same patch might not meet again."""
 
 
 class Grader(Protocol):

@@ -7,7 +7,14 @@ from threading import Event
 from typing import NoReturn
 
 from scaffoldbench.config import Spec
-from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
+from scaffoldbench.errors import (
+    FatalInfraError,
+    InfraError,
+    InputError,
+    Interrupted,
+    LastingInfraError,
+    TrialEnded,
+)
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.failure import CallFailed, FailureKind
 from scaffoldbench.model.limiter import Lane, Limiter
@@ -24,12 +31,9 @@ class Ledger:
     def __init__(self, limits: Limits, budget: Budget, limiter: Limiter, cancel: Event) -> None:
         self.limits = limits
         self.usage = Usage()
-        self.estimated = False
-        """Some of `usage` is our estimate."""
+        """Of the attempts that replied. One that failed is no doing of the agent's, so no limit counts it."""
         self.cost_usd: float | None = 0.0
-        """What the trial is charged. `None` once a price is unknown."""
-        self.spent_usd: float | None = 0.0
-        """The part of that which this trial paid itself."""
+        """What `usage` cost. `None` once a price is unknown."""
         self.waited = 0.0
         """Seconds spent waiting for a rate limit, an outage or the run's budget."""
         self._known_cost = 0.0
@@ -48,12 +52,12 @@ class Ledger:
     def seconds_left(self) -> float:
         return max(0.0, self.limits.max_seconds - self.seconds)
 
-    def charge(self, bill: Bill) -> None:
-        """Add a bill that another trial paid."""
-        self.usage += bill.usage
-        self.estimated |= bill.estimated
-        self.cost_usd = total_cost((self.cost_usd, bill.cost_usd))
-        self._known_cost += bill.cost_usd or 0.0
+    def charge(self, bill: Bill, *, replied: bool = True) -> None:
+        """Count an attempt towards the limits, whichever trial paid for it. The trace holds every bill."""
+        if replied:
+            self.usage += bill.usage
+            self.cost_usd = total_cost((self.cost_usd, bill.cost_usd))
+            self._known_cost += bill.cost_usd or 0.0
 
     def check(self) -> None:
         """Raise if the trial may not make another call."""
@@ -111,10 +115,9 @@ class Ledger:
         try:
             outcome = _complete(model, request, self._cancel)
             bill = outcome.bill
+            self.charge(bill, replied=isinstance(outcome, Reply))
             return outcome
         finally:
-            self.charge(bill)
-            self.spent_usd = total_cost((self.spent_usd, bill.cost_usd))
             self._budget.settle(reserved, bill.cost_usd)
 
     def _is_final(
@@ -140,6 +143,8 @@ def _complete(model: Model, request: Request, cancel: Event) -> Reply | CallFail
         return failure
     except (InputError, InfraError, Interrupted, TrialEnded):
         raise
+    except (ConnectionError, TimeoutError) as error:
+        return CallFailed("outage", f"{type(error).__name__}: {error}")
     except Exception as error:  # a user's own model can raise anything
         return CallFailed("rejected", f"{type(error).__name__}: {error}")
     if not isinstance(reply, Reply):
@@ -170,6 +175,6 @@ def _give_up(model: Model, failure: CallFailed, attempts: int, lane: Lane) -> No
         case "unreachable" if not lane.has_answered:
             raise FatalInfraError(f"{message} Check the address and the server, then resume the run.")
         case "rejected":
-            raise InfraError(message)
+            raise LastingInfraError(message)
         case _:
             raise InfraError(f"{message} (gave up after {attempts} attempts)")
