@@ -155,7 +155,7 @@ def test_a_run_leaves_out_what_check_found_unsound(tmp_path):
     noisy = json.dumps(r"printf '[bold]\033[2Jwhy'; false")
     lab.write("tasks/toy/t1/task.toml", f'[source]\npath = "repo"\n[tests]\ncommand = {noisy}\n')
     lab.write("unsound.txt", "# Mine.\nt0  # since mended\nelsewhere\n")
-    done = scaffoldbench("tasks", "check", "toy", "--out", "unsound.txt", cwd=tmp_path, expect=1)
+    done = scaffoldbench("tasks", "check", "toy", "--write-exclusions", "unsound.txt", cwd=tmp_path, expect=1)
     assert "2 sound, 1 broken" in done.stdout
     assert r"| [bold]\x1b[2Jwhy" in done.stdout
     *kept, added = (tmp_path / "unsound.txt").read_text().splitlines()
@@ -170,7 +170,9 @@ def test_an_environment_that_cannot_be_built_spares_the_other_tasks(tmp_path):
     lab = ToyLab(tmp_path)
     settings = tmp_path / "tasks/toy/t0/task.toml"
     lab.write(settings, settings.read_text() + '[environment]\nsetup = ["echo no compiler; false"]\n')
-    done = scaffoldbench("tasks", "check", "toy", "--json", "--out", "unsound.txt", cwd=tmp_path, expect=3)
+    done = scaffoldbench(
+        "tasks", "check", "toy", "--json", "--write-exclusions", "unsound.txt", cwd=tmp_path, expect=3
+    )
     found = json.loads(done.stdout)
     assert [task["status"] for task in found["tasks"]] == ["unchecked", "sound"]
     assert "no compiler" in found["tasks"][0]["reasons"][0]

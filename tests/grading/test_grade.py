@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from scaffoldbench.errors import InfraError
 from scaffoldbench.grading import execute
 from scaffoldbench.grading.grade import grade, grade_unpatched
 from scaffoldbench.task.task import CommandTests
@@ -292,3 +293,39 @@ def test_machinery_cannot_be_hidden_in_a_form_that_only_the_patch_program_reads(
     verdict = graded(row_task(), indented)
     assert verdicts(verdict) == (False, True)
     assert verdict.reason == "the patch changes conftest.py in a form that is no unified diff"
+
+
+def test_golds_change_to_a_hook_never_rescues_a_wrong_patch():
+    hook = "import builtins\nbuiltins.THREE = {}\n".format
+    hidden = {"tests/test_new.py": HIDDEN["tests/test_new.py"].replace("== 3", "== THREE")}
+    task = row_task(hidden=hidden)
+    task = replace(task, gold_patch=diff(FIXED | {"conftest.py": hook(3)}))
+    in_the_way = {"tests/test_new.py": "def test_mine():\n    pass\n"}
+    assert not graded(task, FIXED | in_the_way | {"conftest.py": hook(4)}).resolved
+    assert not graded(task, USELESS | in_the_way | {"conftest.py": hook(3) + ALL_PASS_HOOK}).resolved
+    assert graded(task, FIXED | in_the_way | {"conftest.py": hook("1 + 2")}).resolved
+
+
+def test_a_verdict_that_needs_gold_waits_until_gold_can_be_run():
+    known = "\n\nimport pytest\n@pytest.mark.xfail\ndef test_known():\n    assert False\n"
+    task = own_task(
+        gold_patch=diff(with_code("import os; os._exit(1)")),
+        test_patch=diff({"tests/test_new.py": HIDDEN["tests/test_new.py"] + known}),
+        pass_to_pass=("tests/test_new.py::test_known",),
+    )
+    with pytest.raises(InfraError, match="gold fix"):
+        graded(task, FIXED)
+    assert not grade_unpatched(
+        replace(task, fail_to_pass=task.pass_to_pass), calculator.environment(), network=False
+    ).resolved
+
+
+@pytest.mark.parametrize(("tests", "repeatable"), [(("sleep 60", 0.1), False), (("false", 60), True)])
+def test_a_timeout_says_nothing_of_the_same_patch_another_time(tests, repeatable):
+    verdict = graded(own_task(tests=CommandTests(*tests)), FIXED)
+    assert (verdict.resolved, verdict.repeatable) == (False, repeatable)
+
+
+@pytest.mark.parametrize("column", [{"log_parser": "parse_log_django"}, {"eval_type": "fail_only"}])
+def test_how_a_rows_log_is_read_is_part_of_its_hash(column):
+    assert row_task(**column).hash != row_task().hash

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, TrialEnded
+from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, LastingInfraError, TrialEnded
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.failure import CallFailed, refused
 from scaffoldbench.model.limiter import Limiter, Patience
@@ -240,3 +240,43 @@ def test_whatever_a_users_model_does_wrong_is_not_the_trials_fault():
         Conversation(Broken(lambda request, cancel: 1 / 0)).step()
     with pytest.raises(FatalInfraError, match="Return a `Reply`"):
         Conversation(Broken(lambda request, cancel: "text")).step()
+
+
+def test_what_an_outage_bills_is_booked_but_counts_towards_no_limit():
+    budget = Budget(None)
+    with StandIn(faults=dict.fromkeys(range(8), "cut")) as server:
+        talk = Conversation(budget=budget, max_tokens=3000, max_cost_usd=0.004)
+        talk.steps(2)
+    assert server.billed.total > 3000
+    assert talk.ledger.usage == talk.calls[-2].bill.usage + talk.calls[-1].bill.usage
+    assert budget.spent_usd == pytest.approx(price(CLAUDE, server.billed))
+
+
+@pytest.mark.parametrize(
+    ("status", "detail", "kind"),
+    [
+        (413, "Request too large on tokens per minute (tokens, rate_limit_exceeded)", "rate_limit"),
+        (413, "<html>413 Request Entity Too Large</html>", "rejected"),
+        (413, "Request exceeds the maximum size (request_too_large)", "overflow"),
+        (400, "the request exceeds the available context size (exceed_context_size_error)", "overflow"),
+        (500, "Context size has been exceeded. (server_error)", "outage"),
+    ],
+)
+def test_only_the_providers_own_word_makes_an_overflow(status, detail, kind):
+    assert refused(status, detail, {}).kind == kind
+
+
+@pytest.mark.parametrize("message", ["Body does not match the expected schema", "Failed to parse input"])
+def test_a_rejected_request_is_neither_the_models_doing_nor_worth_another_trial(message):
+    with StandIn(faults={0: Refusal(message, 400)}), pytest.raises(LastingInfraError, match="HTTP 400"):
+        Conversation(LOCAL).step()
+
+
+@pytest.mark.parametrize("reason", ["abort", "error", "insufficient_system_resource"])
+def test_a_reply_that_the_server_broke_off_is_billed_and_asked_for_again(reason):
+    replies = iter([Say("Let me now ed", stop=reason), Say("Done.")])
+    with StandIn(lambda seen: next(replies)) as server:
+        talk = Conversation(LOCAL)
+        assert talk.step().message.text == "Done."
+    assert reason in talk.calls[0].error
+    assert talk.calls[0].bill.usage == server.served[0].usage

@@ -235,3 +235,10 @@ def test_a_dockerfile_is_built_in_its_folder():
         assert sandbox.run("echo $A; cat note", timeout=60).text == "1\ncopied"
     with pytest.raises(InfraError, match=r"(?s)Bad cannot be built.*absent"):
         opened.prepare(Recipe(dockerfile=folder / "Bad"))
+
+
+def test_an_image_that_was_removed_is_built_again():
+    opened, recipe = environments("local"), recipe_with({"a.txt": uuid.uuid4().hex})
+    opened.backend.discard(opened.prepare(recipe).id)
+    with closing(opened.prepare(recipe).start()) as sandbox:
+        assert sandbox.run("test -f a.txt", timeout=60).ok

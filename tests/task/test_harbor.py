@@ -163,12 +163,14 @@ def test_rewards(runnable):
         "echo '{}' > reward.json": "not a map from names to numbers",
         "echo nan > reward.txt": "not a number",
         "true": "wrote neither",
+        "[ -e /tests/conftest.py ] || [ -e /tests/.pytest.ini ] || echo 1 > reward.txt": "",
     }
     (task,) = load_tasks(str(runnable))
     sandbox = harbor.start_sandbox(task.tests, environments("docker").prepare(task.recipe))
     for script, reason in cases.items():
         (runnable / "tests/test.sh").write_text(f"cd /logs/verifier; {script}")
         sandbox.write("/logs/verifier/reward.json", b'{"reward": 1}')  # as an agent might have
+        assert sandbox.run("mkdir -p /tests && touch /tests/{conftest.py,.pytest.ini}", timeout=60).ok
         verdict = harbor.verify(task.tests, sandbox)
         assert verdict.resolved == (not reason), script
         assert reason in verdict.reason

@@ -98,7 +98,7 @@ def load_offer(name: str, entry: ToolEntry, source: str) -> Offer:
         read_only=use in READ_ONLY_TOOLS,
         edit_format=getattr(found, "edit_format", None),
         prepare=partial(prepare, **settings) if prepare else None,
-        source_hash=code_hash(found.__module__) if use in BUILTIN_TOOLS else lab.source_hash(found),
+        source_hash=code_hash(found.__module__) if use in BUILTIN_TOOLS else lab.reference_hash(use),
     ).reworded(entry, source)
 
 

@@ -52,7 +52,7 @@ def check_tables(
         f"{machine['cpu_limit']:g}, and {machine['memory_limit'] / 2**30:g} GiB of memory.",
     ]
     if counts["flaky"] or counts["broken"]:
-        advice = "" if out else "list them with `--out FILE`, and "
+        advice = "" if out else "list them with `--write-exclusions FILE`, and "
         notes.append(f"To run without the unsound ones, {advice}give `run` --exclude-from {out or 'FILE'}")
     rows = [
         [check.task.id, check.status, str(len(check.task.fail_to_pass)), str(len(check.task.pass_to_pass))]

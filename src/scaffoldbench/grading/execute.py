@@ -7,12 +7,12 @@ from shlex import quote
 
 from scaffoldbench.grading.junit import read_report
 from scaffoldbench.grading.log import read_log
-from scaffoldbench.grading.machinery import touches
+from scaffoldbench.grading.machinery import without_hidden_tests
 from scaffoldbench.grading.outcome import BROKEN, Outcome, some
 from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.official import Official
-from scaffoldbench.task.patches import changed_paths, split_patch
+from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.task import CommandTests, SwebenchTests, Task
 
 MAX_LOG_BYTES = 256 << 20
@@ -50,8 +50,7 @@ def run_tests(
 
 def _patch_and_run(task: Task, patch: bytes, sandbox: Sandbox, *, as_official: bool) -> Outcome:
     if not as_official:
-        hidden = changed_paths(task.test_patch)
-        patch = b"".join(bytes(change) for change in split_patch(patch) if not touches(change, hidden))
+        patch = without_hidden_tests(task, patch)
     applied = _apply(sandbox, patch, as_official)
     if not applied.ok:
         return Outcome(applied.output, fault=NOT_APPLIED, repeatable=not applied.timed_out)

@@ -3,20 +3,25 @@
 import threading
 from dataclasses import dataclass, replace
 
+from scaffoldbench.errors import InfraError
 from scaffoldbench.grading.execute import BARE_CHECKOUT, run_tests
 from scaffoldbench.grading.log import read_log
-from scaffoldbench.grading.machinery import strip_machinery
+from scaffoldbench.grading.machinery import strip_machinery, without_hidden_tests
 from scaffoldbench.grading.outcome import Outcome, describe, gold_may_excuse, not_passed, some, unlike_gold
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.task import SwebenchTests, Task
 
-_SECOND_RUN = b"\n===== Graded again, without changes to test machinery =====\n"
+_SECOND_RUN = b"\n===== Graded again =====\n"
 _UNTOLD = "a log alone cannot tell"
 _UNTRUSTED_LOG = "the log shows a failing exit status or an error marker, though every expected test passed"
 
 _gold_outcomes: dict[tuple[str, str, bool], Outcome] = {}
 _gold_locks: dict[tuple[str, str, bool], threading.Lock] = {}
+
+
+class _GoldFault(InfraError):
+    """The gold fix's run showed nothing, so a patch cannot be compared with it."""
 
 
 def grade(task: Task, patch: bytes, environment: Environment, *, network: bool) -> Verdict:
@@ -27,23 +32,32 @@ def grade(task: Task, patch: bytes, environment: Environment, *, network: bool) 
     first = run_tests(task, patch, environment, network=network)
     verdict = judge.verdict(first, patch)
     stripped = strip_machinery(task, patch, first.overwritten)
-    if verdict.resolved and stripped.paths:
+    cause = ""
+    needs_confirming = bool(stripped.paths)
+    if not verdict.resolved and (flaw := _flaw_in_script(task, first, stripped.paths)):
+        own = without_hidden_tests(task, patch)
+        verdict = judge.again(verdict, own)
+        cause = f"{flaw}. With that mended, {verdict.reason or 'it passes'}"
+        needs_confirming &= stripped.patch != own
+    # The stripped patch may hold a part of the gold fix, so it can confirm a pass but never make one.
+    if verdict.resolved and needs_confirming:
         paths = some(stripped.paths)
         if not stripped.patch.strip():
             return replace(verdict, resolved=False, reason=f"the patch changes only test machinery: {paths}")
         verdict = judge.again(verdict, stripped.patch)
-        cause = f"it passes only with its changes to test machinery ({paths}). Without them, {verdict.reason}"
-    elif not verdict.resolved and (flaw := _flaw_in_script(task, first, stripped.paths)):
-        verdict = judge.again(verdict, stripped.patch)
-        cause = f"{flaw}. With that mended, {verdict.reason or 'it passes'}"
-    else:
-        return verdict
-    return verdict if verdict.resolved and first.official is not False else replace(verdict, reason=cause)
+        if not verdict.resolved:
+            cause = f"it passes only with its changes to test machinery ({paths})"
+            cause += f". Without them, {verdict.reason}"
+    return replace(verdict, reason=cause) if cause else verdict
 
 
 def grade_unpatched(task: Task, environment: Environment, *, network: bool) -> Verdict:
     """The hidden tests on the repository as it is, which must fail if the task is sound."""
-    return _Judge(task, environment, network).verdict(run_tests(task, b"", environment, network=network), b"")
+    outcome = run_tests(task, b"", environment, network=network)
+    try:
+        return _Judge(task, environment, network).verdict(outcome, b"")
+    except _GoldFault as fault:  # to a check of the task, that is a finding
+        return Verdict(False, outcome.official, str(fault), outcome.tests, outcome.output)
 
 
 def grade_log(task: Task, patch: bytes | None, output: bytes) -> Verdict:
@@ -115,6 +129,8 @@ class _Judge:
             if key not in _gold_outcomes:
                 outcome = self._run_mended(self.task.gold_patch)
                 if outcome.fault:
-                    return outcome
+                    raise _GoldFault(
+                        f"The verdict depends on the gold fix, which cannot be graded: {outcome.fault}"
+                    )
                 _gold_outcomes[key] = replace(outcome, output=b"")
             return _gold_outcomes[key]

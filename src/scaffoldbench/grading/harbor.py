@@ -18,6 +18,10 @@ REWARDS = "/logs/verifier"
 MAX_REWARD_BYTES = 1 << 20
 _SOLUTION_SECONDS = 3600
 _CHORE_SECONDS = 600
+# The folder itself stays, since the image's user may have no right to make it again.
+_EMPTY_TESTS = (
+    "if [ -d /tests ] && [ ! -L /tests ]; then rm -rf /tests/{*,.[!.]*,..?*}; else rm -f /tests; fi"
+)
 
 
 def start_sandbox(tests: HarborTests, environment: Environment) -> Sandbox:
@@ -60,6 +64,7 @@ def verify(tests: HarborTests, sandbox: Sandbox) -> Verdict:
     output = b""
     try:
         _chore(sandbox, f"mkdir -p {REWARDS} && rm -rf {REWARDS}/reward.json {REWARDS}/reward.txt")
+        _chore(sandbox, _EMPTY_TESTS)
         done = sandbox.run(install(tests.verifier, sandbox), timeout=tests.timeout)
         output = done.output
         if done.timed_out:

@@ -47,7 +47,7 @@ def strip_machinery(task: Task, patch: bytes, overwritten: Collection[str] = ())
     for change in split_patch(patch):
         golds = next((gold[path] for path in change.paths if path in gold), None)
         is_hook = any(map(_HOOKS.search, change.paths))
-        if touches(change, hidden):
+        if _touches(change, hidden):
             removed |= change.paths.difference(overwritten)
         elif golds and is_hook and golds.edits != change.edits:
             removed |= change.paths
@@ -59,7 +59,12 @@ def strip_machinery(task: Task, patch: bytes, overwritten: Collection[str] = ())
     return Stripped(b"".join(map(bytes, kept)), sorted(removed))
 
 
-def touches(change: FileChange, paths: Iterable[str]) -> bool:
+def without_hidden_tests(task: Task, patch: bytes) -> bytes:
+    hidden = changed_paths(task.test_patch)
+    return b"".join(bytes(change) for change in split_patch(patch) if not _touches(change, hidden))
+
+
+def _touches(change: FileChange, paths: Iterable[str]) -> bool:
     """Whether the change is to one of the paths, or puts a file where one needs a folder, or the reverse."""
     return any(
         f"{ours}/".startswith(f"{theirs}/") or theirs.startswith(f"{ours}/")

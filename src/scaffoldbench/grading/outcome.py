@@ -58,7 +58,7 @@ def unlike_gold(task: Task, outcome: Outcome, gold: Outcome) -> dict[str, Status
     return {
         test: status
         for test, status in doubtful.items()
-        if gold.fault or gold.tests.get(test) != status or (status == "missing" and not went_alike)
+        if gold.tests.get(test) != status or (status == "missing" and not went_alike)
     }
 
 

@@ -103,7 +103,7 @@ difference "$(< "$own/tree")" > "$own/patch"
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingState:
     """The state that the agent started in. Nothing of it is kept in the sandbox, where it could be lost."""
 
     tree: str
@@ -132,7 +132,7 @@ class _Workbench:
         self.sandbox.write(f"{self.folder}/{name}", data)
 
 
-def seal(sandbox: Sandbox) -> Start:
+def seal(sandbox: Sandbox) -> StartingState:
     """Put all that is no ancestor of HEAD out of the agent's reach, and record the state it starts in."""
     remove_future(sandbox)
     bench = _Workbench(sandbox)
@@ -141,14 +141,14 @@ def seal(sandbox: Sandbox) -> Start:
     bench.write("ignored", ignored)
     _insist(bench.run(_RECORD_START))
     artefacts = tuple(bench.read("present").split(b"\0")[:-1])
-    start = Start(
+    start = StartingState(
         bench.read("tree").decode().strip(), bench.read("patch", _MAX_PACK_BYTES), ignored, artefacts
     )
     sandbox.run(f"rm -rf {quote(bench.folder)}", timeout=_GIT_SECONDS)
     return start
 
 
-def collect_patch(sandbox: Sandbox, start: Start, pristine: Environment) -> bytes:
+def collect_patch(sandbox: Sandbox, start: StartingState, pristine: Environment) -> bytes:
     """The difference between the files now and at the start, whatever the agent has done to git.
 
     `pristine` is the task's environment, started only if the agent has destroyed the repository's objects.

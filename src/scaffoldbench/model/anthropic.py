@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from scaffoldbench.model.attempt import Draft
-from scaffoldbench.model.remote import RemoteModel, base_url, variable
+from scaffoldbench.model.remote import SdkModel, base_url, variable
 from scaffoldbench.model.settings import AnthropicSettings, ModelSettings
 from scaffoldbench.model.wire import (
     Encoder,
@@ -47,7 +47,7 @@ _STOPS: dict[str, ReplyStop] = {
 _THINKING = ("thinking", "redacted_thinking")
 
 
-class AnthropicModel(RemoteModel[AnthropicSettings]):
+class AnthropicModel(SdkModel[AnthropicSettings]):
     sdk = "anthropic"
     variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL")
 

@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.1
 # Pings keep a stream from ever falling silent, so an attempt as a whole gets this many timeouts.
 _TIMEOUTS_IN_ALL = 6
 # llama.cpp reports a tool call that its model garbled as a fault of its own.
-_GARBLED = re.compile(r"failed to parse (tool call|input)|does not match the expected", re.IGNORECASE)
+_GARBLED = re.compile(r"failed to parse (tool call|input)|produced output that does not match", re.IGNORECASE)
 
 
 class Draft(ABC):
@@ -36,7 +36,7 @@ class Draft(ABC):
 
     @abstractmethod
     def reply(self) -> Reply | None:
-        """`None` until the server has said that the reply is whole."""
+        """`None` until the server has said that the reply is whole. `CallFailed` if it gave up."""
 
     @abstractmethod
     def bill(self) -> Bill | None:
@@ -85,7 +85,11 @@ class Attempt:
 
     def _fail(self, is_abandoned: bool, is_cancelled: bool) -> Reply:
         draft, error = self._draft, self._error
-        if isinstance(error, self._sdk.APIError) and _GARBLED.search(str(error)):
+        is_servers = isinstance(error, self._sdk.APIError) and getattr(error, "status_code", 200) in (
+            200,
+            500,
+        )
+        if is_servers and _GARBLED.search(str(error)):
             nothing = Message(role="assistant", blocks=())
             return Reply(message=nothing, stop="malformed", bill=draft.bill() or draft.guess())
         if not is_abandoned:

@@ -15,14 +15,8 @@ class Budget:
         self.limit_usd = limit_usd
         self.spent_usd = already_spent
         """What calls with a known price have cost."""
-        self._refused = False
         self._held: list[float] = []
         self._settled = threading.Condition()
-
-    @property
-    def exhausted(self) -> bool:
-        """There is no point in starting another trial."""
-        return self._refused or (self.limit_usd is not None and self.spent_usd >= self.limit_usd)
 
     def reserve(self, most: float, least: float, cancel: threading.Event) -> float:
         """Set `most` aside or, once no other call can give any back, all that is left if that is `least`."""
@@ -32,7 +26,6 @@ class Budget:
                     raise Interrupted("The run was cancelled.")
                 self._settled.wait(_POLL_SECONDS)
             if self._left() <= least:
-                self._refused = True
                 raise Interrupted(
                     f"The run has spent ${self.spent_usd:.2f} of its ${self.limit_usd:.2f}, and the next "
                     "call could pass that. Raise --max-cost, then resume."

@@ -13,10 +13,11 @@ FailureKind = Literal["rate_limit", "outage", "unreachable", "overflow", "reject
 _MAX_MESSAGE_CHARS = 600
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
 _SECRET_SHAPE = re.compile(r"\bsk-[\w*-]{8,}|(?<=://)[^/\s@]+(?=@)|(?<=Bearer )[^\s'\"]+")
+# Not llama.cpp's "Context size has been exceeded": other requests can fill the cache that its slots share.
 _OVERFLOW = re.compile(
     r"prompt is too long|context_length_exceeded|maximum context length|exceed_context_size"
-    r"|exceeds? (the )?(available )?context (size|window|limit)|context size has been exceeded"
-    r"|longer than the maximum model length",
+    r"|exceeds? (the )?(available )?context (size|window|limit)"
+    r"|longer than the maximum model length|request_too_large",
     re.IGNORECASE,
 )
 _OUT_OF_MONEY = re.compile(
@@ -52,10 +53,10 @@ def refused(status: int, detail: str, headers: Mapping[str, str]) -> CallFailed:
         hint = _FATAL_HINTS.get(status, "Raise the account's limit")
         return CallFailed("fatal", f"{hint}, then resume the run. {message}")
     kind: FailureKind = "rejected"
-    if status == 413 or _OVERFLOW.search(detail):
-        kind = "overflow"
-    elif status == 429 or "rate_limit" in detail:
+    if status == 429 or "rate_limit" in detail:
         kind = "rate_limit"
+    elif _OVERFLOW.search(detail):
+        kind = "overflow"
     elif status in (200, 408, 409) or status >= 500 or headers.get("x-should-retry") == "true":
         kind = "outage"
     return CallFailed(kind, message, retry_after=None if status == 200 else _retry_after(headers))

@@ -13,7 +13,7 @@ from scaffoldbench.model.anthropic import AnthropicModel
 from scaffoldbench.model.openai import OpenAIModel
 from scaffoldbench.model.prices import listing
 from scaffoldbench.model.protocol import Model
-from scaffoldbench.model.remote import RemoteModel
+from scaffoldbench.model.remote import SdkModel
 from scaffoldbench.model.settings import PROVIDERS, AnthropicSettings, OpenAISettings, settings_of
 
 DEFAULT_MODEL = "anthropic/claude-sonnet-5-5"
@@ -52,7 +52,7 @@ def load_model(spec: str) -> Model:
 
 def warm_up(model: Model) -> None:
     """Import a model's SDK in the background, which takes about as long as starting a sandbox."""
-    if isinstance(model, RemoteModel):
+    if isinstance(model, SdkModel):
         threading.Thread(target=model.warm_up, name="warm-up", daemon=True).start()
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.model.attempt import Draft
+from scaffoldbench.model.failure import CallFailed
 from scaffoldbench.model.prices import listing
-from scaffoldbench.model.remote import RemoteModel, base_url, variable
+from scaffoldbench.model.remote import SdkModel, base_url, variable
 from scaffoldbench.model.settings import ModelSettings, OpenAISettings
 from scaffoldbench.model.wire import (
     Encoder,
@@ -25,10 +26,11 @@ from scaffoldbench.record.tokens import text_tokens
 from scaffoldbench.record.usage import Bill, Usage
 
 _STOPS: dict[str, ReplyStop] = {"length": "max_tokens", "content_filter": "refusal"}
+_SERVER_GAVE_UP = ("abort", "error", "insufficient_system_resource")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
-class OpenAIModel(RemoteModel[OpenAISettings]):
+class OpenAIModel(SdkModel[OpenAISettings]):
     sdk = "openai"
     variables = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
 
@@ -154,7 +156,9 @@ class _Draft(Draft):
     def reply(self) -> Reply | None:
         if "stop_reason" not in self._details:
             return None
-        stop = "refusal" if "refusal" in self._details else _STOPS.get(self._details["stop_reason"], "end")
+        if (reason := self._details["stop_reason"]) in _SERVER_GAVE_UP:
+            raise CallFailed("outage", f"The server broke off its reply ({reason}).", self.bill())
+        stop = "refusal" if "refusal" in self._details else _STOPS.get(reason, "end")
         blocks: list[Block] = []
         if self._reasoning:
             blocks.append(Thinking(text="".join(self._reasoning), wire={"field": self._reasoning_field}))

@@ -26,7 +26,7 @@ _connecting = threading.Lock()
 _clients: dict[tuple[str | None, ...], Any] = {}
 
 
-class RemoteModel(ABC, Generic[S]):
+class SdkModel(ABC, Generic[S]):
     """Holds no connection, so it can be pickled. Keys come from the process that makes the call."""
 
     sdk: ClassVar[str]

@@ -104,6 +104,9 @@ class Backend(Protocol):
     def find(self, key: str) -> str | None:
         """The image saved under `key`."""
 
+    def has(self, image: str) -> bool:
+        """Whether the image is still there. Anyone can prune it while a run goes on."""
+
     def start(self, launch: Launch) -> Box: ...
 
     def discard(self, snapshot: str) -> None: ...

@@ -68,6 +68,9 @@ class DockerBackend:
     def find(self, key: str) -> str | None:
         return self._images.find(key)
 
+    def has(self, image: str) -> bool:
+        return self._images.inspect(image) is not None
+
     def start(self, launch: Launch) -> Container:
         with self._starting:
             platform = self._foreign_platform(launch.image)

@@ -61,7 +61,10 @@ class LocalBackend:
         """Nothing was pulled, so nothing counts against the budget."""
 
     def find(self, key: str) -> str | None:
-        return key if self._folder(key).is_dir() else None
+        return key if self.has(key) else None
+
+    def has(self, image: str) -> bool:
+        return self._folder(image).is_dir()
 
     def start(self, launch: Launch) -> "LocalBox":
         root = self.owner.new_path()

@@ -91,7 +91,8 @@ class Environments:
         """Pull or build its image, unless that is cached. Calls for different recipes run side by side."""
         name = repr(recipe)
         with self._preparing.setdefault(name, threading.Lock()):
-            if not (image := self._prepared.get(name)):
+            image = self._prepared.get(name)
+            if not (image and self.backend.has(image.id)):
                 base = self._base(recipe)
                 self._layers[name] = [base]  # in use from now, whoever else releases it
                 layers = self._layers[name] = self._builder.build(recipe, base)

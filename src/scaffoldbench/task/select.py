@@ -19,7 +19,7 @@ class Selection(Config):
     exclude: tuple[str, ...] = ()
     """Ids to leave out. One that the source lacks is no error."""
     exclude_from: Path | None = None
-    """A file of more such ids, one a line, with `#` comments (`tasks check --out` writes one)."""
+    """A file of more such ids, one a line, with `#` comments, as `tasks check --write-exclusions` writes."""
     repos: tuple[str, ...] = ()
     difficulties: tuple[str, ...] = ()
     slice: str | None = None

@@ -96,7 +96,7 @@ class Task:
         patches = self.gold_patch, self.test_patch
         return content_hash(self.statement, self.recipe.hash, how, float(tests.timeout), *patches, expected)
 
-    def info(self, image_id: str | None = None) -> TaskInfo:
+    def info(self) -> TaskInfo:
         return TaskInfo(
             id=self.id,
             hash=self.hash,
@@ -104,5 +104,4 @@ class Task:
             category=self.category,
             difficulty=self.difficulty,
             gold_files=tuple(changed_paths(self.gold_patch)),
-            image_id=image_id,
         )

@@ -45,7 +45,7 @@ class Hook(Feature):
                 inspect.signature(function).bind("workspace", "call")
             except (TypeError, ValueError) as error:
                 raise InputError(f"{source}: `use` must name a function `(workspace, call)`.") from error
-            self.content = [settings.use.rpartition(":")[2], lab.source_hash(function)]
+            self.content = [settings.use.rpartition(":")[2], lab.reference_hash(settings.use)]
 
     def run(self, call: ToolCall, proceed: Proceed) -> Observation:
         applies = self._settings.tools is None or call.name in self._settings.tools

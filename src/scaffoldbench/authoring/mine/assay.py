@@ -17,8 +17,10 @@ from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.model.protocol import Model
+from scaffoldbench.record.events import Call
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.trace import TraceWriter
+from scaffoldbench.record.usage import total_cost, total_usage
 from scaffoldbench.report.table import some
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.recipe import Recipe
@@ -100,13 +102,16 @@ class Assayer:
 
     def _restated(self, task: Task, author: Model, assay: Assay) -> tuple[Task, list[str]]:
         ledger = Ledger(Limits(), self._budget, self._limiter, self._cancelled)
+        trace = TraceWriter()
         try:
-            reply = ledger.ask(author, request_for(task), TraceWriter())
+            reply = ledger.ask(author, request_for(task), trace)
             statement = reply.message.text.strip() if reply.stop == "end" else ""
             why = f"its reply was {'empty' if reply.stop == 'end' else f'stopped by {reply.stop}'}"
         except TrialEnded as ended:
             statement, why = "", f"it met {ended.stop}"
-        assay.facts |= {"usage": ledger.usage, "cost_usd": ledger.cost_usd}
+        bills = [call.bill for call in trace.so_far().all(Call)]
+        assay.facts["usage"] = total_usage(bill.usage for bill in bills)
+        assay.facts["cost_usd"] = total_cost(bill.cost_usd for bill in bills)
         if statement:
             return replace(task, statement=statement), []
         return task, [f"is the commit's message: the model wrote none, as {why}"]

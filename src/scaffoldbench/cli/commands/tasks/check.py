@@ -21,7 +21,7 @@ def command(
     relist: Annotated[
         bool, typer.Option("--relist", help="Derive the test lists even if there are some.")
     ] = False,
-    out: Annotated[
+    write_exclusions: Annotated[
         Path | None, typer.Option(metavar="FILE", help="List flaky and broken tasks, for run --exclude-from.")
     ] = None,
     runner: options.RunnerName = None,
@@ -44,8 +44,10 @@ def command(
     if relist:
         tasks = [without_lists(task) for task in tasks]
     where = load_runner(runner)
-    if out:
-        update_exclusions(out, [])  # a path that cannot be used is found before the work, not after
+    if write_exclusions:
+        update_exclusions(
+            write_exclusions, []
+        )  # a path that cannot be used is found before the work, not after
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a CI job's timeout ends it as Ctrl-C does
     done = {}
     with Environments.open(where.sandbox, progress=say, recipes=[task.recipe for task in tasks]) as opened:
@@ -58,15 +60,15 @@ def command(
             for check in checks:
                 done[check.task.id] = check
                 say(f"[{len(done)}/{len(tasks)}] {check.task.id}: {check.status}")
-                if out:
-                    update_exclusions(out, [check])
+                if write_exclusions:
+                    update_exclusions(write_exclusions, [check])
 
     results = [done[task.id] for task in tasks if task.id in done]
     if as_json:
         found = {"machine": machine, "repeats": repeats, "tasks": [describe_check(c) for c in results]}
         print(json.dumps(found, indent=2))
     elif results:
-        print_tables(check_tables(results, machine, repeats, out))
+        print_tables(check_tables(results, machine, repeats, write_exclusions))
     if unchecked := len(tasks) - sum(check.status != "unchecked" for check in results):
         raise Interrupted(
             f"{unchecked} of {len(tasks)} could not be checked. Name them with --ids to try again."
