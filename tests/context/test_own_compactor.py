@@ -1,7 +1,8 @@
 import pytest
 
 from scaffoldbench.context.load import load_compactor
-from scaffoldbench.errors import FatalInfraError, InputError
+from scaffoldbench.context.validity import InvalidView
+from scaffoldbench.errors import InputError
 from tests.support.windows import Session, did, lines, results_in
 
 SOURCE = """\
@@ -77,15 +78,15 @@ def test_what_it_drops_can_be_recalled(mine):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"),
+    ("name", "error", "message"),
     [
-        ("crashes", r"ZeroDivisionError at .*mine.py, line 20"),
-        ("forgets", "returned NoneType, not a Request"),
-        ("empties", "must end with a user message"),
+        ("crashes", ZeroDivisionError, "by zero"),
+        ("forgets", InvalidView, "returned NoneType, not a Request"),
+        ("empties", InvalidView, "must end with a user message"),
     ],
 )
-def test_its_bug_stops_the_run_and_is_not_the_agents_failure(mine, name, message):
-    with pytest.raises(FatalInfraError, match=message):
+def test_its_bug_is_raised_as_a_tools_is_and_does_not_stop_the_run(mine, name, error, message):
+    with pytest.raises(error, match=message):
         Session(f"{mine}:{name}").view()
 
 

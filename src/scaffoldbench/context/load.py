@@ -15,7 +15,7 @@ from scaffoldbench.context.protocol import Compactor
 from scaffoldbench.context.situation import Situation
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
-from scaffoldbench.lab import import_object, is_reference, source_hash
+from scaffoldbench.lab import import_object, is_reference, reference_hash
 from scaffoldbench.record.messages import Request
 
 BUILTIN = {
@@ -64,7 +64,7 @@ def load_compactor(spec: str) -> Strategy:
         code = None if parsed.name == "none" else _builtin_source()
     elif is_reference(parsed.name):
         maker = import_object(parsed.name)
-        code = source_hash(maker)
+        code = reference_hash(parsed.name)
     else:
         raise InputError(f"There is no compaction `{parsed.name}`. {suggest(parsed.name, BUILTIN)}")
     settings = validate(_settings_of(maker, source), dict(parsed.parameters), source)

@@ -1,6 +1,5 @@
 """One agent's context window: it admits results, has the history compacted, and keeps the view valid."""
 
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from scaffoldbench.context.turns import (
     without_thinking,
 )
 from scaffoldbench.context.validity import InvalidView, repair
-from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, TrialEnded
+from scaffoldbench.errors import TrialEnded
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.record.events import Compaction
@@ -131,14 +130,7 @@ class Window:
         )
 
     def _compact(self, request: Request, situation: Situation) -> Request:
-        try:
-            chosen = self.compactor.compact(request, situation)
-        except (TrialEnded, InfraError, Interrupted):
-            raise
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{frame.filename}, line {frame.lineno}"
-            raise self._fault(f"{type(error).__name__} at {place}: {error}") from error
+        chosen = self.compactor.compact(request, situation)
         if not isinstance(chosen, Request):
             raise self._fault(f"it returned {type(chosen).__name__}, not a Request")
         return with_messages(chosen, chosen.messages) if isinstance(chosen.messages, list) else chosen
@@ -237,11 +229,9 @@ class Window:
     def _strategy(self) -> str:
         return str(getattr(self.compactor, "name", type(self.compactor).__name__))
 
-    def _fault(self, problem: str) -> FatalInfraError:
-        """A compactor's bug is not the agent's failure, and would spoil every other trial of the arm."""
-        return FatalInfraError(
-            f"The compactor `{self._strategy}` failed: {problem}. Mend it, then run again."
-        )
+    def _fault(self, problem: str) -> InvalidView:
+        """A compactor's bug, like a tool's, makes the trial an `infra_error`."""
+        return InvalidView(f"The compactor `{self._strategy}` failed: {problem}. Mend it, then run again.")
 
 
 def _prefix(request: Request) -> tuple[object, ...]:

@@ -57,6 +57,7 @@ def _patch_and_run(task: Task, patch: bytes, sandbox: Sandbox, *, as_official: b
     if isinstance(task.tests, SwebenchTests):
         outcome = _run_script(task, task.tests, sandbox, as_official)
     else:
+        assert isinstance(task.tests, CommandTests), "a Harbor task has no patch"
         outcome = _run_command(task, task.tests, sandbox)
     # `patch` also takes indented, context and ed diffs, in which machinery could be changed unnoticed.
     if unseen := sorted(set(_PATCHED_FILE.findall(applied.text)).difference(changed_paths(patch))):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from scaffoldbench.task.patches import FileChange, changed_paths, split_patch
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import CommandTests, SwebenchTests, Task
 
 # Files that a test runner, an installer or the interpreter reads of its own accord.
 _HOOKS = re.compile(
@@ -81,6 +81,7 @@ def _named_in_test_command(task: Task) -> set[str]:
     if isinstance(task.tests, CommandTests):
         command = task.tests.command
     else:
+        assert isinstance(task.tests, SwebenchTests), "a Harbor task has no patch"
         command = (
             task.tests.row["eval_script"].partition("Start Test Output")[2].partition("End Test Output")[0]
         )
