@@ -1,5 +1,7 @@
 """The command line. Command modules import the engine inside their function, so that `--help` is instant."""
 
+import atexit
+import gc
 import importlib
 import io
 import pkgutil
@@ -15,6 +17,9 @@ from scaffoldbench.errors import InfraError, InputError, Interrupted
 
 
 def main() -> None:
+    # Importing makes a million objects that live for ever, and the collector would keep looking at them.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(
             errors="backslashreplace"

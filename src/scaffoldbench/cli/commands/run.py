@@ -46,7 +46,6 @@ def command(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and run nothing.")] = False,
 ) -> None:
     """Run an experiment and print its results. Options override the experiment's file."""
-    from scaffoldbench.report.terminal import print_report
     from scaffoldbench.run.execute import execute
     from scaffoldbench.run.experiment import load_experiment
     from scaffoldbench.run.plan import Plan
@@ -70,6 +69,11 @@ def command(
         print_dry_run(plan, out)
         return
     outcome = execute(plan, out)
+
+    from scaffoldbench.report.terminal import (
+        print_report,
+    )  # late, so that the first trial need not wait for SciPy
+
     print_report(outcome.run)
     if not outcome.complete:
         raise Interrupted(outcome.why)
