@@ -56,7 +56,7 @@ def test_a_shared_bill_is_charged_but_not_spent():
     budget = Budget(1.0)
     with StandIn():
         ledger = Conversation(budget=budget).ledger
-    ledger.charge(Bill(usage=Usage(input=7), cost_usd=0.5), replied=True)
+    ledger.charge(Bill(usage=Usage(input=7), cost_usd=0.5))
     assert (ledger.usage.input, ledger.cost_usd, budget.spent_usd) == (7, 0.5, 0)
 
 

@@ -52,6 +52,8 @@ def test_the_real_sdk_drives_every_scaffold_through_faults_and_every_token_is_bo
         return Say(BLOCK) if "SEARCH" in seen.system else Say(calls=[FIX])
 
     lab = ToyLab(tmp_path, tasks=3)
+    for task in passes:
+        lab.write(f"tasks/toy/{task}/repo/answers.py", "def for_the_map(): ...")
     with StandIn(script, faults={0: 429, 1: 529, 2: "cut", 3: "early_end"}, min_cacheable=64) as server:
         lab.run("--scaffold", ",".join(SCAFFOLDS), "-k", 3)  # with a key, the default model is Claude
 
@@ -135,3 +137,13 @@ def test_neither_a_model_nor_its_replay_runs_unisolated_unless_the_user_asks(tmp
     no_bubblewrap = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
     for model in ("openai/any", f"replay/{recorded}"):
         assert "allow_unisolated" in lab.run("--model", model, env=no_bubblewrap, expect=2).stderr
+
+
+@pytest.mark.parametrize(("command", "gradings"), [("sleep 0.01; bash hidden.sh", 1), ("sleep 60", 2)])
+def test_identical_patches_are_graded_once_unless_the_tests_timed_out(tmp_path, command, gradings):
+    lab = ToyLab(tmp_path, tasks=1, test_command=command)
+    if gradings > 1:
+        with (tmp_path / "tasks/toy/t0/task.toml").open("a") as file:
+            file.write("timeout = 0.1\n")
+    lab.run("-k", 2)
+    assert sum(trial.grading_seconds > 0 for trial in lab.stored().trials) == gradings

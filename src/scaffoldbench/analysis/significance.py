@@ -17,7 +17,8 @@ _FINEST_LATTICE = 120
 def mcnemar_p(differences: Floats) -> Floats:
     """Exact and two-sided, for one attempt a task."""
     gained, lost = (differences > 0).sum(axis=-1), (differences < 0).sum(axis=-1)
-    return np.minimum(1.0, 2 * bdtr(np.minimum(gained, lost), gained + lost, 0.5))
+    p_values: Floats = np.minimum(1.0, 2 * bdtr(np.minimum(gained, lost), gained + lost, 0.5))
+    return p_values
 
 
 def sign_flip_p(differences: Floats) -> Floats:
@@ -51,7 +52,8 @@ def t_test_p(values: Floats) -> Floats:
     """One-sided, against a mean of zero or less."""
     tasks = values.shape[-1]
     error = np.maximum(values.std(axis=-1, ddof=1) / np.sqrt(tasks), 1e-9)
-    return np.maximum(stdtr(tasks - 1, -values.mean(axis=-1) / error), SMALLEST_P)
+    p_values: Floats = np.maximum(stdtr(tasks - 1, -values.mean(axis=-1) / error), SMALLEST_P)
+    return p_values
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -120,7 +120,7 @@ class _Named:
     builtin: bool = False
 
     def complete(self, request: Request, cancel: Event) -> Reply:
-        raise NotImplementedError
+        raise AssertionError("A what-if calls no model.")
 
 
 class _Account(Ledger):

@@ -52,12 +52,11 @@ class Ledger:
     def seconds_left(self) -> float:
         return max(0.0, self.limits.max_seconds - self.seconds)
 
-    def charge(self, bill: Bill, *, replied: bool = True) -> None:
-        """Count an attempt towards the limits, whichever trial paid for it. The trace holds every bill."""
-        if replied:
-            self.usage += bill.usage
-            self.cost_usd = total_cost((self.cost_usd, bill.cost_usd))
-            self._known_cost += bill.cost_usd or 0.0
+    def charge(self, bill: Bill) -> None:
+        """Count a reply towards the limits, whichever trial paid. A failed attempt is only in the trace."""
+        self.usage += bill.usage
+        self.cost_usd = total_cost((self.cost_usd, bill.cost_usd))
+        self._known_cost += bill.cost_usd or 0.0
 
     def check(self) -> None:
         """Raise if the trial may not make another call."""
@@ -115,7 +114,8 @@ class Ledger:
         try:
             outcome = _complete(model, request, self._cancel)
             bill = outcome.bill
-            self.charge(bill, replied=isinstance(outcome, Reply))
+            if isinstance(outcome, Reply):
+                self.charge(bill)
             return outcome
         finally:
             self._budget.settle(reserved, bill.cost_usd)

@@ -123,4 +123,4 @@ def _real(text: str) -> ModelChoice:
     if settings_of(text):
         return ModelChoice(str(spec))
     load_model(text)  # a name that is wrong is refused here, before any sandbox
-    return ModelChoice(str(spec), source_hash=lab.source_hash(lab.import_object(spec.name)))
+    return ModelChoice(str(spec), source_hash=lab.reference_hash(spec.name))

@@ -61,13 +61,14 @@ class Judge:
             case = self._cases[task.id][content_hash(patch)] if self._runner.reuse_verdicts else _Case()
         seconds = 0.0
         with case.lock:
-            if case.verdict is None:
+            if (verdict := case.verdict) is None:
                 with stage.host.test_runs:
                     started = time.monotonic()
-                    case.verdict = self._verdict(task, patch, stage)
+                    verdict = self._verdict(task, patch, stage)
                     seconds = time.monotonic() - started
-        self._writer.save(f"{trial.folder}/{TEST_OUTPUT}", case.verdict.output)
-        return case.verdict, seconds
+                case.verdict = verdict if verdict.repeatable else None
+        self._writer.save(f"{trial.folder}/{TEST_OUTPUT}", verdict.output)
+        return verdict, seconds
 
     def _verdict(self, task: Task, patch: bytes, stage: Stage) -> Verdict:
         self._control.check()

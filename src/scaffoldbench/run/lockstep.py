@@ -201,4 +201,5 @@ class SharingLedger(Ledger):
             trace.call(
                 made.role, made.model, request, outcome, seconds=made.seconds, error=made.error, shared=True
             )
-            self.charge(made.bill)
+            if replied:
+                self.charge(made.bill)
