@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
 
+# Without cached bytecode, every start compiles the libraries again, which takes seconds.
+unexport PYTHONDONTWRITEBYTECODE
+
 # The shell reads these from the environment, so a value is never parsed as a command.
 export EVAL SCAFFOLD COMPACTION MODEL TASKS K WORKERS RUNNER OUT
 option = $(if $(value $(2)),$(1) "$$$(2)")
