@@ -61,7 +61,7 @@ def _message(command: str | None, tokens: int) -> dict[str, Any]:
         ],
         "stop_reason": "tool_use" if command else "end_turn",
         "stop_sequence": None,
-        "usage": {"input_tokens": 10, "cache_read_input_tokens": tokens, "output_tokens": 20},
+        "usage": {"input_tokens": tokens, "output_tokens": 20},
     }
 
 

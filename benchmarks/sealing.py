@@ -27,10 +27,11 @@ def main() -> None:
     ) as opened:
         for task in tasks:
             environment = opened.prepare(task.recipe)
+            start = None
             for trial in range(arguments.trials):
                 with closing(environment.start()) as sandbox:
                     began = time.perf_counter()
-                    start = seal(sandbox)
+                    start = seal(sandbox, start)
                     sealed = time.perf_counter()
                     sandbox.write("new_file.txt", b"a change\n")
                     collect_patch(sandbox, start, environment)

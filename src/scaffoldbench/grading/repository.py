@@ -132,9 +132,14 @@ class _Workbench:
         self.sandbox.write(f"{self.folder}/{name}", data)
 
 
-def seal(sandbox: Sandbox) -> StartingState:
-    """Put all that is no ancestor of HEAD out of the agent's reach, and record the state it starts in."""
+def seal(sandbox: Sandbox, known: StartingState | None = None) -> StartingState:
+    """Put all that is no ancestor of HEAD out of the agent's reach, and record the state it starts in.
+
+    That takes reading every file, unless it is `known` from another sandbox of the same image.
+    """
     remove_future(sandbox)
+    if known:
+        return known
     bench = _Workbench(sandbox)
     _insist(bench.run(_LIST_IGNORE_FILES))
     ignored = _as_one_file(bench.read("rules")) + _CACHES

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
 
 from scaffoldbench.model.prices import price
 from scaffoldbench.model.settings import settings_of
@@ -10,6 +12,8 @@ from scaffoldbench.record.usage import Usage
 
 # Providers put instructions of their own before the tools.
 _HIDDEN_PROMPT_TOKENS = 1000
+# Prompts are rounded up to this, so that most quotes have been worked out before.
+_PROMPT_STEP = 256
 
 
 @dataclass(frozen=True)
@@ -56,9 +60,9 @@ class Quoter:
         shortest = min(longest, settings.min_output)
         # A server that compacts reads the prompt and writes once for that, and then again for the reply.
         passes = 2 if "compact" in str(request.options.get("context_management", "")) else 1
-        uncached = Usage(cache_write=prompt) if settings.cache_ttl else Usage(input=prompt)
+        prompt += -prompt % _PROMPT_STEP
         most, least = (
-            passes * (price(model, uncached + Usage(output=output), settings.cache_ttl) or 0.0)
+            passes * _uncached_price(model, prompt, output, settings.cache_ttl)
             for output in (longest, shortest)
         )
         return Quote(most, least, longest, shortest)
@@ -73,6 +77,12 @@ class Quoter:
             added = _size([message for message in request.messages if id(message) not in kept])
             return min(self._count + added, _whole_size(request))
         return _whole_size(request)
+
+
+@lru_cache(maxsize=4096)
+def _uncached_price(model: str, prompt: int, output: int, cache_ttl: Literal["5m", "1h"] | None) -> float:
+    usage = Usage(cache_write=prompt, output=output) if cache_ttl else Usage(input=prompt, output=output)
+    return price(model, usage, cache_ttl) or 0.0
 
 
 def _size(messages: Sequence[Message]) -> int:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from scaffoldbench.errors import FatalInfraError, InfraError
+from scaffoldbench.grading.repository import StartingState
 from scaffoldbench.run.control import Control, in_background
 from scaffoldbench.run.hosts import Host, Hosts
 from scaffoldbench.run.runner import Runner
@@ -18,12 +19,13 @@ _TASKS_AHEAD = 2
 _BUILDS_PER_HOST = 4
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stage:
     """Where all of a task's trials run, so that only one machine needs its image."""
 
     host: Host
     environment: Environment
+    starting_state: StartingState | None = None
 
 
 def retry_pauses(runner: Runner) -> Iterator[float]:

@@ -138,7 +138,7 @@ def _within_its_time(design: Design, task: Task) -> Design:
 def _seal(sandbox: Sandbox, stage: Stage) -> Collect:
     """Returns the way to get the patch from this sandbox, or from a snapshot of it."""
     try:
-        start = seal(sandbox)
+        start = stage.starting_state = seal(sandbox, stage.starting_state)
     except TrialEnded as ended:  # no agent has touched it yet, so none is to blame
         raise InfraError(f"The sandbox failed before the agent started: {ended}") from ended
     return lambda worked_in: collect_patch(worked_in, start, stage.environment)
