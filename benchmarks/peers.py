@@ -16,8 +16,13 @@ PACKAGES = ("mini-swe-agent==2.4.6", "swebench==5.0.2")
 SUBMIT_WORD = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 SUBMIT = f"echo {SUBMIT_WORD} && git diff"
 
-# Neither may go to the network: that would time the network.
-_OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HF_HUB_OFFLINE": "1", "MSWEA_SILENT_STARTUP": "1"}
+_SETTINGS = {
+    # Neither may go to the network: that would time the network.
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "HF_HUB_SETTINGS": "1",
+    "MSWEA_SILENT_STARTUP": "1",
+    "MSWEA_COST_TRACKING": "ignore_errors",  # its call to price a reply fails with today's litellm
+}
 _TIME_COMMANDS = """
 import statistics, subprocess, sys, time
 from minisweagent.environments.docker import DockerEnvironment
@@ -43,7 +48,7 @@ class Peers:
 
     def command_seconds(self, image: str, repeats: int) -> float:
         timing = measure(
-            self._bin / "python", "-c", _TIME_COMMANDS, image, repeats, env=os.environ | _OFFLINE
+            self._bin / "python", "-c", _TIME_COMMANDS, image, repeats, env=os.environ | _SETTINGS
         )
         return float(timing.output.split()[-1])
 
@@ -55,7 +60,7 @@ class Peers:
         return measure(
             *(self._bin / "mini-extra", "swebench", "--subset", folder / "data", "--split", "test"),
             *("--model", MODEL, "--workers", workers, "--output", folder),
-            env={**env, **_OFFLINE},
+            env={**env, **_SETTINGS},
         ).seconds
 
     def grade(self, rows: Sequence[dict[str, Any]], folder: Path, workers: int) -> float:
@@ -66,7 +71,7 @@ class Peers:
             *(self._bin / "python", "-m", "swebench.harness.run_evaluation", "--dataset_name", "rows.jsonl"),
             *("--predictions_path", "preds.json", "--run_id", run_id, "--max_workers", workers),
             cwd=folder,
-            env=os.environ | _OFFLINE,
+            env=os.environ | _SETTINGS,
         )
         report = json.loads(next(folder.glob(f"*.{run_id}.json")).read_text())
         if report["resolved_instances"] != len(rows):
