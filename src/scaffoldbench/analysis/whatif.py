@@ -34,7 +34,7 @@ CAVEAT = (
 )
 
 
-class Outcome(Record):
+class Footprint(Record):
     """Of one trial or of all an arm's, under one strategy."""
 
     compaction: str
@@ -55,8 +55,8 @@ class ArmWhatIf(Record):
     cache: str
     estimated: bool
     """No provider counted the recorded tokens."""
-    recorded: Outcome
-    strategies: list[Outcome]
+    recorded: Footprint
+    strategies: list[Footprint]
 
 
 class WhatIf(Record):
@@ -77,7 +77,7 @@ def whatif(run: Run, strategies: Sequence[Strategy], window: int | None = None) 
 
 
 def _arm(run: Run, arm: ArmInfo, strategies: Sequence[Strategy], window: int | None) -> ArmWhatIf | None:
-    rows: list[list[Outcome]] = []
+    rows: list[list[Footprint]] = []
     kinds, estimated, size = set(), False, window
     for trial in run.trials_of(arm):
         if (trace := run.trace(trial)) and (replay := Replay(trace, arm.measures_model)).steps:
@@ -99,16 +99,16 @@ def _arm(run: Run, arm: ArmInfo, strategies: Sequence[Strategy], window: int | N
     )
 
 
-def _total(outcomes: Sequence[Outcome]) -> Outcome:
-    return Outcome(
-        compaction=outcomes[0].compaction,
-        usage=total_usage(outcome.usage for outcome in outcomes),
-        cost_usd=total_cost(outcome.cost_usd for outcome in outcomes),
-        compactions=sum(outcome.compactions for outcome in outcomes),
-        trials_compacted=sum(outcome.trials_compacted for outcome in outcomes),
-        overflows=sum(outcome.overflows for outcome in outcomes),
-        peak_tokens=max(outcome.peak_tokens for outcome in outcomes),
-        summariser_tokens=sum(outcome.summariser_tokens for outcome in outcomes),
+def _total(footprints: Sequence[Footprint]) -> Footprint:
+    return Footprint(
+        compaction=footprints[0].compaction,
+        usage=total_usage(footprint.usage for footprint in footprints),
+        cost_usd=total_cost(footprint.cost_usd for footprint in footprints),
+        compactions=sum(footprint.compactions for footprint in footprints),
+        trials_compacted=sum(footprint.trials_compacted for footprint in footprints),
+        overflows=sum(footprint.overflows for footprint in footprints),
+        peak_tokens=max(footprint.peak_tokens for footprint in footprints),
+        summariser_tokens=sum(footprint.summariser_tokens for footprint in footprints),
     )
 
 
@@ -182,14 +182,14 @@ class Replay:
     def cache(self) -> PromptCache:
         return PromptCache.like([step.call for step in self.steps], self._weights)
 
-    def recorded(self) -> Outcome:
+    def recorded(self) -> Footprint:
         """Priced again at today's rates, as the alternatives are."""
         account = self._account(self._billed)
         compactions = sum(event.span == MAIN_SPAN for event in self.trace.all(Compaction))
         peak = max(prompt_size(step.call) for step in self.steps)
-        return _outcome(AS_RECORDED, account, compactions, peak)
+        return _footprint(AS_RECORDED, account, compactions, peak)
 
-    def under(self, strategy: Strategy, size: int | None) -> Outcome:
+    def under(self, strategy: Strategy, size: int | None) -> Footprint:
         replaced = self._by_compaction | {id(step.call) for step in self.steps}
         account = self._account([e for e in self._billed if id(e.call) not in replaced])
         writer, cache = TraceWriter(), self.cache()
@@ -215,7 +215,7 @@ class Replay:
             bill = Bill(usage=usage, estimated=call.bill.estimated)
             window.observe(view, Reply(message=Message(role="assistant", blocks=()), bill=bill))
             peak = max(peak, usage.prompt)
-        return _outcome(strategy.spec, account, len(writer.so_far().all(Compaction)), peak, overflowed)
+        return _footprint(strategy.spec, account, len(writer.so_far().all(Compaction)), peak, overflowed)
 
     def _account(self, exchanges: Sequence[Exchange]) -> _Account:
         account = _Account(self._weights)
@@ -235,8 +235,10 @@ def _reliability(previous: Exchange | None, step: Exchange) -> float:
     return min(1.0, step.call.bill.usage.cache_read / prompt_size(previous.call))
 
 
-def _outcome(name: str, account: _Account, compactions: int, peak: int, overflowed: bool = False) -> Outcome:
-    return Outcome(
+def _footprint(
+    name: str, account: _Account, compactions: int, peak: int, overflowed: bool = False
+) -> Footprint:
+    return Footprint(
         compaction=name,
         usage=account.usage,
         cost_usd=account.cost_usd,

@@ -1,6 +1,6 @@
 """A what-if as tables."""
 
-from scaffoldbench.analysis.whatif import ASSUMED_SUMMARY_TOKENS, ArmWhatIf, Outcome, WhatIf
+from scaffoldbench.analysis.whatif import ASSUMED_SUMMARY_TOKENS, ArmWhatIf, Footprint, WhatIf
 from scaffoldbench.context.summariser import ASSUMED_WINDOW
 from scaffoldbench.report.table import UNDEFINED, Table, count, dollars, percent, plural
 
@@ -12,7 +12,7 @@ _COLUMNS = (
 
 def whatif_tables(whatif: WhatIf) -> list[Table]:
     notes = [whatif.caveat, "Every row is priced at today's rates, the recorded one too."]
-    if any(outcome.summariser_tokens for arm in whatif.arms for outcome in arm.strategies):
+    if any(each.summariser_tokens for arm in whatif.arms for each in arm.strategies):
         notes.append(f"A model's summary is taken to be {ASSUMED_SUMMARY_TOKENS} tokens long, and is billed.")
     return [*map(_arm, whatif.arms), Table("", notes=notes)]
 
@@ -20,9 +20,9 @@ def whatif_tables(whatif: WhatIf) -> list[Table]:
 def _arm(arm: ArmWhatIf) -> Table:
     size = arm.context_window
     notes = [
-        f"{outcome.compaction}: {plural(outcome.overflows, 'trial')} would overflow, billed only that far."
-        for outcome in arm.strategies
-        if outcome.overflows
+        f"{each.compaction}: {plural(each.overflows, 'trial')} would overflow, billed only that far."
+        for each in arm.strategies
+        if each.overflows
     ]
     if size is None:
         notes.append(f"The window is unknown, so shares are of {ASSUMED_WINDOW:,}. Give --context-window.")
@@ -30,21 +30,21 @@ def _arm(arm: ArmWhatIf) -> Table:
         notes.append("The recorded tokens are our estimates: no provider counted them.")
     window = f", {size:,}-token window" if size else ""
     title = f"{arm.arm}: {plural(arm.trials, 'trial')}{window}, cache: {arm.cache}"
-    return Table(title, _COLUMNS, [_row(outcome, arm) for outcome in (arm.recorded, *arm.strategies)], notes)
+    return Table(title, _COLUMNS, [_row(each, arm) for each in (arm.recorded, *arm.strategies)], notes)
 
 
-def _row(outcome: Outcome, arm: ArmWhatIf) -> list[str]:
-    usage = outcome.usage
+def _row(footprint: Footprint, arm: ArmWhatIf) -> list[str]:
+    usage = footprint.usage
     return [
-        outcome.compaction,
-        f"{outcome.trials_compacted} of {arm.trials}",
-        count(outcome.compactions),
-        count(outcome.peak_tokens),
+        footprint.compaction,
+        f"{footprint.trials_compacted} of {arm.trials}",
+        count(footprint.compactions),
+        count(footprint.peak_tokens),
         count(usage.prompt),
         _change(usage.prompt, arm.recorded.usage.prompt),
         percent(usage.cache_read / usage.prompt if usage.prompt else None),
-        dollars(outcome.cost_usd),
-        _change(outcome.cost_usd, arm.recorded.cost_usd),
+        dollars(footprint.cost_usd),
+        _change(footprint.cost_usd, arm.recorded.cost_usd),
     ]
 
 

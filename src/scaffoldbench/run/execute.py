@@ -21,14 +21,14 @@ from scaffoldbench.run.work import Work
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Execution:
     run: Run
     complete: bool
     why: str = ""
     """What is missing and why, for the user."""
 
 
-def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> Outcome:
+def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> Execution:
     """Run the trials that `out` does not hold yet. With no `out`, the run gets a new folder."""
     progress, control = Progress(quiet=quiet), Control()
     manifest, keys = plan.manifest(), plan.keys()
@@ -62,12 +62,12 @@ def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> Outc
                     book.amend(stopped_early=stopped_early)
     missing = sorted(key for key in keys if not book.is_graded(key))
     if stopped_early or not missing:
-        return Outcome(book.as_run(), complete=True)
+        return Execution(book.as_run(), complete=True)
     why = (
         f"{len(missing):,} of {plural(len(keys), 'trial')} did not finish. "
         f"{control.why or _first_error(book, missing)}\nTo resume, run the same command with --out {folder}"
     )
-    return Outcome(book.as_run(), complete=False, why=why)
+    return Execution(book.as_run(), complete=False, why=why)
 
 
 def _first_error(book: Book, missing: list[TrialKey]) -> str:

@@ -15,7 +15,7 @@ from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.table import plural
 from scaffoldbench.run.book import Book
 from scaffoldbench.run.control import Control
-from scaffoldbench.run.execute import Outcome
+from scaffoldbench.run.execute import Execution
 from scaffoldbench.run.experiment import Experiment
 from scaffoldbench.run.hosts import open_hosts
 from scaffoldbench.run.plan import Plan, versions
@@ -31,7 +31,7 @@ from scaffoldbench.task.task import Task
 
 def grade_predictions(
     spec: str, select: Selection, sources: Sequence[str], runner: Runner, out: Path
-) -> Outcome:
+) -> Execution:
     """Grade each prediction that `out` does not hold a verdict on, for this very patch."""
     progress, control = Progress(), Control()
     tasks, predictions = _matched(spec, select, sources, progress.note)
@@ -56,12 +56,12 @@ def grade_predictions(
             work.do((partial(_queue, work, trial, tasks[trial.task_id]) for trial in waiting), at_once=1)
     missing = [book.standing[trial.key] for trial in waiting if not book.is_graded(trial.key)]
     if not missing:
-        return Outcome(book.as_run(), complete=True)
+        return Execution(book.as_run(), complete=True)
     why = (
         f"{len(missing):,} of {plural(len(trials), 'prediction')} have no verdict. "
         f"{control.why or missing[0].error}\nTo resume, run the same command."
     )
-    return Outcome(book.as_run(), complete=False, why=why)
+    return Execution(book.as_run(), complete=False, why=why)
 
 
 def _matched(

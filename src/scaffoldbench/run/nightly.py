@@ -10,14 +10,14 @@ from scaffoldbench.analysis.settings import EarlyStop
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.history import add_to_history, history_file
 from scaffoldbench.report.table import Table
-from scaffoldbench.run.execute import Outcome, execute
+from scaffoldbench.run.execute import Execution, execute
 from scaffoldbench.run.experiment import Experiment
 from scaffoldbench.run.plan import Plan
 
 
 @dataclass(frozen=True)
 class NightsWork:
-    outcome: Outcome
+    outcome: Execution
     gate: GateResult | None
     """`None` for a real model with no baseline yet."""
     advice: list[Table]
@@ -61,7 +61,7 @@ def _gold_standard(run: Run) -> Results | None:
     )
 
 
-def _no_baseline(outcome: Outcome, result: GateResult | None, path: Path) -> Table:
+def _no_baseline(outcome: Execution, result: GateResult | None, path: Path) -> Table:
     notes = ["Meanwhile `reference` must solve every task." if result else "So nothing was gated."]
     if outcome.complete and (result is None or result.status == "passed"):
         notes += [
