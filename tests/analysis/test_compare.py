@@ -8,6 +8,7 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.record.manifest import TaskInfo
 from scaffoldbench.record.usage import Usage
 from scaffoldbench.report.compare import ESTIMATED, comparison_tables
+from scaffoldbench.report.imports import import_run
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 
@@ -81,6 +82,15 @@ def test_agreement_on_a_few_tasks_does_not_show_no_worse(results):
     assert only(results({"a": "1 " * 6, "b": "1 " * 6}), margin=5).verdict == "undecided"
 
 
+def test_a_tie_says_what_more_tasks_would_be_for(results):
+    tie = results({"a": "1 " * 6, "b": "1 " * 6})
+    assert only(tie).conclusion == (
+        "Cannot tell: about 3,400 more tasks needed to find a difference of 2 points. "
+        "To ask instead whether it is no worse, give --margin."
+    )
+    assert only(tie, margin=5).conclusion.endswith("more tasks needed to rule out a loss of 5 points.")
+
+
 def test_unknown_costs_and_no_solved_task_give_no_figure(results):
     unpriced = only(results({"a": "1 1", "b": "1 1"}, trial=lambda a, t, n: {"cost_usd": 1 if t else None}))
     assert (unpriced.cost_basis, unpriced.cost_per_trial_usd) == (None, None)
@@ -124,6 +134,19 @@ def test_arms_pair_across_runs_by_their_names(results):
     assert [(c.baseline, c.candidate) for c in found.comparisons] == [("b", "b")]
     assert len(found.arms_left_out) == 2
     assert [c.candidate for c in compare(old, new, baseline_arm="a").comparisons] == ["b", "c"]
+
+
+def test_arms_that_differ_only_in_their_labels_are_neither_crossed_nor_pooled(tmp_path):
+    def imported(name):
+        table = tmp_path / f"{name}.csv"
+        table.write_text("task_id,arm,scaffold,model,resolved\nt,cold,s,m,1\nt,hot,s,m,0\n")
+        return import_run([table], [], tmp_path / name)
+
+    old, new = imported("old"), imported("new")
+    found = compare(Results.of(old), Results.of(new)).comparisons
+    assert [(c.baseline, c.candidate, c.delta) for c in found] == [("cold", "cold", 0), ("hot", "hot", 0)]
+    pooled = Results.of(old, new).arms
+    assert [(arm.info.label, arm.tasks["t"].solved) for arm in pooled] == [("cold", 2), ("hot", 0)]
 
 
 def test_what_cannot_be_compared_is_refused_with_the_fix(results):

@@ -86,7 +86,8 @@ def compare(
         ci = anytime_interval(gains) if stopped else _interval(gains)
         rate = _rate_change(numbers, 1, stopped).model_copy(update={"ci": ci})
         verdict = _verdict(rate.delta, p_adjusted, p_within)
-        needed = _tasks_needed(gains, margin, len(pairings)) if verdict == "undecided" else None
+        effect = _effect_sought(rate.delta, margin)
+        needed = more_tasks_needed(gains, effect, ALPHA / len(pairings)) if verdict == "undecided" else None
         basis = numbers.first_known("private_cost", "cost")
         per_trial = _spend_change(numbers, basis, stopped, per_solved=False)
         comparisons.append(
@@ -186,11 +187,9 @@ def _verdict(delta: float, p_differs: float, p_within: float) -> Verdict:
     return "worse" if p_differs <= ALPHA else "undecided"
 
 
-def _tasks_needed(gains: Floats, margin: float | None, comparisons: int) -> int:
-    """For whichever conclusion is nearer."""
-    delta = float(gains.mean())
-    effect = max(abs(delta), SMALLEST_EFFECT_SOUGHT if not margin else max(margin / 100 + delta, 0.001))
-    return more_tasks_needed(gains, effect, ALPHA / comparisons)
+def _effect_sought(delta: float, margin: float | None) -> float:
+    """For whichever conclusion is nearer: that the arms differ, or that a loss is within the margin."""
+    return max(abs(delta), max(margin / 100 + delta, 0.001) if margin else SMALLEST_EFFECT_SOUGHT)
 
 
 def _interval(gains: Floats) -> tuple[float, float]:
@@ -229,8 +228,15 @@ def _conclusion(
     verdict: Verdict, delta: float, margin: float | None, needed: int | None, cost: Change | None
 ) -> str:
     points = f"{abs(delta) * 100:.1f} points"
+    advice = ""
     if verdict == "undecided":
         finding = f"Cannot tell: about {needed:,} more {'task' if needed == 1 else 'tasks'} needed"
+        effect = _effect_sought(delta, margin)
+        if effect > abs(delta) and margin:
+            finding += f" to rule out a loss of {margin:g} points"
+        elif effect > abs(delta):
+            finding += f" to find a difference of {effect * 100:g} points"
+            advice = " To ask instead whether it is no worse, give --margin."
     elif verdict == "no_worse":
         finding = f"No worse, within the margin of {margin:g} points"
     else:
@@ -239,4 +245,4 @@ def _conclusion(
         share = abs(cost.delta) / cost.baseline
         if share >= 0.005:
             finding += f"; a trial is {share:.0%} {'cheaper' if cost.delta < 0 else 'more expensive'}"
-    return f"{finding}."
+    return f"{finding}.{advice}"

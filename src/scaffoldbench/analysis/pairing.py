@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, get_args
 import numpy as np
 
 from scaffoldbench.analysis.estimators import Floats, Ints, pass_hat_k
-from scaffoldbench.analysis.results import ArmResults, Measure, Results, TaskResult
+from scaffoldbench.analysis.results import ArmResults, Measure, Results, TaskResult, arm_keys
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.manifest import ArmInfo
 
@@ -126,10 +126,8 @@ def same_task(one_hash: str, other_hash: str) -> bool:
 
 def counterparts(baseline: Sequence[ArmInfo], candidate: Sequence[ArmInfo]) -> list[tuple[int, int]]:
     """The positions of the arms that pair across two runs."""
-    if len(baseline) == len(candidate) == 1:
-        return [(0, 0)]
-    positions = {arm.names: index for index, arm in enumerate(baseline)}
-    return [(positions[arm.names], index) for index, arm in enumerate(candidate) if arm.names in positions]
+    old, new = arm_keys(baseline, candidate)
+    return [(old.index(key), index) for index, key in enumerate(new) if key in old]
 
 
 def what_differed(baseline: Results, candidate: Results, pairing: Pairing) -> list[str]:

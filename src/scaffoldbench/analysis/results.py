@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -104,6 +104,15 @@ def arm_index(arms: Sequence[ArmInfo], label: str) -> int:
     return labels.index(label)
 
 
+def arm_keys(*runs: Sequence[ArmInfo]) -> list[list[tuple[str, ...]]]:
+    """For each arm of each run, what it has in common with its counterparts in the others."""
+    if all(len(arms) == 1 for arms in runs):
+        return [[()] for _ in runs]
+    # An imported table can tell two arms apart by their labels alone.
+    shared = {names for arms in runs for names, n in Counter(arm.names for arm in arms).items() if n > 1}
+    return [[(*arm.names, arm.label) if arm.names in shared else arm.names for arm in arms] for arms in runs]
+
+
 def baseline_file(experiment: str) -> Path:
     return Path("results", "baselines", f"{safe_name(experiment)}.json")
 
@@ -172,11 +181,10 @@ def _usable_tasks(run: Run) -> Sequence[TaskInfo]:
 
 
 def _same_arms(runs: Sequence[Run]) -> list[list[tuple[Run, ArmInfo]]]:
-    one_each = all(len(run.manifest.arms) == 1 for run in runs)
     groups: dict[object, list[tuple[Run, ArmInfo]]] = defaultdict(list)
-    for run in runs:
-        for arm in run.manifest.arms:
-            groups[one_each or (arm.id if len(runs) == 1 else arm.names)].append((run, arm))
+    for run, keys in zip(runs, arm_keys(*(run.manifest.arms for run in runs)), strict=True):
+        for arm, key in zip(run.manifest.arms, keys, strict=True):
+            groups[arm.id if len(runs) == 1 else key].append((run, arm))
     return list(groups.values())
 
 
