@@ -54,6 +54,12 @@ def test_create_makes_folders_and_overwrites_nothing(workspace):
     assert workspace.sandbox.read("new/$(it's).py") == b"a\r\n"
 
 
+def test_creating_over_a_blank_file_does_not_double_its_line_ends(workspace):
+    workspace.sandbox.write("blank.txt", b"\r\n")
+    create(workspace, "blank.txt", "a\r\nb\n")
+    assert workspace.sandbox.read("blank.txt") == b"a\r\nb\r\n"
+
+
 def test_a_read_says_which_lines_it_shows(workspace):
     assert read_file(workspace, "src/a.py", 4).text == "4\tz = aaa\n[lines 4-4 of 4]"
     assert read_file(workspace, "src/a.py", max_bytes=17).text == "1\tx = 1\n2\ty = 1\n[lines 1-2 of 4]"

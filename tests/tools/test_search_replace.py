@@ -130,3 +130,8 @@ def test_a_near_match_is_found_in_a_very_long_file():
     filler = "".join(f"value_{number} = compute({number})\n" for number in range(15_000))
     search = SOURCE.replace("cents", "cent")
     assert edit(filler + SOURCE + filler, search, search + "# end\n")[1] == f"{filler}{SOURCE}# end\n{filler}"
+
+
+@pytest.mark.parametrize("rest", ["\nb = 2\n", "\n", ""])
+def test_deleting_the_end_of_a_line_keeps_its_line_break(rest):
+    assert edit(f"a = 1  # old{rest}", "  # old\n", "") == ("exact", f"a = 1{rest}")

@@ -38,7 +38,8 @@ def create(workspace: Workspace, path: str, content: str) -> Observation:
     file = load_if_present(workspace, path) or TextFile()
     if file.text.strip():
         raise ToolError(f"{path} already exists, so nothing was changed. Edit it instead.", outcome="exists")
-    save(workspace, path, file.edited([Change(0, len(file.text), content)]))
+    text = with_plain_newlines(content) if file.text else content
+    save(workspace, path, file.edited([Change(0, len(file.text), text)]))
     return applied(f"Created {path}.", path)
 
 

@@ -92,8 +92,11 @@ class SearchReplace(Config):
         if starts:
             start, end = starts[0], starts[0] + len(block.search)
             unquoted = text[text.rfind("\n", 0, start) + 1 : start]
-            if not unquoted or (unquoted.strip() and split_lines(block.search)[0].strip()):
+            if not unquoted:
                 return Match(Change(start, end, block.replace), "exact")
+            if unquoted.strip() and split_lines(block.search)[0].strip():
+                # Deleting the end of a line must not join what is left of it to the next.
+                return Match(Change(start, end, block.replace or "\n"), "exact")
             # It matches only by starting inside a line's whitespace: the replacement needs indenting too.
             first, last = end - len(block.search.lstrip()), start + len(block.search.rstrip())
             places = [Place(matching.line_at(text, first), matching.line_at(text, last) + 1)]
