@@ -107,6 +107,11 @@ def content_hash(*parts: object) -> str:
     return digest.hexdigest()[:16]
 
 
+def expand_home(path: str) -> str:
+    """Unlike `Path.expanduser`, which raises, this leaves a `~name` that is no user's as it is."""
+    return os.path.expanduser(path)  # noqa: PTH111
+
+
 def cache_dir(kind: str) -> Path:
     """A folder for things that can be made again. `SCAFFOLDBENCH_CACHE` moves it."""
     from platformdirs import user_cache_path

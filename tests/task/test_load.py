@@ -189,3 +189,15 @@ def test_the_public_rows_load_and_the_classic_ones_complete(shared_data):
     classic = hashes(f"{shared_data}/lite_classic_columns.jsonl.gz:complete_from={shared_data}/lite.jsonl.gz")
     assert len(classic) == 30
     assert set(classic) < set(sets["lite"])
+
+
+def test_a_tilde_is_the_home_folder_or_else_only_a_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    task = tmp_path / "suite" / "one"
+    task.mkdir(parents=True)
+    (task / "problem_statement.md").write_text("It is broken.")
+    (task / "task.toml").write_text('source.path = "~no-such-user"\ntests.command = "true"\n')
+    (found,) = load_tasks("~/suite")
+    assert found.recipe.source.path == task / "~no-such-user"
+    with pytest.raises(InputError, match="There is no file"):
+        load_tasks("~no-such-user/rows.jsonl")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scaffoldbench.config import suggest
 from scaffoldbench.errors import InputError
-from scaffoldbench.files import content_hash
+from scaffoldbench.files import content_hash, expand_home
 from scaffoldbench.model.minisweagent import read_trajectory
 from scaffoldbench.record.events import Call, Start
 from scaffoldbench.record.folder import MANIFEST, TRACE, Run
@@ -67,7 +67,7 @@ class Recording:
         self.name = f"replay/{path}"
         location, _, arm = str(path).partition(":arm=")
         self._takes: defaultdict[str, list[_Take]] = defaultdict(list)
-        for take in _read(Path(location).expanduser(), arm):
+        for take in _read(Path(expand_home(location)), arm):
             self._takes[take.task_id].append(take)
         if not self._takes:
             raise InputError(

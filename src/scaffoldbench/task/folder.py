@@ -10,7 +10,7 @@ from pydantic import Field
 
 from scaffoldbench.config import Config, merge, read_toml, validate
 from scaffoldbench.errors import InputError
-from scaffoldbench.files import read_bytes, read_text, write_atomically
+from scaffoldbench.files import expand_home, read_bytes, read_text, write_atomically
 from scaffoldbench.task.harbor import is_harbor_task, load_harbor_task
 from scaffoldbench.task.recipe import FolderSource, GitSource, Recipe, SdistSource, Source
 from scaffoldbench.task.task import CommandTests, Task
@@ -211,7 +211,7 @@ def _read(path: Path, model: type[TaskFile]) -> dict[str, Any]:
         value = settings.get(table, {}).get(key)
         # As for git, a colon before any slash makes it an address.
         if value is not None and not (key == "git" and re.match(r"[^/]+:", value)):
-            settings[table][key] = str((path.parent / Path(value).expanduser()).resolve())
+            settings[table][key] = str((path.parent / expand_home(value)).resolve())
     return settings
 
 

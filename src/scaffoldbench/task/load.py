@@ -9,6 +9,7 @@ from pydantic import Field
 from scaffoldbench import lab
 from scaffoldbench.config import Spec, suggest, validate
 from scaffoldbench.errors import InputError
+from scaffoldbench.files import expand_home
 from scaffoldbench.task.folder import load_suite
 from scaffoldbench.task.harbor import refuse_unsupported, with_network
 from scaffoldbench.task.rows import Placed, hub_rows, read_rows, saved_rows
@@ -73,7 +74,7 @@ def _exists(name: str) -> bool:
 
 def _suite_folder(name: str, split: str) -> Path | None:
     try:
-        path = lab.find("tasks", name)
+        path = lab.find("tasks", expand_home(name))
     except InputError:
         return None
     return path if path.is_dir() and not _split_in(path, split) else None
@@ -87,7 +88,7 @@ def _split_in(folder: Path, split: str) -> Path | None:
 
 
 def _rows(name: str, parameters: _Parameters) -> list[Placed]:
-    path = next((p for p in (Path(name).expanduser(), Path("tasks", name)) if name and p.exists()), None)
+    path = next((p for p in (Path(expand_home(name)), Path("tasks", name)) if name and p.exists()), None)
     if path:
         path = _split_in(path, parameters.split) or path
         return saved_rows(path) if path.is_dir() else read_rows(path)
