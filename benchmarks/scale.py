@@ -40,7 +40,7 @@ def run_agents(folder: Path, steps: int, *options: object, delay: float = 0, at_
     out = Path(tempfile.mkdtemp(dir=folder))
     (folder / "runner.toml").write_text('reuse_verdicts = false\n[sandbox]\nkind = "docker"\n')
     (folder / "eval.toml").write_text(
-        "max_cost_usd = 1000\n[limits]\nmax_cost_usd = 100\nmax_tokens = 1_000_000_000"
+        "max_cost_usd = 5000\n[limits]\nmax_cost_usd = 5000\nmax_tokens = 1_000_000_000"
     )
     with serving(script, delay) as env:
         timing = measure(

@@ -51,10 +51,10 @@ class AnthropicModel(SdkModel[AnthropicSettings]):
     sdk = "anthropic"
     variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL")
 
-    def connect(self, sdk: ModuleType) -> Any:
+    def connect(self, sdk: ModuleType, **common: Any) -> Any:
         key, token = variable("ANTHROPIC_API_KEY"), variable("ANTHROPIC_AUTH_TOKEN")
         url = base_url("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
-        return sdk.Anthropic(api_key=key, auth_token=token, base_url=url, max_retries=0, open_telemetry=False)
+        return sdk.Anthropic(api_key=key, auth_token=token, base_url=url, open_telemetry=False, **common)
 
     def post(self, request: Request) -> tuple[str, bytes, Json]:
         settings, options = self.settings, dict(request.options)

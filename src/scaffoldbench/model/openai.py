@@ -34,9 +34,9 @@ class OpenAIModel(SdkModel[OpenAISettings]):
     sdk = "openai"
     variables = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
 
-    def connect(self, sdk: ModuleType) -> Any:
+    def connect(self, sdk: ModuleType, **common: Any) -> Any:
         key, url = variable("OPENAI_API_KEY"), base_url("OPENAI_BASE_URL", "https://api.openai.com/v1")
-        return sdk.OpenAI(api_key=key or "none", base_url=url, max_retries=0)
+        return sdk.OpenAI(api_key=key or "none", base_url=url, **common)
 
     def post(self, request: Request) -> tuple[str, bytes, Json]:
         settings, options = self.settings, dict(request.options)

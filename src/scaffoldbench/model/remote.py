@@ -39,7 +39,7 @@ class SdkModel(ABC, Generic[S]):
         self.id = Spec.parse(name).name.partition("/")[2]
 
     @abstractmethod
-    def connect(self, sdk: ModuleType) -> Any:
+    def connect(self, sdk: ModuleType, **common: Any) -> Any:
         """The SDK's client."""
 
     @abstractmethod
@@ -76,7 +76,9 @@ class SdkModel(ABC, Generic[S]):
                             "fatal", f"{name} holds a character that cannot be sent. Set it again."
                         )
                 try:
-                    _clients[key] = self.connect(_import_quickly(self.sdk))
+                    sdk = _import_quickly(self.sdk)
+                    # The HTTP client that an SDK makes for itself has a finaliser that can fail at exit.
+                    _clients[key] = self.connect(sdk, max_retries=0, http_client=sdk.DefaultHttpxClient())
                 except Exception as error:
                     message = f"Check {', '.join(self.variables)}. The SDK says: {error}"
                     raise CallFailed("fatal", message) from None
