@@ -6,7 +6,11 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint req
 unexport PYTHONDONTWRITEBYTECODE
 
 # The shell reads these from the environment, so a value is never parsed as a command.
-export EVAL SCAFFOLD COMPACTION MODEL TASKS K WORKERS RUNNER OUT
+OPTIONS := EVAL SCAFFOLD COMPACTION MODEL TASKS K WORKERS RUNNER OUT
+export $(OPTIONS)
+TYPED := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
+UNKNOWN := $(filter-out $(OPTIONS) PYTHON,$(TYPED))
+refuse_typos = $(if $(UNKNOWN),$(error Unknown option $(UNKNOWN). Choose from: $(OPTIONS)))
 option = $(if $(value $(2)),$(1) "$$$(2)")
 PLACE = $(call option,--model,MODEL) $(call option,--workers,WORKERS) $(call option,--runner,RUNNER)
 
@@ -15,12 +19,14 @@ PLACE = $(call option,--model,MODEL) $(call option,--workers,WORKERS) $(call opt
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
 
-eval: .venv/.core ## Run an experiment: EVAL SCAFFOLD COMPACTION MODEL TASKS K WORKERS RUNNER OUT
+eval: .venv/$(if $(EVAL),.extras,.core) ## Run an experiment: EVAL SCAFFOLD COMPACTION MODEL TASKS K WORKERS RUNNER OUT
+	$(refuse_typos)
 	@$(BIN)/scaffoldbench run $(call option,,EVAL) $(PLACE) $(call option,--scaffold,SCAFFOLD) \
 		$(call option,--compaction,COMPACTION) $(call option,--tasks,TASKS) $(call option,-k,K) \
 		$(call option,--out,OUT)
 
 nightly: .venv/.core ## Run evals/nightly.toml and gate it against its baseline: MODEL WORKERS RUNNER
+	$(refuse_typos)
 	@$(BIN)/scaffoldbench nightly $(PLACE)
 
 test: .venv/.dev ## Run the tests
@@ -49,6 +55,10 @@ $(BIN)/uv:
 	@$(INSTALL) --editable .
 	@touch $@
 
-.venv/.dev: .venv/.core
-	@$(INSTALL) --all-extras --requirements pyproject.toml --group dev
+.venv/.extras: .venv/.core
+	@$(INSTALL) --all-extras --requirements pyproject.toml
+	@touch $@
+
+.venv/.dev: .venv/.extras
+	@$(INSTALL) --group dev
 	@touch $@

@@ -110,4 +110,6 @@ def require_extra(extra: str, *modules: str) -> None:
     """Name a missing optional dependency before any work starts."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            raise InputError(f"`{module}` is not installed. Run: pip install 'scaffoldbench[{extra}]'")
+            raise InputError(
+                f"`{module}` is not installed. Run: {sys.executable} -m pip install 'scaffoldbench[{extra}]'"
+            )

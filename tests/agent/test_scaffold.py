@@ -73,6 +73,8 @@ def test_a_users_scaffold_can_extend_the_built_in_of_its_name(tmp_path, monkeypa
         ("planning = true", "no tool is read-only"),
         ("subagent.tools = ['bsh']", "subagent.tools: there is no tool `bsh`. Did you mean `bash`"),
         ("tools.bash = false", "has no tools"),
+        ("tools.bsh = false", "no `tools.bsh` to turn off. Did you mean `bash`"),
+        ("tools.bsh.enabled = false", "no `tools.bsh` to turn off"),
         ("tools.nap.use = 'asyncio:sleep'", "must be a plain `def`"),
         ("[tools.reed_file]", "Did you mean `read_file`"),
         ("tools.bash.hide = ['command']", "is required"),

@@ -1,5 +1,6 @@
 """A scaffold's file, and how one extends another."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -17,7 +18,7 @@ from scaffoldbench.agent.features.rules import RuleSettings
 from scaffoldbench.agent.features.skills import SkillSettings
 from scaffoldbench.agent.features.subagents import SubagentSettings
 from scaffoldbench.agent.offers import TOOL_NAME, ToolEntry
-from scaffoldbench.config import Config, Spec, merge, read_toml, validate
+from scaffoldbench.config import Config, Spec, merge, read_toml, suggest, validate
 from scaffoldbench.context.gate import GateSettings
 from scaffoldbench.errors import InputError
 from scaffoldbench.navigation.repomap import MapSettings
@@ -88,10 +89,12 @@ def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
     path = lab.find("scaffolds", spec.name)
     data: dict[str, Any] = {}
     applied = set()
+    named: defaultdict[str, set[str]] = defaultdict(set)
     for file, changes in _lineage(path):
         # Once only, or a second parent's inheritance would undo what the first one changed.
         if file.resolve() not in applied:
             applied.add(file.resolve())
+            _note_names(changes, named, file)
             data = validate(ScaffoldSettings, merge(data, changes), file).model_dump(exclude_unset=True)
             _anchor(data, file.parent.absolute())
     for dotted_key, text in spec.parameters.items():
@@ -100,8 +103,22 @@ def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
         value: Any = text
         for key in reversed(dotted_key.split(".")):
             value = {key: value}
+        _note_names(value, named, f"scaffold `{spec}`")
         data = merge(data, value)
     return path, validate(ScaffoldSettings, data, f"scaffold `{spec}`" if spec.parameters else path)
+
+
+def _note_names(changes: dict[str, Any], named: dict[str, set[str]], source: object) -> None:
+    """Turning off what was never on is a typo, and would leave the thing that was meant running."""
+    for table in ("tools", "mcp", "hooks", "rules"):
+        entries = changes.get(table)
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            is_off = _is_off(entry.get("enabled") if isinstance(entry, dict) else entry)
+            if is_off and name not in named[table]:
+                raise InputError(
+                    f"{source}: there is no `{table}.{name}` to turn off. {suggest(name, named[table])}"
+                )
+            named[table].add(name)
 
 
 def _lineage(path: Path, descendants: tuple[Path, ...] = ()) -> Iterator[tuple[Path, dict[str, Any]]]:

@@ -28,6 +28,11 @@ def outline(plan: Plan) -> list[str]:
             f"Warning:  the cost limits cannot hold, since the price of {some(unpriced)} is unknown. "
             "Add `:price=IN/OUT` to the name, in dollars a million tokens."
         )
+    elif plan.real_models and (most := plan.size * limits.max_cost_usd) > experiment.max_cost_usd:
+        lines.append(
+            f"          The trials' own limits add up to {dollars(most)}. At the run's limit it stops, "
+            "and a higher --max-cost resumes it."
+        )
     return lines
 
 

@@ -38,7 +38,10 @@ def mining_tables(suite: MinedSuite, seen: Sequence[Entry], seconds: float) -> l
     if tasks:
         notes.append(f"Run them with: scaffoldbench run --tasks {shlex.quote(str(suite.folder))}")
     elif counts["undetected"]:
-        notes.append("For a project that is not in Python, give --test-command, and --image or --dockerfile.")
+        notes.append(
+            "Python is detected by pyproject.toml, setup.py or a requirements file. For any other project, "
+            "give --test-command, and --image or --dockerfile."
+        )
     rows = [[entry.task, entry.subject, _kinds(entry.flags)] for entry in tasks]
     outcomes = [[MEANINGS[outcome], f"{number:,}"] for outcome, number in counts.most_common()]
     return [
