@@ -1,5 +1,6 @@
 """Whatever happens to a run, nothing finished is lost, nothing counts twice and no container is left."""
 
+import os
 import random
 import signal
 import subprocess
@@ -39,10 +40,10 @@ def held():
 
 
 def docker_lab(tmp_path, **options):
-    """Only this file's tests, which run one after another, have this image: its containers are theirs."""
+    """No test that runs at the same time has this image, so its containers are this one's."""
     lab = ToyLab(tmp_path, kind="docker", **options)
     for repository in tmp_path.glob("tasks/toy/*/repo"):
-        (repository / "mark").write_text(__name__)
+        (repository / "mark").write_text(f"{__name__} {os.environ.get('PYTEST_XDIST_WORKER')}")
     return lab
 
 
@@ -158,7 +159,8 @@ def test_an_engine_that_goes_away_and_returns_costs_a_try_and_no_verdict(tmp_pat
         StandIn(script) as server,
         lab.started(env={"DOCKER_HOST": engine.url}) as run,
     ):
-        until(lambda: lab.log.count("Trying again") >= 2)
+        until(lambda: "Trying again" in lab.log)
+        time.sleep(0.5)  # so that a retry finds it still away
         engine.come_back()
         assert run.wait() == 0
     *failed, last = lab.stored().lines

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from importlib import resources
 from pathlib import Path
 
 import docker
@@ -185,3 +186,14 @@ def test_the_next_run_from_the_same_folder_cleans_up(tmp_path):
         assert (tmp_path / "runs" / dead.owner).exists()
     with harness("local", tmp_path) as resumed:
         assert [folder.name for folder in (tmp_path / "runs").iterdir()] == [resumed.owner]
+
+
+def test_a_sandbox_whose_host_is_gone_before_it_answers_ends_instead_of_restarting():
+    reader, writer = os.pipe()
+    os.close(reader)
+    server = resources.files("scaffoldbench.sandbox").joinpath("server.sh").read_text()
+    ended = subprocess.run(
+        ["bash", "-c", server], stdin=subprocess.DEVNULL, stdout=writer, start_new_session=True, timeout=60
+    )
+    os.close(writer)
+    assert ended.returncode == 0

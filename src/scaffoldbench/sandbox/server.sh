@@ -144,4 +144,6 @@ while :; do
     _status=$?
     _kill_everything
     ((_status)) || exit 0
+    # A server that died of SIGPIPE has lost its host, unless the signal was a command's doing.
+    ((_status != 141)) || (echo) || exit 0
 done
