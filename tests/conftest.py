@@ -34,6 +34,17 @@ def missing():
 
 
 @pytest.fixture(scope="session")
+def embedding_model():
+    from scaffoldbench.errors import InputError
+    from scaffoldbench.tools.semantic import search_code
+
+    try:
+        search_code.check()
+    except InputError as error:
+        _missing(str(error))
+
+
+@pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the public data in ../shared/data is absent")

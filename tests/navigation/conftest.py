@@ -2,10 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from scaffoldbench.errors import InputError
 from scaffoldbench.navigation import store
 from scaffoldbench.tools.protocol import Workspace
-from scaffoldbench.tools.semantic import search_code
 from tests.support.sandboxes import environment_with
 from tests.support.shop import SHOP
 
@@ -24,11 +22,3 @@ def cold_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("store")
     monkeypatch.setattr(store, "cache_dir", lambda kind: folder)
     return folder
-
-
-@pytest.fixture(scope="session")
-def embedding_model(missing):
-    try:
-        search_code.check()
-    except InputError as error:
-        missing(str(error))
