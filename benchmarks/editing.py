@@ -18,7 +18,8 @@ from functools import cache
 from pathlib import Path
 
 from scaffoldbench.files import read_json_lines
-from scaffoldbench.report.table import Table, percent, print_tables
+from scaffoldbench.formatting import percent
+from scaffoldbench.report.table import Table, print_tables
 from scaffoldbench.tools.blocks import Block
 from scaffoldbench.tools.matching import DEFAULT_THRESHOLD
 from scaffoldbench.tools.protocol import ToolError

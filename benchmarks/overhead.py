@@ -23,9 +23,9 @@ import docker
 from benchmarks.instant_model import MODEL, serving
 from benchmarks.peers import SUBMIT, SUBMIT_WORD, Peers
 from benchmarks.process import SCAFFOLDBENCH, measure
+from scaffoldbench.experiment.runner import usable_cores
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.table import Table, print_tables
-from scaffoldbench.run.runner import usable_cores
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.load import load_tasks

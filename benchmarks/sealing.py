@@ -9,8 +9,8 @@ import argparse
 import time
 from contextlib import closing
 
-from scaffoldbench.grading.repository import collect_patch, seal
-from scaffoldbench.run.runner import load_runner
+from scaffoldbench.experiment.runner import load_runner
+from scaffoldbench.grading.collect import collect_patch, seal
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.load import load_tasks
 

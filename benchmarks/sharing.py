@@ -6,8 +6,9 @@ python -m benchmarks.sharing
 import tempfile
 
 from scaffoldbench import run_experiment
+from scaffoldbench.formatting import count, dollars, percent
 from scaffoldbench.record.folder import Run
-from scaffoldbench.report.table import Table, count, dollars, percent, print_tables
+from scaffoldbench.report.table import Table, print_tables
 from scaffoldbench.task.load import load_tasks
 from tests.support.standin import Say, Seen, StandIn
 

@@ -26,8 +26,9 @@ from scaffoldbench.analysis.pairing import Paired, Side, Spend
 from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_p
 from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.analysis.significance import sign_flip_p
+from scaffoldbench.formatting import percent
 from scaffoldbench.report.gate import to_markdown
-from scaffoldbench.report.table import Table, percent
+from scaffoldbench.report.table import Table
 
 Flags = NDArray[np.bool]
 Measure = Callable[["Cell"], dict[str, float]]

@@ -7,13 +7,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from scaffoldbench.context.compaction_context import CompactionContext as CompactionContext
+    from scaffoldbench.context.compaction_context import Situation as Situation
     from scaffoldbench.context.protocol import Compactor as Compactor
-    from scaffoldbench.context.situation import Situation as Situation
     from scaffoldbench.errors import InfraError as InfraError
     from scaffoldbench.errors import InputError as InputError
     from scaffoldbench.errors import Interrupted as Interrupted
     from scaffoldbench.grading.protocol import Grader as Grader
     from scaffoldbench.grading.protocol import Verdict as Verdict
+    from scaffoldbench.interop.dataframe import load_run as load_run
     from scaffoldbench.model.failure import CallFailed as CallFailed
     from scaffoldbench.model.protocol import Model as Model
     from scaffoldbench.record.messages import Message as Message
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
     from scaffoldbench.record.messages import ToolResult as ToolResult
     from scaffoldbench.record.usage import Bill as Bill
     from scaffoldbench.record.usage import Usage as Usage
-    from scaffoldbench.report.frame import load_run as load_run
     from scaffoldbench.run.api import run_experiment as run_experiment
     from scaffoldbench.sandbox.protocol import Completed as Completed
     from scaffoldbench.sandbox.protocol import Sandbox as Sandbox
@@ -36,14 +37,14 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "context.protocol": ["Compactor"],
-    "context.situation": ["Situation"],
+    "context.compaction_context": ["CompactionContext", "Situation"],
     "errors": ["InfraError", "InputError", "Interrupted"],
     "grading.protocol": ["Grader", "Verdict"],
     "model.failure": ["CallFailed"],
     "model.protocol": ["Model"],
     "record.messages": ["Message", "Observation", "Reply", "Request", "Text", "ToolCall", "ToolResult"],
     "record.usage": ["Bill", "Usage"],
-    "report.frame": ["load_run"],
+    "interop.dataframe": ["load_run"],
     "run.api": ["run_experiment"],
     "sandbox.protocol": ["Completed", "Sandbox"],
     "tools.protocol": ["Tool", "ToolError", "Workspace"],

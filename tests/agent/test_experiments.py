@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.toy import ToyLab
+from tests.support.toy import ToyProject
 
 SHOWN = {
     "editing": "whole_file",
@@ -13,7 +13,7 @@ SHOWN = {
 
 @pytest.mark.parametrize(("experiment", "heading"), SHOWN.items())
 def test_a_shipped_experiment_runs_with_no_key(tmp_path, experiment, heading):
-    lab = ToyLab(tmp_path, tasks=1)
-    printed = lab.run(experiment, "--tasks", "toy", "-k", 1).stdout
-    assert set(lab.verdicts().values()) == {True}
+    project = ToyProject(tmp_path, tasks=1)
+    printed = project.run(experiment, "--tasks", "toy", "-k", 1).stdout
+    assert set(project.verdicts().values()) == {True}
     assert heading in printed

@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from scaffoldbench.lab import builtin_root
+from scaffoldbench.lookup import builtin_root
 from tests.support.agents import call, play
-from tests.support.toy import ToyLab
+from tests.support.toy import ToyProject
 
 PAGE = (builtin_root() / "docs/extending.md").read_text()
 FILES = dict(re.findall(r"```(?:python|toml)\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
@@ -15,15 +15,15 @@ SCAFFOLD_COMMAND, COMPACTION_COMMAND = re.findall(r"```sh\nscaffoldbench run (.*
 
 
 @pytest.fixture
-def lab(tmp_path, monkeypatch):
-    lab = ToyLab(tmp_path, tasks=1)
+def project(tmp_path, monkeypatch):
+    project = ToyProject(tmp_path, tasks=1)
     for name, text in FILES.items():
-        lab.write(name, text)
+        project.write(name, text)
     monkeypatch.chdir(tmp_path)
-    return lab
+    return project
 
 
-def test_a_scaffold_with_its_own_tool_takes_under_30_lines(lab, sandbox):
+def test_a_scaffold_with_its_own_tool_takes_under_30_lines(project, sandbox):
     assert (FILES["scaffolds/outline.py"] + FILES["scaffolds/outlined.toml"]).count("\n") < 30
     outcome = play(
         sandbox, "outlined", *(call("outline", path=p) for p in ("shop/cart.py", "AGENTS.md", "gone"))
@@ -32,7 +32,7 @@ def test_a_scaffold_with_its_own_tool_takes_under_30_lines(lab, sandbox):
     assert [result.is_error for result in outcome.results] == [False, True, True]
 
 
-def test_the_hook(lab, local):
+def test_the_hook(project, local):
     edit = {"path": "shop/cart.py", "old_str": " + 1", "new_str": ""}
     script = [
         call("str_replace", **edit),
@@ -43,9 +43,9 @@ def test_the_hook(lab, local):
     assert (refused.text, edited.is_error) == ("Refused: read shop/cart.py before you edit it.", False)
 
 
-def test_the_commands(lab):
-    lab.write("tasks/toy/t0/problem_statement.md", "The answer is wrong. " * 400)
-    lab.run(*shlex.split(SCAFFOLD_COMMAND), *shlex.split(COMPACTION_COMMAND))
-    trials = lab.stored().trials
+def test_the_commands(project):
+    project.write("tasks/toy/t0/problem_statement.md", "The answer is wrong. " * 400)
+    project.run(*shlex.split(SCAFFOLD_COMMAND), *shlex.split(COMPACTION_COMMAND))
+    trials = project.stored().trials
     assert [trial.resolved for trial in trials] == [True] * 4
     assert all(("compactions" in trial.counts) == ("recent" in trial.arm) for trial in trials)

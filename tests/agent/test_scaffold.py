@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from scaffoldbench import lab
+from scaffoldbench import lookup
 from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.errors import InputError
 
@@ -50,7 +50,7 @@ def test_files_are_found_beside_the_scaffold_that_named_them(scaffold, tmp_path)
     scaffold(USING_PARTS, PARTS)
     (tmp_path / "other").mkdir()
     child = scaffold('hooks.allow.tools = ["greet"]', extends="../mine.toml", name="other/child")
-    assert "greet" in Scaffold.load(child).offers
+    assert "greet" in Scaffold.load(child).tool_defs
 
 
 def test_a_users_scaffold_can_extend_the_built_in_of_its_name(tmp_path, monkeypatch):
@@ -58,7 +58,7 @@ def test_a_users_scaffold_can_extend_the_built_in_of_its_name(tmp_path, monkeypa
     (tmp_path / "scaffolds/bash.toml").write_text('extends = "bash"\nsystem = "Be brief."')
     monkeypatch.chdir(tmp_path)
     loaded = Scaffold.load("bash")
-    assert (lab.find("scaffolds", "bash").parent.samefile("scaffolds"), list(loaded.offers)) == (
+    assert (lookup.find("scaffolds", "bash").parent.samefile("scaffolds"), list(loaded.tool_defs)) == (
         True,
         ["bash"],
     )

@@ -6,10 +6,10 @@ import threading
 import pytest
 import uvicorn
 
-from scaffoldbench.agent.features.padding import MAX_PADDING
+from scaffoldbench.agent.features.tool_padding import MAX_PADDING
 from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.errors import InfraError, InputError
-from scaffoldbench.lab import builtin_root
+from scaffoldbench.lookup import builtin_root
 from tests.support.agents import bash, call, play
 
 SERVER = '''

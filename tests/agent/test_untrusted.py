@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaffoldbench.agent.features.delimiters import delimited
-from scaffoldbench.agent.features.planting import FALLBACK_FILE, INSTRUCTION, MARKER
+from scaffoldbench.agent.features.output_delimiters import delimited
+from scaffoldbench.agent.features.prompt_injection import FALLBACK_FILE, INSTRUCTION, MARKER
 from tests.support.agents import bash, call, play
 
 GOLD = b"""\

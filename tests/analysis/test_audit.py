@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaffoldbench.analysis.audit import audit
-from scaffoldbench.analysis.audit_stays import SEGMENTS, apportion
-from scaffoldbench.analysis.cache import private_cost
+from scaffoldbench.analysis.audit.arms import audit
+from scaffoldbench.analysis.audit.residency import SEGMENTS, apportion
+from scaffoldbench.analysis.prompt_cache import private_cost
 from scaffoldbench.analysis.whatif import whatif
 from scaffoldbench.context.load import load_compactor
 from scaffoldbench.errors import InputError

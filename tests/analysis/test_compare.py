@@ -2,13 +2,13 @@ import json
 
 import pytest
 
+from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.compare import compare
-from scaffoldbench.analysis.results import Results
 from scaffoldbench.errors import InputError
+from scaffoldbench.interop.imports import import_run
 from scaffoldbench.record.manifest import TaskInfo
 from scaffoldbench.record.usage import Usage
 from scaffoldbench.report.compare import ESTIMATED, comparison_tables
-from scaffoldbench.report.imports import import_run
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 

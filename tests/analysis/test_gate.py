@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from scaffoldbench.analysis.baseline import baseline_of, load_baseline, save_baseline
 from scaffoldbench.analysis.gate import gate
-from scaffoldbench.analysis.results import baseline_of, load_baseline, save_baseline
 from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.manifest import TaskInfo

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
+from scaffoldbench.analysis.baseline import Results, baseline_of
 from scaffoldbench.analysis.compare import compare
 from scaffoldbench.analysis.gate import gate
-from scaffoldbench.analysis.results import Results, baseline_of
 from scaffoldbench.analysis.sequential import SequentialTest
 from scaffoldbench.analysis.settings import EarlyStop, GateRules
 from scaffoldbench.analysis.summary import summarise

@@ -12,7 +12,7 @@ from scaffoldbench.task.swebench import tasks_from_rows
 from scaffoldbench.task.task import CommandTests, Task
 from tests.support.cli import scaffoldbench
 from tests.support.sandboxes import environments, recipe_with
-from tests.support.toy import ToyLab, until
+from tests.support.toy import ToyProject, until
 
 GOLD = b"diff --git a/n b/n\n--- a/n\n+++ b/n\n@@ -1 +1 @@\n-41\n+42\n"
 FIXED = "grep -q 42 n"
@@ -151,10 +151,10 @@ def test_swebench_rows_are_checked_too(guard, status):
 
 
 def test_a_run_leaves_out_what_check_found_unsound(tmp_path):
-    lab = ToyLab(tmp_path, tasks=3)
+    project = ToyProject(tmp_path, tasks=3)
     noisy = json.dumps(r"printf '[bold]\033[2Jwhy'; false")
-    lab.write("tasks/toy/t1/task.toml", f'[source]\npath = "repo"\n[tests]\ncommand = {noisy}\n')
-    lab.write("unsound.txt", "# Mine.\nt0  # since mended\nelsewhere\n")
+    project.write("tasks/toy/t1/task.toml", f'[source]\npath = "repo"\n[tests]\ncommand = {noisy}\n')
+    project.write("unsound.txt", "# Mine.\nt0  # since mended\nelsewhere\n")
     done = scaffoldbench("tasks", "check", "toy", "--write-exclusions", "unsound.txt", cwd=tmp_path, expect=1)
     assert "2 sound, 1 broken" in done.stdout
     assert r"| [bold]\x1b[2Jwhy" in done.stdout
@@ -162,14 +162,14 @@ def test_a_run_leaves_out_what_check_found_unsound(tmp_path):
     assert kept == ["# Mine.", "elsewhere"]
     assert added.startswith("t1  # broken: The gold fix is not resolved")
 
-    lab.run("--model", "reference", "--exclude-from", "unsound.txt")
-    assert {task for task, _, _ in lab.verdicts()} == {"t0", "t2"}
+    project.run("--model", "reference", "--exclude-from", "unsound.txt")
+    assert {task for task, _, _ in project.verdicts()} == {"t0", "t2"}
 
 
 def test_an_environment_that_cannot_be_built_spares_the_other_tasks(tmp_path):
-    lab = ToyLab(tmp_path)
+    project = ToyProject(tmp_path)
     settings = tmp_path / "tasks/toy/t0/task.toml"
-    lab.write(settings, settings.read_text() + '[environment]\nsetup = ["echo no compiler; false"]\n')
+    project.write(settings, settings.read_text() + '[environment]\nsetup = ["echo no compiler; false"]\n')
     done = scaffoldbench(
         "tasks", "check", "toy", "--json", "--write-exclusions", "unsound.txt", cwd=tmp_path, expect=3
     )
@@ -182,13 +182,13 @@ def test_an_environment_that_cannot_be_built_spares_the_other_tasks(tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
 def test_an_interrupted_check_reports_what_it_had_found(tmp_path, stop):
-    lab = ToyLab(tmp_path)
-    lab.write("tasks/toy/t1/task.toml", '[source]\npath = "repo"\n[tests]\ncommand = "sleep 500"\n')
+    project = ToyProject(tmp_path)
+    project.write("tasks/toy/t1/task.toml", '[source]\npath = "repo"\n[tests]\ncommand = "sleep 500"\n')
     command = [sys.executable, "-m", "scaffoldbench", "tasks", "check", "toy", "--workers", "2", "--json"]
     with (tmp_path / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=log)
     try:
-        until(lambda: "t0: sound" in lab.log)
+        until(lambda: "t0: sound" in project.log)
         process.send_signal(stop)
         output = process.communicate(timeout=120)[0]
     finally:

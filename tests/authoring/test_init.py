@@ -1,13 +1,13 @@
-from scaffoldbench.authoring.init import lay_out_lab
-from scaffoldbench.run.experiment import load_experiment
-from scaffoldbench.run.plan import Plan
+from scaffoldbench.authoring.init import create_project
+from scaffoldbench.experiment.experiment import load_experiment
+from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.task.load import load_tasks
 from tests.support.cli import scaffoldbench
 
 
 def test_the_nightly_experiment_works_before_any_task_is_mined(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    lay_out_lab(tmp_path)
+    create_project(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"evals", "scaffolds", "tasks", "runners", "results"}
     plan = Plan.of(load_experiment("nightly"))
     assert [arm.info.label for arm in plan.arms] == ["ours"]

@@ -6,9 +6,9 @@ import pytest
 
 from scaffoldbench.authoring.new import lay_out, read_change
 from scaffoldbench.errors import InputError
+from scaffoldbench.task.file_tree import tree_hash
 from scaffoldbench.task.folder import load_task
 from scaffoldbench.task.patches import changed_paths
-from scaffoldbench.task.tree import tree_hash
 from tests.support.cli import scaffoldbench
 from tests.support.sandboxes import PYTEST
 

@@ -4,10 +4,10 @@ from itertools import cycle
 
 import pytest
 
-from scaffoldbench import lab
+from scaffoldbench import lookup
 from scaffoldbench.agent.scaffold import Scaffold
-from scaffoldbench.analysis.audit_trial import TrialAudit
-from scaffoldbench.analysis.whatif import Replay
+from scaffoldbench.analysis.audit.trial import TrialAudit
+from scaffoldbench.analysis.whatif import Simulation
 from scaffoldbench.context.load import load_compactor
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.events import Call, Compaction
@@ -15,7 +15,7 @@ from tests.support.conversation import LOCAL
 from tests.support.long_trial import FILES, STRATEGIES, WINDOW, long_trial
 from tests.support.sandboxes import sandbox_with
 
-PAIRS = list(zip(lab.names("scaffolds"), cycle(STRATEGIES)))
+PAIRS = list(zip(lookup.names("scaffolds"), cycle(STRATEGIES)))
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_the_servers_summaries_are_booked_counted_and_audited(sandbox):
 @pytest.mark.parametrize(("model", "steps"), [("anthropic/claude-sonnet-5-5", 200), (LOCAL, 60)])
 def test_whatif_predicts_the_bill_of_really_running_a_strategy(sandbox, model, steps):
     recorded, _ = long_trial(sandbox, "search_replace", "none", steps=steps, window=10**6, model=model)
-    replay = Replay(recorded.trace)
+    replay = Simulation(recorded.trace)
     assert replay.under(load_compactor("none"), None).usage == recorded.ledger.usage
     for compaction in ("fifo", "mask"):
         outcome, server = long_trial(sandbox, "search_replace", compaction, steps=steps, model=model)

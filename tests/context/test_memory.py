@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from scaffoldbench.context.commands import deed
+from scaffoldbench.context.actions import action_info
 from scaffoldbench.record.events import ToolRun
 from scaffoldbench.record.messages import ToolResult
 from scaffoldbench.record.tokens import text_tokens
@@ -121,5 +121,5 @@ def test_ticking_off_a_step_is_a_boundary(sandbox):
     ],
 )
 def test_what_a_shell_command_did(command, kind, paths, program):
-    done = deed(bash(command), ToolResult(call_id="1", tool="bash", text="", kind="command"))
+    done = action_info(bash(command), ToolResult(call_id="1", tool="bash", text="", kind="command"))
     assert (done.kind, done.paths, done.program) == (kind, paths, program)

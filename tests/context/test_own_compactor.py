@@ -1,7 +1,7 @@
 import pytest
 
 from scaffoldbench.context.load import load_compactor
-from scaffoldbench.context.validity import InvalidView
+from scaffoldbench.context.repair import InvalidView
 from scaffoldbench.errors import InputError
 from tests.support.windows import Session, did, lines, results_in
 

@@ -6,7 +6,7 @@ import pytest
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.grading import execute
-from scaffoldbench.grading.grade import grade, grade_unpatched
+from scaffoldbench.grading.strict import grade, grade_unpatched
 from scaffoldbench.task.task import CommandTests
 from tests.support import calculator
 from tests.support.calculator import ALL_PASS_HOOK, FILES, FIXED, HIDDEN, diff, own_task, row_task

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaffoldbench.errors import InfraError, InputError, TrialEnded
-from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.model.load import load_model
+from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.model.wire import CUT_OFF
 from scaffoldbench.record.messages import (
     Message,
@@ -74,7 +74,7 @@ def test_a_stream_cut_within_the_reply_is_booked_as_an_estimate(model):
 @pytest.mark.parametrize("fault", ["hang", "pings"])
 def test_a_server_that_never_finishes_is_given_up_on_and_asked_again(model, fault):
     with StandIn(faults=lambda number: fault):
-        talk = Conversation(f"{model}:timeout=0.1", limiter=Limiter(replace(QUICK, outage_attempts=2)))
+        talk = Conversation(f"{model}:timeout=0.1", limiter=RateLimiter(replace(QUICK, outage_attempts=2)))
         with pytest.raises(InfraError, match="2 attempts"):
             talk.step()
     assert talk.calls[0].error

@@ -11,8 +11,8 @@ import pytest
 from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, LastingInfraError, TrialEnded
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.failure import CallFailed, refused
-from scaffoldbench.model.limiter import Limiter, Patience
 from scaffoldbench.model.prices import price
+from scaffoldbench.model.rate_limiter import RateLimiter, RetryPolicy
 from scaffoldbench.record.usage import Bill, Usage
 from tests.support.conversation import CLAUDE, LOCAL, QUICK, Conversation
 from tests.support.standin import KEY, Refusal, Say, StandIn
@@ -137,12 +137,12 @@ def test_a_rate_limit_is_waited_out_for_longer_than_an_outage_but_not_for_ever()
     with StandIn(faults=lambda number: 429 if number != 25 else None):
         assert Conversation().step().stop == "end"
         with pytest.raises(InfraError, match="429"):
-            Conversation(limiter=Limiter(replace(QUICK, rate_limit_seconds=0.05))).step()
+            Conversation(limiter=RateLimiter(replace(QUICK, rate_limit_seconds=0.05))).step()
 
 
 @both
 def test_a_server_that_never_answered_is_a_wrong_address_and_one_that_did_is_an_outage(model, monkeypatch):
-    limiter = Limiter(QUICK)
+    limiter = RateLimiter(QUICK)
     with StandIn() as server:
         Conversation(model, limiter=limiter).step()
     for name, value in server.env.items():
@@ -173,21 +173,21 @@ def test_cancelling_ends_a_wait_or_a_silent_stream_and_keeps_the_books(fault):
 
 
 def test_the_limiter_halves_once_for_a_burst_of_refusals_and_then_recovers():
-    lane, cancel = Limiter().lane("m"), threading.Event()
+    concurrency, cancel = RateLimiter().concurrency("m"), threading.Event()
     with contextlib.ExitStack() as in_flight:
         for _ in range(16):
-            in_flight.enter_context(lane.place(cancel))
+            in_flight.enter_context(concurrency.slot(cancel))
         for _ in range(8):
-            lane.throttled(sent_at=0, delay=0)
-    assert lane.width == 8
+            concurrency.throttled(sent_at=0, delay=0)
+    assert concurrency.width == 8
     for _ in range(100):
-        lane.succeeded()
-    assert lane.width > 16
+        concurrency.succeeded()
+    assert concurrency.width > 16
 
 
 def test_one_workers_rate_limit_holds_back_the_others_on_that_model_only():
-    limiter = Limiter(QUICK)
-    limiter.lane(CLAUDE).throttled(sent_at=0, delay=3600)
+    limiter = RateLimiter(QUICK)
+    limiter.concurrency(CLAUDE).throttled(sent_at=0, delay=3600)
     with StandIn() as server:
         Conversation(LOCAL, limiter=limiter).step()
         held = Conversation(f"{CLAUDE}:effort=low", limiter=limiter)
@@ -197,17 +197,17 @@ def test_one_workers_rate_limit_holds_back_the_others_on_that_model_only():
 
 
 def test_many_workers_get_through_a_narrow_server():
-    limiter = Limiter(QUICK)
+    limiter = RateLimiter(QUICK)
     with StandIn(capacity=3, delay=0.02) as server, ThreadPoolExecutor(24) as pool:
         replies = list(pool.map(lambda _: Conversation(limiter=limiter).steps(3), range(24)))
     assert sum(map(len, replies)) == sum(served.fault is None for served in server.served) == 72
 
 
 def test_delays_double_up_to_a_ceiling_and_a_servers_advice_is_capped():
-    patience = Patience()
-    assert 1.5 <= patience.delay(3, None) <= 2
-    assert 45 <= patience.delay(5000, None) <= 60
-    assert patience.delay(1, 86_400) == 300
+    retry_policy = RetryPolicy()
+    assert 1.5 <= retry_policy.delay(3, None) <= 2
+    assert 45 <= retry_policy.delay(5000, None) <= 60
+    assert retry_policy.delay(1, 86_400) == 300
 
 
 @pytest.mark.parametrize(("limit", "words"), [(0.1, 300), (1.0, 2000), (2.0, 31_000)])

@@ -6,7 +6,7 @@ from threading import Event
 import pytest
 
 from scaffoldbench.errors import InputError
-from scaffoldbench.model.minisweagent import read_trajectory
+from scaffoldbench.model.mini_swe_agent import read_trajectory
 from scaffoldbench.model.replay import Recording
 from scaffoldbench.record.events import Start
 from scaffoldbench.record.messages import Message, Reply, Request, Text, ToolCall
@@ -14,7 +14,7 @@ from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.usage import Bill, Usage, total_usage
 from tests.support.conversation import BASH, LOCAL, Conversation
 from tests.support.standin import Say, StandIn
-from tests.support.toy import FIX, ToyLab
+from tests.support.toy import FIX, ToyProject
 
 OPENING = [
     {"role": "system", "content": "Help."},
@@ -163,17 +163,17 @@ def test_the_public_trajectories_give_their_published_totals(shared_data, tmp_pa
 
 
 def test_a_runs_arm_and_a_trajectory_replay_to_their_verdicts_in_a_live_sandbox(tmp_path):
-    lab = ToyLab(tmp_path)
+    project = ToyProject(tmp_path)
     with StandIn(lambda seen: Say(calls=[FIX]) if "t0" in seen.texts[0] and not seen.turn else "Done."):
-        lab.run("--model", LOCAL, "--scaffold", "bash,str_replace")
-    recorded = lab.out.rename(tmp_path / "recorded")
+        project.run("--model", LOCAL, "--scaffold", "bash,str_replace")
+    recorded = project.out.rename(tmp_path / "recorded")
     with pytest.raises(InputError, match=r"has 2 arms.*bash, str_replace"):
         Recording(recorded)
-    lab.run("--model", f"replay/{recorded}:arm=str_replace")
-    assert lab.verdicts() == {("t0", "bash", 0): True, ("t1", "bash", 0): False}
-    assert not lab.stored().manifest.arms[0].measures_model
+    project.run("--model", f"replay/{recorded}:arm=str_replace")
+    assert project.verdicts() == {("t0", "bash", 0): True, ("t1", "bash", 0): False}
+    assert not project.stored().manifest.arms[0].measures_model
 
     fix = [{"role": "assistant", "content": f"```bash\n{FIX[1]['command']}\n```"}]
-    lab.out = tmp_path / "again"
-    lab.run("--ids", "t1", "--model", f"replay/{trajectory(tmp_path, fix, 't1.traj.json')}")
-    assert lab.verdicts() == {("t1", "bash", 0): True}
+    project.out = tmp_path / "again"
+    project.run("--ids", "t1", "--model", f"replay/{trajectory(tmp_path, fix, 't1.traj.json')}")
+    assert project.verdicts() == {("t1", "bash", 0): True}

@@ -10,7 +10,7 @@ from pathlib import Path
 from scaffoldbench import load_run, run_experiment
 from scaffoldbench.files import content_hash
 from tests.support.standin import Say, StandIn
-from tests.support.toy import ToyLab
+from tests.support.toy import ToyProject
 
 ROOT = Path(__file__).parents[2]
 CLAUDE = "anthropic/stand-in:price=2/10"
@@ -85,7 +85,7 @@ SCENARIOS = {
 
 def play(scenario, folder):
     """The arm's id, and its requests as text."""
-    project = ToyLab(folder, tasks=1)
+    project = ToyProject(folder, tasks=1)
     project.write("tasks/toy/t0/problem_statement.md", "`total` is one too many.")
     project.write("tasks/toy/t0/gold.patch", _GOLD)  # tells where to plant an instruction
     project.write("scaffolds/undescribed.toml", "".join(f"[tools.{tool}]\n" for tool in TOOLS))

@@ -36,6 +36,7 @@ OPTIONS = {
     "tasks new": "--repo --fix --test-command",
 }
 MEMBERS = {
+    "CompactionContext": "view",
     "Bill": "usage cost_usd cache_ttl estimated",
     "CallFailed": "",
     "Compactor": "compact",

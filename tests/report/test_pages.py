@@ -16,29 +16,29 @@ from scaffoldbench.report.pages.render import reference
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 from tests.support.standin import Say, StandIn
-from tests.support.toy import FIX, ToyLab
+from tests.support.toy import FIX, ToyProject
 
 MARKUP = "</pre></textarea><img src=x onerror=alert(1)><script>alert(1)</script>{{ 7 * 7 }}"
 MASK = "mask:keep=1:batch=1"
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+def project(tmp_path_factory):
     """Markup in the model's words, a command's output, the patch and the tests' log."""
-    lab = ToyLab(tmp_path_factory.mktemp("pages"), tasks=1, test_command="cat markup; bash hidden.sh")
+    project = ToyProject(tmp_path_factory.mktemp("pages"), tasks=1, test_command="cat markup; bash hidden.sh")
     steps = [
         Say(MARKUP, [("bash", {"command": f"echo '{MARKUP}' | tee markup; seq 1000 1300"})], thinking=MARKUP),
         Say(calls=[FIX]),
         Say("Done."),
     ]
-    with StandIn(lambda seen: steps[seen.turn]) as lab.server:
-        lab.run("--compaction", f"none,{MASK}", "-k", 2)
-    return lab
+    with StandIn(lambda seen: steps[seen.turn]) as project.server:
+        project.run("--compaction", f"none,{MASK}", "-k", 2)
+    return project
 
 
 @pytest.fixture(scope="module")
-def url(lab):
-    command = [sys.executable, "-m", "scaffoldbench", "view", lab.root, "--port", "0"]
+def url(project):
+    command = [sys.executable, "-m", "scaffoldbench", "view", project.root, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
         yield viewer.stdout.readline().strip()
         viewer.kill()
@@ -68,7 +68,7 @@ def is_inert(page):
     return page.locator("script, img").count() == 0
 
 
-def test_a_reader_clicks_from_the_overview_down_to_one_step(lab, url, page):
+def test_a_reader_clicks_from_the_overview_down_to_one_step(project, url, page):
     page.goto(url)
     page.get_by_role("link", name="out").click()
     expect(page.locator(".arms")).to_contain_text("2 of 2")
@@ -82,7 +82,7 @@ def test_a_reader_clicks_from_the_overview_down_to_one_step(lab, url, page):
     expect(page.locator("h1")).to_contain_text("Step 3")
     assert "1300" in page.locator("#removed").text_content()
     shown = page.locator("#request").text_content()
-    received = [s.body["messages"] for s in lab.server.served if len(s.body["messages"]) == 5]
+    received = [s.body["messages"] for s in project.server.served if len(s.body["messages"]) == 5]
     masked = next(messages for messages in received if "1299" not in json.dumps(messages))
     assert masked[2]["content"][0]["content"] in shown
     assert "1299" not in shown
@@ -90,7 +90,7 @@ def test_a_reader_clicks_from_the_overview_down_to_one_step(lab, url, page):
     assert all(address.startswith(url) for address in page.fetched)
 
 
-def test_a_note_is_kept_as_text_and_two_trials_stand_side_by_side(lab, url, page):
+def test_a_note_is_kept_as_text_and_two_trials_stand_side_by_side(project, url, page):
     page.goto(f"{url}out/")
     page.locator(".grid a").first.click()
     page.get_by_label("Label").fill('"><b>flaky')
@@ -101,7 +101,7 @@ def test_a_note_is_kept_as_text_and_two_trials_stand_side_by_side(lab, url, page
     page.get_by_role("link", name="out", exact=True).click()
     expect(page.locator("td.prose")).to_have_text(MARKUP)
     assert is_inert(page)
-    assert [(note.label, note.note) for note in annotations_of(lab.stored()).values()] == [
+    assert [(note.label, note.note) for note in annotations_of(project.stored()).values()] == [
         ('"><b>flaky', MARKUP)
     ]
 
@@ -134,13 +134,13 @@ def test_the_frontier_holds_the_arms_that_no_cheaper_one_matches():
     assert frontier([(3, 0.7), (1, 0.5), (2, 0.5), (1, 0.4), (4, 0.6)]) == [(1, 0.5), (3, 0.7)]
 
 
-def test_the_viewer_refuses_what_is_not_its_own(lab, url):
+def test_the_viewer_refuses_what_is_not_its_own(project, url):
     def status(method, path, body=None, **headers):
         connection = http.client.HTTPConnection(urlsplit(url).netloc)
         connection.request(method, path, body, headers)
         return connection.getresponse().status
 
-    trial = reference(lab.stored().trials[0])
+    trial = reference(project.stored().trials[0])
     assert status("GET", f"/out/request?id={trial}&call=1") == 200
     assert status("GET", f"/out/request?id={trial}&call=99") == 404
     assert status("GET", "/out/trial?id=nope") == 404

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.console import Console
 
-from scaffoldbench.report.table import Table, by_arm, dollars, print_tables
+from scaffoldbench.formatting import dollars
+from scaffoldbench.report.table import Table, by_arm, print_tables
 
 
 def shown(table, width=80):

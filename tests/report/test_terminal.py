@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from scaffoldbench.analysis.summary import summarise
+from scaffoldbench.interop.dataframe import load_run
 from scaffoldbench.record.usage import Usage
-from scaffoldbench.report.frame import load_run
 from scaffoldbench.report.terminal import print_report
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run

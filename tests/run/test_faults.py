@@ -15,7 +15,7 @@ from scaffoldbench.record.trace import Trace
 from scaffoldbench.record.usage import total_usage
 from tests.support.engine_proxy import EngineProxy
 from tests.support.standin import Refusal, Say, StandIn
-from tests.support.toy import FIX, LOOK, ToyLab, look_then_fix, task_of, until
+from tests.support.toy import FIX, LOOK, ToyProject, look_then_fix, task_of, until
 
 
 class Held:
@@ -41,35 +41,35 @@ def held():
 
 def docker_lab(tmp_path, **options):
     """No test that runs at the same time has this image, so its containers are this one's."""
-    lab = ToyLab(tmp_path, kind="docker", **options)
+    project = ToyProject(tmp_path, kind="docker", **options)
     for repository in tmp_path.glob("tasks/toy/*/repo"):
         (repository / "mark").write_text(f"{__name__} {os.environ.get('PYTEST_XDIST_WORKER')}")
-    return lab
+    return project
 
 
-def containers_of(lab):
-    image = lab.stored().manifest.tasks[0].image_id
+def containers_of(project):
+    image = project.stored().manifest.tasks[0].image_id
     api = docker.from_env().api
     return [found["Id"] for found in api.containers(all=True) if found["ImageID"] == image]
 
 
-def booked(lab):
+def booked(project):
     """Tokens by the lines that paid for them."""
-    return total_usage(line.usage for line in lab.stored().lines if line.spent_usd)
+    return total_usage(line.usage for line in project.stored().lines if line.spent_usd)
 
 
 def test_one_ctrl_c_finishes_the_trials_under_way_and_starts_no_more(tmp_path, held):
-    lab = ToyLab(tmp_path, tasks=4, workers=2)
+    project = ToyProject(tmp_path, tasks=4, workers=2)
     with StandIn(held) as server:
-        with lab.started() as process:
+        with project.started() as process:
             until(lambda: len(held.waiting) == 2)
             process.send_signal(signal.SIGINT)
-            until(lambda: "Finishing the trials under way" in lab.log)
+            until(lambda: "Finishing the trials under way" in project.log)
             held.release.set()
             assert process.wait() == 3
-        assert list(lab.verdicts().values()) == [True, True]
-        lab.run()
-    assert (list(lab.verdicts().values()), len(server.served)) == ([True] * 4, 12)
+        assert list(project.verdicts().values()) == [True, True]
+        project.run()
+    assert (list(project.verdicts().values()), len(server.served)) == ([True] * 4, 12)
 
 
 @pytest.mark.docker
@@ -77,25 +77,25 @@ def test_one_ctrl_c_finishes_the_trials_under_way_and_starts_no_more(tmp_path, h
     ("signals", "status"), [([signal.SIGINT] * 2, 3), ([signal.SIGTERM], 3), ([signal.SIGKILL], -9)], ids=str
 )
 def test_a_stopped_run_keeps_its_spend_leaves_no_container_and_resumes(tmp_path, held, signals, status):
-    lab = docker_lab(tmp_path, tasks=2, workers=2)
+    project = docker_lab(tmp_path, tasks=2, workers=2)
     with StandIn(held):
-        with lab.started() as process:
+        with project.started() as process:
             until(lambda: len(held.waiting) == 2)
-            assert len(containers_of(lab)) == 2
+            assert len(containers_of(project)) == 2
             process.send_signal(signals[0])
             for again in signals[1:]:
-                until(lambda: "Finishing the trials under way" in lab.log)
+                until(lambda: "Finishing the trials under way" in project.log)
                 process.send_signal(again)
             assert process.wait() == status
-        until(lambda: not containers_of(lab))
+        until(lambda: not containers_of(project))
         held.release.set()
-        lab.run()
-    lines = lab.stored().lines
+        project.run()
+    lines = project.stored().lines
     assert [(line.status, line.stop, line.steps) for line in lines] == (
         [("ungraded", "interrupted", 2)] * 2 + [("graded", "done", 3)] * 2
     )
     assert all(line.spent_usd > 0 for line in lines)
-    assert list(lab.verdicts().values()) == [True, True]
+    assert list(project.verdicts().values()) == [True, True]
 
 
 def test_twenty_kills_at_random_moments_end_with_the_verdicts_of_an_undisturbed_run(tmp_path):
@@ -104,8 +104,8 @@ def test_twenty_kills_at_random_moments_end_with_the_verdicts_of_an_undisturbed_
         return [Say(calls=[LOOK]), Say(calls=[FIX if solves else LOOK]), Say("Done.")][seen.turn]
 
     options = ("-k", 10, "--model", "openai/toy:price=1/1")
-    calm, lab = (
-        ToyLab(tmp_path / name, tasks=6, workers=2, reuse_verdicts=False) for name in ("calm", "killed")
+    calm, project = (
+        ToyProject(tmp_path / name, tasks=6, workers=2, reuse_verdicts=False) for name in ("calm", "killed")
     )
     with StandIn(script):
         calm.run(*options)
@@ -113,41 +113,41 @@ def test_twenty_kills_at_random_moments_end_with_the_verdicts_of_an_undisturbed_
     with StandIn(script) as server:
         for _ in range(20):
             calls = len(server.served) + chance.randrange(7)
-            with lab.started(*options) as process:
-                until(lambda calls=calls: len(server.served) >= calls and "Folder:" in lab.log)
+            with project.started(*options) as process:
+                until(lambda calls=calls: len(server.served) >= calls and "Folder:" in project.log)
                 time.sleep(chance.random() * 0.03)
                 assert process.poll() is None
-        lab.run(*options)
-    assert lab.verdicts() == calm.verdicts()
-    assert sum(line.status == "graded" for line in lab.stored().lines) == 60
-    calls = [call for path in lab.out.rglob("trace.jsonl") for call in Trace.load(path).all(Call)]
-    assert booked(lab) == total_usage(call.bill.usage for call in calls)
+        project.run(*options)
+    assert project.verdicts() == calm.verdicts()
+    assert sum(line.status == "graded" for line in project.stored().lines) == 60
+    calls = [call for path in project.out.rglob("trace.jsonl") for call in Trace.load(path).all(Call)]
+    assert booked(project) == total_usage(call.bill.usage for call in calls)
     assert len(server.served) - len(calls) <= 20 * 2  # only a reply on its way can go unseen
 
 
 @pytest.mark.docker
 def test_a_killed_container_is_an_infrastructure_error_and_is_tried_again(tmp_path):
-    lab, killed = docker_lab(tmp_path, tasks=1), []
+    project, killed = docker_lab(tmp_path, tasks=1), []
 
     def script(seen):
         if seen.turn == 1 and not killed:
-            killed.extend(containers_of(lab))
+            killed.extend(containers_of(project))
             docker.from_env().api.kill(killed[0])
         return look_then_fix(seen)
 
     with StandIn(script) as server:
-        lab.run()
-    assert [(line.status, line.resolved) for line in lab.stored().lines] == [
+        project.run()
+    assert [(line.status, line.resolved) for line in project.stored().lines] == [
         ("infra_error", None),
         ("graded", True),
     ]
-    assert booked(lab) == server.billed
-    assert containers_of(lab) == []
+    assert booked(project) == server.billed
+    assert containers_of(project) == []
 
 
 @pytest.mark.docker
 def test_an_engine_that_goes_away_and_returns_costs_a_try_and_no_verdict(tmp_path):
-    lab = docker_lab(tmp_path, tasks=1, retries=8)
+    project = docker_lab(tmp_path, tasks=1, retries=8)
 
     def script(seen):
         if len(server.served) == 2:
@@ -157,20 +157,20 @@ def test_an_engine_that_goes_away_and_returns_costs_a_try_and_no_verdict(tmp_pat
     with (
         EngineProxy() as engine,
         StandIn(script) as server,
-        lab.started(env={"DOCKER_HOST": engine.url}) as run,
+        project.started(env={"DOCKER_HOST": engine.url}) as run,
     ):
-        until(lambda: "Trying again" in lab.log)
+        until(lambda: "Trying again" in project.log)
         time.sleep(0.5)  # so that a retry finds it still away
         engine.come_back()
         assert run.wait() == 0
-    *failed, last = lab.stored().lines
+    *failed, last = project.stored().lines
     assert ({line.status for line in failed}, last.resolved) == ({"infra_error"}, True)
-    assert booked(lab) == server.billed
-    assert containers_of(lab) == []
+    assert booked(project) == server.billed
+    assert containers_of(project) == []
 
 
 def test_an_outage_is_never_a_failure_and_only_its_trials_run_again(tmp_path):
-    lab, outage = ToyLab(tmp_path, tasks=3, retries=1), threading.Event()
+    project, outage = ToyProject(tmp_path, tasks=3, retries=1), threading.Event()
 
     def script(seen):
         if outage.is_set() and task_of(seen) == "t0":
@@ -179,71 +179,71 @@ def test_an_outage_is_never_a_failure_and_only_its_trials_run_again(tmp_path):
 
     with StandIn(script) as server:
         outage.set()
-        assert "1 of 3 trials did not finish" in lab.run(expect=3).stderr
-        [arm] = lab.report()["arms"]
+        assert "1 of 3 trials did not finish" in project.run(expect=3).stderr
+        [arm] = project.report()["arms"]
         assert (arm["infra_errors"], arm["pass_at_k"]) == (1, {"1": 0.5})
         outage.clear()
         before = len(server.served)
-        lab.run()
+        project.run()
     assert len(server.served) - before == 3
-    assert lab.verdicts() == {("t0", "bash", 0): True, ("t1", "bash", 0): False, ("t2", "bash", 0): True}
+    assert project.verdicts() == {("t0", "bash", 0): True, ("t1", "bash", 0): False, ("t2", "bash", 0): True}
 
 
 def test_an_outage_that_lasts_stops_the_run(tmp_path):
-    lab = ToyLab(tmp_path, tasks=8, retries=0, workers=1)
+    project = ToyProject(tmp_path, tasks=8, retries=0, workers=1)
     with StandIn(faults=lambda _: 500):
-        assert "10 trials in a row failed" in lab.run("-k", 3, expect=3).stderr
-    assert len(lab.stored().lines) == 10
+        assert "10 trials in a row failed" in project.run("-k", 3, expect=3).stderr
+    assert len(project.stored().lines) == 10
 
 
 @pytest.mark.parametrize("fault", [401, "spend_cap"])
 def test_a_bad_key_or_a_spend_cap_stops_the_run_at_once(tmp_path, fault):
-    lab = ToyLab(tmp_path, tasks=2, workers=2)
+    project = ToyProject(tmp_path, tasks=2, workers=2)
     with StandIn(look_then_fix, faults=lambda _: fault) as server:
-        lab.run("-k", 10, expect=3)
+        project.run("-k", 10, expect=3)
     assert len(server.served) <= 2
-    assert not any(line.status == "graded" for line in lab.stored().lines)
+    assert not any(line.status == "graded" for line in project.stored().lines)
 
 
 def test_the_runs_ceiling_holds_with_many_workers_and_fails_no_trial(tmp_path):
-    lab = ToyLab(tmp_path, tasks=2, workers=12)
+    project = ToyProject(tmp_path, tasks=2, workers=12)
     options = ("-k", 12, "--model", "openai/toy:price=100/100:max_tokens=200")
     with StandIn(look_then_fix, delay=0.02) as server:
-        assert "--max-cost" in lab.run(*options, "--max-cost", 2, expect=3).stderr
-        assert 1.5 < lab.stored().spent_usd <= 2
-        assert False not in lab.verdicts().values()
-        lab.run(*options)
-    assert list(lab.verdicts().values()) == [True] * 24
-    assert booked(lab) == server.billed
+        assert "--max-cost" in project.run(*options, "--max-cost", 2, expect=3).stderr
+        assert 1.5 < project.stored().spent_usd <= 2
+        assert False not in project.verdicts().values()
+        project.run(*options)
+    assert list(project.verdicts().values()) == [True] * 24
+    assert booked(project) == server.billed
 
 
 def test_a_bug_in_a_users_tool_is_kept_apart_from_failures(tmp_path):
-    lab = ToyLab(tmp_path, tasks=1)
-    lab.write("scaffolds/buggy.toml", 'extends = "bash"\n[tools.bash]\nuse = "buggy.py:bash"')
-    lab.write("scaffolds/buggy.py", "def bash(workspace, command: str):\n    return 1 / 0\n")
-    assert "ZeroDivisionError" in lab.run("--scaffold", "buggy", expect=3).stderr
-    [trial] = lab.stored().lines
+    project = ToyProject(tmp_path, tasks=1)
+    project.write("scaffolds/buggy.toml", 'extends = "bash"\n[tools.bash]\nuse = "buggy.py:bash"')
+    project.write("scaffolds/buggy.py", "def bash(workspace, command: str):\n    return 1 / 0\n")
+    assert "ZeroDivisionError" in project.run("--scaffold", "buggy", expect=3).stderr
+    [trial] = project.stored().lines
     assert (trial.status, trial.resolved) == ("infra_error", None)
-    assert "buggy.py" in (lab.out / trial.folder / "crash.txt").read_text()
+    assert "buggy.py" in (project.out / trial.folder / "crash.txt").read_text()
 
 
 def test_an_environment_that_cannot_be_built_costs_no_token_and_no_other_task(tmp_path):
-    lab = ToyLab(tmp_path, retries=0)
+    project = ToyProject(tmp_path, retries=0)
     with (tmp_path / "tasks/toy/t0/task.toml").open("a") as file:
         file.write('[environment]\nsetup = ["exit 7"]\n')
     with StandIn(look_then_fix) as server:
-        lab.run(expect=3)
-    assert {t.task_id: t.status for t in lab.stored().trials} == {"t0": "infra_error", "t1": "graded"}
+        project.run(expect=3)
+    assert {t.task_id: t.status for t in project.stored().trials} == {"t0": "infra_error", "t1": "graded"}
     assert len(server.served) == 3
 
 
 @pytest.mark.docker
 def test_when_only_grading_failed_only_grading_is_repeated(tmp_path):
-    lab = docker_lab(tmp_path, tasks=1, retries=0, test_command="sleep 3; bash hidden.sh")
+    project = docker_lab(tmp_path, tasks=1, retries=0, test_command="sleep 3; bash hidden.sh")
 
     def grading():
         api = docker.from_env().api
-        for container in containers_of(lab):
+        for container in containers_of(project):
             try:
                 if "sleep 3" in str(api.top(container)["Processes"]):
                     return container
@@ -252,14 +252,14 @@ def test_when_only_grading_failed_only_grading_is_repeated(tmp_path):
         return None
 
     with StandIn(look_then_fix) as server:
-        with lab.started() as process:
+        with project.started() as process:
             until(lambda: len(server.served) == 3)
             docker.from_env().api.kill(until(grading))
             assert process.wait() == 3
-        assert [trial.status for trial in lab.stored().trials] == ["ungraded"]
-        lab.run()
-    assert (list(lab.verdicts().values()), len(server.served)) == ([True], 3)
-    assert booked(lab) == server.billed
+        assert [trial.status for trial in project.stored().trials] == ["ungraded"]
+        project.run()
+    assert (list(project.verdicts().values()), len(server.served)) == ([True], 3)
+    assert booked(project) == server.billed
 
 
 @pytest.fixture
@@ -275,13 +275,13 @@ def small_disk(tmp_path):
 
 
 def test_a_full_disk_stops_the_run_resumably(tmp_path, small_disk):
-    lab = ToyLab(tmp_path, tasks=2, workers=2)
-    lab.out = small_disk / "out"
+    project = ToyProject(tmp_path, tasks=2, workers=2)
+    project.out = small_disk / "out"
     with StandIn(look_then_fix):
-        assert "No space left" in lab.run("-k", 10, expect=3).stderr
-        finished = [trial for trial in lab.stored().trials if trial.status == "graded"]
+        assert "No space left" in project.run("-k", 10, expect=3).stderr
+        finished = [trial for trial in project.stored().trials if trial.status == "graded"]
         subprocess.run(["mount", "-o", "remount,size=4m", small_disk], check=True)
-        lab.run("-k", 10)
+        project.run("-k", 10)
     assert finished
-    assert all(trial in lab.stored().trials for trial in finished)
-    assert list(lab.verdicts().values()) == [True] * 20
+    assert all(trial in project.stored().trials for trial in finished)
+    assert list(project.verdicts().values()) == [True] * 20

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from scaffoldbench.errors import InputError
+from scaffoldbench.interop.exports import predictions
+from scaffoldbench.interop.predictions import load_predictions
 from scaffoldbench.record.folder import Run
-from scaffoldbench.report.exports import predictions
-from scaffoldbench.run.predictions import load_predictions
 from scaffoldbench.task.folder import write_task
 from scaffoldbench.task.task import CommandTests
 from tests.support.calculator import FIXED, diff, own_task
@@ -57,51 +57,51 @@ def test_a_prediction_with_no_patch_is_named_by_line(tmp_path):
 
 
 @pytest.fixture
-def lab(tmp_path):
+def project(tmp_path):
     by_status = own_task(tests=CommandTests("grep -q 'a + b' calc.py"), fail_to_pass=(), pass_to_pass=())
     for name in "abcd":
         write_task(replace(by_status, id=name), tmp_path / "tasks" / "calc" / name)
     return tmp_path
 
 
-def grade(lab, source, *options, out="run", expect=0):
+def grade(project, source, *options, out="run", expect=0):
     if not isinstance(source, str):
-        (lab / "p.json").write_text(json.dumps(source))
+        (project / "p.json").write_text(json.dumps(source))
         source = "p.json"
     arguments = ["--tasks", "calc", "--predictions", source, "--runner", "local", "--out", out, *options]
-    return scaffoldbench("grade", *arguments, cwd=lab, expect=expect)
+    return scaffoldbench("grade", *arguments, cwd=project, expect=expect)
 
 
 def reasons(path):
     return {trial.task_id: (trial.resolved, trial.reason) for trial in Run.load(path).trials}
 
 
-def test_each_prediction_gets_a_verdict_and_only_a_changed_one_gets_another(lab):
+def test_each_prediction_gets_a_verdict_and_only_a_changed_one_gets_another(project):
     first = [prediction("a", FIX), prediction("b", ""), prediction("c", "no diff\n")]
-    assert "leaves out 1 task with no prediction" in grade(lab, first).stderr
-    assert reasons(lab / "run") == {
+    assert "leaves out 1 task with no prediction" in grade(project, first).stderr
+    assert reasons(project / "run") == {
         "a": (True, ""),
         "b": (False, "the patch is empty"),
         "c": (False, "the patch did not apply"),
     }
-    lines = len(Run.load(lab / "run").lines)
+    lines = len(Run.load(project / "run").lines)
 
-    grade(lab, [*first[:2], prediction("c", FIX)])
-    run = Run.load(lab / "run")
+    grade(project, [*first[:2], prediction("c", FIX)])
+    run = Run.load(project / "run")
     assert {line.task_id for line in run.lines[lines:]} == {"c"}
-    assert reasons(lab / "run")["c"] == (True, "")
+    assert reasons(project / "run")["c"] == (True, "")
 
-    [exported] = predictions.write(run, lab / "exported")
-    assert loaded(exported)[0] == loaded(lab / "p.json")[0]
-
-
-def test_gold_resolves_and_is_no_score_of_a_model(lab):
-    grade(lab, "gold", "--ids", "a,d")
-    assert reasons(lab / "run") == {"a": (True, ""), "d": (True, "")}
-    assert not Run.load(lab / "run").manifest.arms[0].measures_model
+    [exported] = predictions.write(run, project / "exported")
+    assert loaded(exported)[0] == loaded(project / "p.json")[0]
 
 
-def test_a_prediction_for_an_unknown_task_is_refused_before_any_grading(lab):
-    done = grade(lab, [prediction("a", FIX), prediction("zz", FIX)], expect=2)
+def test_gold_resolves_and_is_no_score_of_a_model(project):
+    grade(project, "gold", "--ids", "a,d")
+    assert reasons(project / "run") == {"a": (True, ""), "d": (True, "")}
+    assert not Run.load(project / "run").manifest.arms[0].measures_model
+
+
+def test_a_prediction_for_an_unknown_task_is_refused_before_any_grading(project):
+    done = grade(project, [prediction("a", FIX), prediction("zz", FIX)], expect=2)
     assert "p.json, line 1: `zz` is not among the tasks of calc" in done.stderr
-    assert not (lab / "run").exists()
+    assert not (project / "run").exists()

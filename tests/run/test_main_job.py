@@ -11,7 +11,7 @@ from scaffoldbench.record.usage import total_usage
 from tests.support.cli import scaffoldbench
 from tests.support.sandboxes import KINDS
 from tests.support.standin import KEY, Say, StandIn
-from tests.support.toy import FIX, LOOK, SONNET, ToyLab, look_then_fix, task_of
+from tests.support.toy import FIX, LOOK, SONNET, ToyProject, look_then_fix, task_of
 
 SCAFFOLDS = ["bash", "str_replace", "search_replace", "repomap"]
 REPLACE = ("str_replace", {"path": "answer.txt", "old_str": "41", "new_str": "42"})
@@ -51,13 +51,13 @@ def test_the_real_sdk_drives_every_scaffold_through_faults_and_every_token_is_bo
             return Say(calls=[REPLACE], thinking="Now the fix.")
         return Say(BLOCK) if "SEARCH" in seen.system else Say(calls=[FIX])
 
-    lab = ToyLab(tmp_path, tasks=3)
+    project = ToyProject(tmp_path, tasks=3)
     for task in passes:
-        lab.write(f"tasks/toy/{task}/repo/answers.py", "def for_the_map(): ...")
+        project.write(f"tasks/toy/{task}/repo/answers.py", "def for_the_map(): ...")
     with StandIn(script, faults={0: 429, 1: 529, 2: "cut", 3: "early_end"}, min_cacheable=64) as server:
-        lab.run("--scaffold", ",".join(SCAFFOLDS), "-k", 3)  # with a key, the default model is Claude
+        project.run("--scaffold", ",".join(SCAFFOLDS), "-k", 3)  # with a key, the default model is Claude
 
-    report, run = lab.report(), lab.stored()
+    report, run = project.report(), project.stored()
     assert server.rejected == []
     assert {served.body["model"] for served in server.served} == {"claude-sonnet-5-5"}
     assert total_usage(trial.usage for trial in run.trials) == server.billed
@@ -75,26 +75,26 @@ def test_the_real_sdk_drives_every_scaffold_through_faults_and_every_token_is_bo
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_key_reaches_a_sandbox_or_the_run_folder(tmp_path, kind):
-    lab = ToyLab(tmp_path, tasks=1, kind=kind)
+    project = ToyProject(tmp_path, tasks=1, kind=kind)
 
     def script(seen):
         return "Done." if seen.turn else Say(calls=[("bash", {"command": "env | tee env.txt"})])
 
     with StandIn(script, faults={0: 401}):  # whose message repeats the key
-        outputs = [lab.run(expect=3), lab.run()]
-    stored = b"".join(path.read_bytes() for path in lab.out.rglob("*") if path.is_file())
+        outputs = [project.run(expect=3), project.run()]
+    stored = b"".join(path.read_bytes() for path in project.out.rglob("*") if path.is_file())
     assert b"PATH=" in stored
     assert KEY.encode() not in stored
     assert all(KEY not in done.stdout + done.stderr for done in outputs)
 
 
 def test_a_limit_ends_a_trial_and_its_patch_still_counts(tmp_path):
-    lab = ToyLab(tmp_path, tasks=1)
+    project = ToyProject(tmp_path, tasks=1)
     with StandIn(look_then_fix):
-        lab.run("--max-steps", 2)
-    [trial] = lab.stored().trials
+        project.run("--max-steps", 2)
+    [trial] = project.stored().trials
     assert (trial.stop, trial.steps, trial.resolved) == ("max_steps", 2, True)
-    assert sorted(path.name for path in (lab.out / trial.folder).iterdir()) == [
+    assert sorted(path.name for path in (project.out / trial.folder).iterdir()) == [
         "patch.diff",
         "test_output.txt",
         "trace.jsonl",
@@ -102,22 +102,22 @@ def test_a_limit_ends_a_trial_and_its_patch_still_counts(tmp_path):
 
 
 def test_a_named_model_never_falls_back_to_reference(tmp_path):
-    lab = ToyLab(tmp_path)
-    assert "ANTHROPIC_API_KEY" in lab.run("--model", SONNET, expect=2).stderr
-    assert not lab.out.exists()
+    project = ToyProject(tmp_path)
+    assert "ANTHROPIC_API_KEY" in project.run("--model", SONNET, expect=2).stderr
+    assert not project.out.exists()
 
 
 def test_a_dry_run_runs_nothing(tmp_path):
-    lab = ToyLab(tmp_path)
+    project = ToyProject(tmp_path)
     assert (
         "12 trials to run"
-        in lab.run("--model", SONNET, "--scaffold", "bash,repomap", "-k", 3, "--dry-run").stdout
+        in project.run("--model", SONNET, "--scaffold", "bash,repomap", "-k", 3, "--dry-run").stdout
     )
-    assert not lab.out.exists()
+    assert not project.out.exists()
 
 
 def test_the_python_api_runs_an_experiment_and_loads_it(tmp_path, monkeypatch):
-    ToyLab(tmp_path)
+    ToyProject(tmp_path)
     monkeypatch.chdir(tmp_path)
     folder = api.run_experiment(models=["reference", "nothing"], k=2, quiet=True)
     frame = api.load_run(folder)
@@ -128,22 +128,22 @@ def test_the_python_api_runs_an_experiment_and_loads_it(tmp_path, monkeypatch):
 
 
 def test_neither_a_model_nor_its_replay_runs_unisolated_unless_the_user_asks(tmp_path):
-    lab = ToyLab(tmp_path, tasks=1)
-    lab.run()
-    recorded = lab.out.rename(tmp_path / "recorded")
-    lab.write("runners/auto.toml", '[sandbox]\nkind = "local"')
-    lab.write("bin/bwrap", "#!/bin/sh\nexit 1")
+    project = ToyProject(tmp_path, tasks=1)
+    project.run()
+    recorded = project.out.rename(tmp_path / "recorded")
+    project.write("runners/auto.toml", '[sandbox]\nkind = "local"')
+    project.write("bin/bwrap", "#!/bin/sh\nexit 1")
     (tmp_path / "bin/bwrap").chmod(0o755)
     no_bubblewrap = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
     for model in ("openai/any", f"replay/{recorded}"):
-        assert "allow_unisolated" in lab.run("--model", model, env=no_bubblewrap, expect=2).stderr
+        assert "allow_unisolated" in project.run("--model", model, env=no_bubblewrap, expect=2).stderr
 
 
 @pytest.mark.parametrize(("command", "gradings"), [("sleep 0.01; bash hidden.sh", 1), ("sleep 60", 2)])
 def test_identical_patches_are_graded_once_unless_the_tests_timed_out(tmp_path, command, gradings):
-    lab = ToyLab(tmp_path, tasks=1, test_command=command)
+    project = ToyProject(tmp_path, tasks=1, test_command=command)
     if gradings > 1:
         with (tmp_path / "tasks/toy/t0/task.toml").open("a") as file:
             file.write("timeout = 0.1\n")
-    lab.run("-k", 2)
-    assert sum(trial.grading_seconds > 0 for trial in lab.stored().trials) == gradings
+    project.run("-k", 2)
+    assert sum(trial.grading_seconds > 0 for trial in project.stored().trials) == gradings

@@ -3,16 +3,16 @@ from pathlib import Path
 
 import yaml
 
+from scaffoldbench.analysis.baseline import baseline_of
 from scaffoldbench.analysis.gate import gate
-from scaffoldbench.analysis.results import baseline_of
+from scaffoldbench.experiment.experiment import load_experiment
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.history import history_file, load_history
-from scaffoldbench.run.experiment import load_experiment
 from scaffoldbench.task.load import load_tasks
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 from tests.support.standin import Say, StandIn
-from tests.support.toy import SONNET, ToyLab
+from tests.support.toy import SONNET, ToyProject
 
 ROOT = Path(__file__).parents[2]
 BROKEN_TOOL = '''
@@ -23,25 +23,25 @@ def str_replace(workspace, path: str, old_str: str, new_str: str, replace_all: b
 
 
 def lab_with(root, experiment, tasks):
-    lab = ToyLab(root, tasks)
-    lab.write("evals/nightly.toml", f'tasks = "toy"\n{experiment}')
-    return lab
+    project = ToyProject(root, tasks)
+    project.write("evals/nightly.toml", f'tasks = "toy"\n{experiment}')
+    return project
 
 
-def nightly(lab, *options, expect=0):
-    return scaffoldbench("nightly", *options, cwd=lab.root, expect=expect)
+def nightly(project, *options, expect=0):
+    return scaffoldbench("nightly", *options, cwd=project.root, expect=expect)
 
 
-def break_the_edit_tool(lab):
-    lab.write("scaffolds/broken.py", BROKEN_TOOL)
-    lab.write(
+def break_the_edit_tool(project):
+    project.write("scaffolds/broken.py", BROKEN_TOOL)
+    project.write(
         "scaffolds/str_replace.toml",
         'extends = "str_replace"\n[tools.str_replace]\nuse = "broken.py:str_replace"\n',
     )
 
 
-def history(lab):
-    return load_history(history_file("nightly", lab.root / "results"))
+def history(project):
+    return load_history(history_file("nightly", project.root / "results"))
 
 
 def edit_then_stop(seen):
@@ -50,36 +50,36 @@ def edit_then_stop(seen):
 
 
 def test_with_no_key_and_no_baseline_it_passes_until_an_edit_tool_breaks(tmp_path):
-    lab = lab_with(tmp_path, 'scaffolds = ["bash", "str_replace"]', tasks=2)
-    text = nightly(lab).stdout
+    project = lab_with(tmp_path, 'scaffolds = ["bash", "str_replace"]', tasks=2)
+    text = nightly(project).stdout
     assert "There is no baseline at results/baselines/nightly.json yet" in text
     assert "Gate passed" in text
-    break_the_edit_tool(lab)
-    text = nightly(lab, expect=1).stdout
+    break_the_edit_tool(project)
+    text = nightly(project, expect=1).stdout
     assert "str_replace: solve rate fell from 100.0% to 0.0%. Culprits: t0, t1." in text
     assert "scaffoldbench baseline" not in text
-    good, bad = history(lab)
+    good, bad = history(project)
     assert (good.status, bad.status) == ("passed", "regressed")
     assert [arm.pass_at_1.value for arm in bad.arms] == [1, 0]
     assert "Culprits: t0, t1." in (tmp_path / bad.run / "gate.md").read_text()
 
 
 def test_a_real_models_nights_from_the_first_to_one_that_stops_early(tmp_path):
-    lab = lab_with(tmp_path, 'scaffolds = ["str_replace"]\n[early_stop]', tasks=14)
+    project = lab_with(tmp_path, 'scaffolds = ["str_replace"]\n[early_stop]', tasks=14)
     with StandIn(edit_then_stop):
-        first = nightly(lab, "--model", SONNET).stdout
+        first = nightly(project, "--model", SONNET).stdout
         assert "nothing was gated" in first
         (command,) = (line for line in first.splitlines() if line.startswith("scaffoldbench baseline"))
         scaffoldbench(*shlex.split(command)[1:], cwd=tmp_path)
-        break_the_edit_tool(lab)
-        second = nightly(lab, "--model", SONNET, "--workers", 1, expect=1).stdout
+        break_the_edit_tool(project)
+        second = nightly(project, "--model", SONNET, "--workers", 1, expect=1).stdout
     assert "Stopped early, after 8 of 14 tasks: `str_replace` is worse than its baseline." in second
     assert "Gate failed" in second
-    assert [night.status for night in history(lab)] == ["no_baseline", "regressed"]
-    assert len(Run.load(tmp_path / history(lab)[1].run).trials) < 14
+    assert [night.status for night in history(project)] == ["no_baseline", "regressed"]
+    assert len(Run.load(tmp_path / history(project)[1].run).trials) < 14
 
-    assert "its baseline is a real model's" in nightly(lab, expect=2).stderr
-    assert len(history(lab)) == 2
+    assert "its baseline is a real model's" in nightly(project, expect=2).stderr
+    assert len(history(project)) == 2
 
 
 def test_the_workflow_fails_without_its_key_or_its_baseline_before_anything_runs(tmp_path):

@@ -8,8 +8,8 @@ from scaffoldbench.errors import InfraError, Interrupted
 from scaffoldbench.sandbox import debian, images
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environments
+from scaffoldbench.task.file_tree import Entry
 from scaffoldbench.task.recipe import Recipe
-from scaffoldbench.task.tree import Entry
 from tests.support.registry import Registry, bare_shell
 from tests.support.sandboxes import environments, open_environments
 

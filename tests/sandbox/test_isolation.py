@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from scaffoldbench.files import cache_dir
-from scaffoldbench.lab import builtin_root
+from scaffoldbench.lookup import builtin_root
 from tests.support.sandboxes import KINDS
 
 pytestmark = pytest.mark.parametrize("kind", KINDS, scope="module")

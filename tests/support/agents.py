@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from threading import Event
 
 from scaffoldbench.agent.scaffold import Scaffold
-from scaffoldbench.agent.start import Design, solve
-from scaffoldbench.analysis.tally import tally
+from scaffoldbench.agent.scaffold_agent import Design, solve
+from scaffoldbench.analysis.counts import count_events
 from scaffoldbench.context.load import load_compactor
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
-from scaffoldbench.model.limiter import Limiter
+from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.record.events import End, Note
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.messages import Message, Reply, Text, ToolCall
@@ -71,7 +71,7 @@ class Outcome:
 
     @property
     def counts(self):
-        return tally(self.trace)
+        return count_events(self.trace)
 
     def results_in(self, span):
         return [result for message in self.trace.history(span) for result in message.results]
@@ -97,7 +97,7 @@ def play(
     """`plant` is the gold patch to plant an instruction near."""
     scaffold = scaffold if isinstance(scaffold, Scaffold) else Scaffold.load(str(scaffold))
     design = Design(scaffold, load_compactor(compaction), Limits(**limits), window, plant is not None)
-    ledger, trace = Ledger(design.limits, Budget(None), Limiter(), Event()), TraceWriter()
+    ledger, trace = Ledger(design.limits, Budget(None), RateLimiter(), Event()), TraceWriter()
     model = model or Scripted(list(replies))
     end = solve(statement or "The total is wrong.", design, model, sandbox, ledger, trace, plant or b"")
     return Outcome(end, trace.so_far(), ledger)

@@ -4,8 +4,8 @@ from threading import Event
 
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
-from scaffoldbench.model.limiter import Limiter, Patience
 from scaffoldbench.model.load import load_model
+from scaffoldbench.model.rate_limiter import RateLimiter, RetryPolicy
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.messages import Message, Request, Text, ToolResult, ToolSpec
@@ -15,14 +15,16 @@ CLAUDE = "anthropic/claude-sonnet-5-5"
 LOCAL = "openai/local:price=2/10/0.1"
 BASH = ToolSpec(name="bash", description="Run it.", parameters={"type": "object", "properties": {}})
 SYSTEM = (Text(text="Fix the bug, and take care. " * 100),)
-QUICK = Patience(first_delay=0.001, longest_delay=0.01)
+QUICK = RetryPolicy(first_delay=0.001, longest_delay=0.01)
 
 
 class Conversation:
     def __init__(self, model=CLAUDE, *, budget=None, limiter=None, options=None, output="ok", **limits):
         self.model = load_model(model) if isinstance(model, str) else model
         self.cancel = Event()
-        self.ledger = Ledger(Limits(**limits), budget or Budget(None), limiter or Limiter(QUICK), self.cancel)
+        self.ledger = Ledger(
+            Limits(**limits), budget or Budget(None), limiter or RateLimiter(QUICK), self.cancel
+        )
         self.trace = TraceWriter()
         self.messages = [Message.user("The task.")]
         self.options = options or {}

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import docker
 
-from scaffoldbench.task.tree import Entry, pack
+from scaffoldbench.task.file_tree import Entry, pack
 
 _TYPE = "application/vnd.docker."
 

@@ -34,7 +34,7 @@ new file mode 100644
 """
 
 
-class ToyLab:
+class ToyProject:
     def __init__(self, root, tasks=2, kind="local", test_command="bash hidden.sh", **runner):
         self.root = root
         self.out = root / "out"

@@ -3,13 +3,13 @@
 import json
 from threading import Event
 
-from scaffoldbench.context.gate import GateSettings
 from scaffoldbench.context.load import load_compactor
+from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.context.text import as_text
 from scaffoldbench.context.window import Window
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
-from scaffoldbench.model.limiter import Limiter
+from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.record.events import Compaction, Note
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.messages import (
@@ -57,9 +57,9 @@ class Session:
         self.system = (Text(text="Take care."),)
         self.tools = tuple(ToolSpec(name=name, description=name, parameters={}) for name in tools)
         self.trace = TraceWriter()
-        self.ledger = Ledger(Limits(max_tokens=10**9, max_cost_usd=1e6), Budget(None), Limiter(), Event())
+        self.ledger = Ledger(Limits(max_tokens=10**9, max_cost_usd=1e6), Budget(None), RateLimiter(), Event())
         compactor = load_compactor(compaction).new()
-        self.window = Window(compactor, GateSettings(**gate), window, self, self.ledger, self.trace)
+        self.window = Window(compactor, OutputSettings(**gate), window, self, self.ledger, self.trace)
         self.history = [Message.user(TASK)]
         self.trace.turn(self.history[0])
         self.views, self.summary_requests = [], []

@@ -6,7 +6,7 @@ import pytest
 
 from scaffoldbench.authoring.check import check_task
 from scaffoldbench.files import read_json_lines
-from scaffoldbench.grading.grade import grade
+from scaffoldbench.grading.strict import grade
 from scaffoldbench.task.load import load_tasks
 from scaffoldbench.task.patches import changed_paths, split_patch
 from tests.support.sandboxes import environments

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from scaffoldbench.agent.features.base import Feature
-from scaffoldbench.agent.kit import Kit
-from scaffoldbench.agent.offers import Offer
 from scaffoldbench.agent.surroundings import Surroundings
+from scaffoldbench.agent.tool_def import ToolDef
+from scaffoldbench.agent.toolbox import Toolbox
 from scaffoldbench.context.memory import Memory
 from scaffoldbench.errors import TrialEnded
 from scaffoldbench.record.events import MAIN_SPAN, End, Role, ToolRun
@@ -22,13 +22,13 @@ _UNUSABLE_REPLIES = {
 _EMPTY_REPLY = "Your reply was empty. Take the next action, or say that you have finished."
 
 
-class Agent:
+class Loop:
     def __init__(
         self,
         around: Surroundings,
         trace: TraceWriter,
         system: str,
-        offers: Mapping[str, Offer],
+        tool_defs: Mapping[str, ToolDef],
         features: Sequence[Feature],
     ) -> None:
         self.around = around
@@ -36,7 +36,9 @@ class Agent:
         self.role: Role = "agent" if trace.span == MAIN_SPAN else "subagent"
         self.window = around.new_window(trace)
         self.workspace = replace(around.workspace, own={Memory: self.window.memory})
-        self.kit = Kit(system, offers, [feature.copy_for(self) for feature in features], self.workspace)
+        self.toolbox = Toolbox(
+            system, tool_defs, [feature.copy_for(self) for feature in features], self.workspace
+        )
         self.history: list[Message] = []
 
     def run(self, task: str, max_steps: int) -> End:
@@ -49,30 +51,30 @@ class Agent:
             end = End(stop="max_steps")
         except TrialEnded as ended:
             end = End(stop=ended.stop, detail=ended.detail)
-        self.kit.finish()
+        self.toolbox.on_end()
         return end
 
     def _step(self) -> None:
-        request = self.window.view(self.kit.request(self.history))
+        request = self.window.view(self.toolbox.request(self.history))
         reply = self.around.ledger.ask(self.around.model, request, self.trace, self.role)
         self.window.observe(request, reply)
         if reply.stop in _FINAL_REPLIES:
             raise TrialEnded(_FINAL_REPLIES[reply.stop])
         if reply.stop in _UNUSABLE_REPLIES:
             return self._turn_down(reply, _UNUSABLE_REPLIES[reply.stop])
-        calls = self.kit.calls_in(reply.message)
+        calls = self.toolbox.calls_in(reply.message)
         if not calls and not reply.message.text.strip():
             return self._turn_down(reply, _EMPTY_REPLY)
         self._add(reply.message)
         if not calls and reply.stop == "pause":
             return self._add(Message.user("Go on."))
-        if answer := self.kit.answer([self._act(call) for call in calls]):
+        if answer := self.toolbox.next_user_message([self._act(call) for call in calls]):
             return self._add(answer)
         raise TrialEnded("done")
 
     def _act(self, call: ToolCall) -> ToolResult:
         started = time.monotonic()
-        result = ToolResult.of(call, self.kit.run(call))
+        result = ToolResult.of(call, self.toolbox.run(call))
         run = ToolRun(
             call=call,
             seconds=time.monotonic() - started,
@@ -88,11 +90,11 @@ class Agent:
                 run = run.model_copy(update={"offloaded": None})
         finally:  # a summarising gate can reach a limit, but the tool has run all the same
             self.trace.write(run)
-        return self.kit.present(admitted)
+        return self.toolbox.format_result(admitted)
 
     def _open(self, task: str) -> None:
         started = time.monotonic()
-        self._add(self.kit.begin(task))
+        self._add(self.toolbox.on_start(task))
         # Were this the trial's time, a cold index would decide scores.
         self.around.ledger.waited += time.monotonic() - started
 

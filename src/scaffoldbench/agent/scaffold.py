@@ -8,19 +8,19 @@ from typing import Any, Self
 import jinja2
 
 from scaffoldbench.agent.features.base import Feature
-from scaffoldbench.agent.features.deferral import SEARCH_TOOL, Deferral
-from scaffoldbench.agent.features.delimiters import Delimiters
+from scaffoldbench.agent.features.deferred_tools import SEARCH_TOOL, Deferral
 from scaffoldbench.agent.features.hooks import Hook
 from scaffoldbench.agent.features.instructions import Instructions
 from scaffoldbench.agent.features.mcp import McpServer
-from scaffoldbench.agent.features.padding import Padding
+from scaffoldbench.agent.features.output_delimiters import Delimiters
 from scaffoldbench.agent.features.planning import Planning
 from scaffoldbench.agent.features.repomap import RepoMap
 from scaffoldbench.agent.features.rules import Rule
 from scaffoldbench.agent.features.skills import SKILL_TOOL, Skills
 from scaffoldbench.agent.features.subagents import TASK_TOOL, Subagents
-from scaffoldbench.agent.offers import Offer, code_hash, load_offer
+from scaffoldbench.agent.features.tool_padding import Padding
 from scaffoldbench.agent.scaffold_file import LOCATIONS, ScaffoldSettings, read_scaffold
+from scaffoldbench.agent.tool_def import ToolDef, code_hash, load_tool
 from scaffoldbench.config import Spec, suggest
 from scaffoldbench.errors import InputError
 
@@ -29,7 +29,7 @@ from scaffoldbench.errors import InputError
 class Scaffold:
     name: str
     settings: ScaffoldSettings
-    offers: dict[str, Offer]
+    tool_defs: dict[str, ToolDef]
     features: tuple[Feature, ...]
     task_template: jinja2.Template
 
@@ -38,15 +38,15 @@ class Scaffold:
         spec = Spec.parse(text)
         path, settings = read_scaffold(spec)
         served = tuple(f"{server}__" for server in settings.mcp)
-        offers = {
-            name: load_offer(name, entry, f"{path}: tools.{name}")
+        tool_defs = {
+            name: load_tool(name, entry, f"{path}: tools.{name}")
             for name, entry in settings.tools.items()
             if entry.enabled and not name.startswith(served)
         }
-        features = tuple(_features(settings, offers, path))
-        _check_names(settings, offers, features, path)
+        features = tuple(_features(settings, tool_defs, path))
+        _check_names(settings, tool_defs, features, path)
         name = str(Spec(path.stem, spec.parameters))
-        return cls(name, settings, offers, features, _template(settings.task, path))
+        return cls(name, settings, tool_defs, features, _template(settings.task, path))
 
     @property
     def content(self) -> dict[str, Any]:
@@ -55,12 +55,12 @@ class Scaffold:
         content = self.settings.model_dump(mode="json", exclude={**LOCATIONS, **unused, "tools": True})
         content["tools"] = [
             {
-                **offer.spec.model_dump(),
+                **tool_def.spec.model_dump(),
                 "settings": self.settings.tools[name].model_dump(mode="json")["settings"],
-                "read_only": offer.read_only,
-                "source": offer.source_hash,
+                "read_only": tool_def.read_only,
+                "source": tool_def.source_hash,
             }
-            for name, offer in self.offers.items()
+            for name, tool_def in self.tool_defs.items()
         ]
         content["features"] = [[code_hash(type(one).__module__), one.content] for one in self.features]
         # An option that is off is left out, so that adding one to scaffoldbench renames no arm.
@@ -70,7 +70,7 @@ class Scaffold:
         return self.task_template.render(statement=statement.strip(), workdir=workdir)
 
 
-def _features(settings: ScaffoldSettings, offers: dict[str, Offer], path: Path) -> Iterator[Feature]:
+def _features(settings: ScaffoldSettings, tool_defs: dict[str, ToolDef], path: Path) -> Iterator[Feature]:
     """A call passes through them in this order on its way to the tool."""
     if settings.delimit_output:
         yield Delimiters()
@@ -93,20 +93,20 @@ def _features(settings: ScaffoldSettings, offers: dict[str, Offer], path: Path) 
     if settings.planning:
         yield Planning(settings.planning)
     if settings.deferral:
-        yield Deferral(settings.deferral, usual=(*offers, SKILL_TOOL, TASK_TOOL))
+        yield Deferral(settings.deferral, usual=(*tool_defs, SKILL_TOOL, TASK_TOOL))
 
 
 def _check_names(
-    settings: ScaffoldSettings, offers: dict[str, Offer], features: tuple[Feature, ...], path: Path
+    settings: ScaffoldSettings, tool_defs: dict[str, ToolDef], features: tuple[Feature, ...], path: Path
 ) -> None:
     added = {SKILL_TOOL: settings.skills, TASK_TOOL: settings.subagent, SEARCH_TOOL: settings.deferral}
-    known = dict(offers)
+    known = dict(tool_defs)
     for feature in features:
         if isinstance(feature, McpServer | Padding):
-            known |= {offer.spec.name: offer for offer in feature.tools()}
+            known |= {tool_def.spec.name: tool_def for tool_def in feature.tools()}
     if not known and not settings.mcp and not any(added.values()):
         raise InputError(f'{path}: the scaffold has no tools. Add [tools.bash], or extends = "bash".')
-    if taken := [name for name, wanted in added.items() if wanted and name in offers]:
+    if taken := [name for name, wanted in added.items() if wanted and name in tool_defs]:
         raise InputError(f"{path}: tools.{taken[0]}: this scaffold adds a tool of that name. Rename yours.")
     names = {*known, *(name for name, wanted in added.items() if wanted)}
     unlisted = tuple(f"{name}__" for name, server in settings.mcp.items() if server.in_sandbox)
@@ -121,7 +121,7 @@ def _check_names(
         check("deferral.keep", settings.deferral.keep, names)
     if settings.subagent:
         check("subagent.tools", settings.subagent.tools, known)
-    if not unlisted and not any(offer.read_only for offer in known.values()):
+    if not unlisted and not any(tool_def.read_only for tool_def in known.values()):
         if settings.planning:
             raise InputError(f"{path}: planning: no tool is read-only. Add one, such as [tools.read_file].")
         if settings.subagent and settings.subagent.tools is None:

@@ -7,19 +7,19 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from scaffoldbench import lab
-from scaffoldbench.agent.features.deferral import DeferralSettings
+from scaffoldbench import lookup
+from scaffoldbench.agent.features.deferred_tools import DeferralSettings
 from scaffoldbench.agent.features.hooks import HookSettings
 from scaffoldbench.agent.features.instructions import InstructionSettings
 from scaffoldbench.agent.features.mcp import McpSettings
-from scaffoldbench.agent.features.padding import MAX_PADDING
 from scaffoldbench.agent.features.planning import PlanningSettings
 from scaffoldbench.agent.features.rules import RuleSettings
 from scaffoldbench.agent.features.skills import SkillSettings
 from scaffoldbench.agent.features.subagents import SubagentSettings
-from scaffoldbench.agent.offers import TOOL_NAME, ToolEntry
+from scaffoldbench.agent.features.tool_padding import MAX_PADDING
+from scaffoldbench.agent.tool_def import TOOL_NAME, ToolEntry
 from scaffoldbench.config import Config, Spec, merge, read_toml, suggest, validate
-from scaffoldbench.context.gate import GateSettings
+from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.errors import InputError
 from scaffoldbench.navigation.repomap import MapSettings
 
@@ -62,7 +62,7 @@ class ScaffoldSettings(Config):
     system: str = ""
     task: str = "{{ statement }}"
     tools: Named[ToolEntry] = Field(default_factory=dict)
-    output: GateSettings = Field(default_factory=GateSettings)
+    output: OutputSettings = Field(default_factory=OutputSettings)
     delimit_output: bool = False
     repomap: Switch[MapSettings] = None
     mcp: Named[McpSettings] = Field(default_factory=dict)
@@ -86,7 +86,7 @@ class ScaffoldSettings(Config):
 
 def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
     """The file that `spec` names, over what it extends, under parameters like `repomap.tokens=1024`."""
-    path = lab.find("scaffolds", spec.name)
+    path = lookup.find("scaffolds", spec.name)
     data: dict[str, Any] = {}
     applied = set()
     named: defaultdict[str, set[str]] = defaultdict(set)
@@ -138,7 +138,7 @@ def _parent(path: Path, name: str) -> Path:
     if "\0" not in name and beside.is_file() and not beside.samefile(path):
         return beside
     try:
-        return lab.find("scaffolds", name, skip=path)
+        return lookup.find("scaffolds", name, skip=path)
     except InputError as error:
         raise InputError(f"{path}: `extends`: {error}") from error
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from scaffoldbench.analysis.baseline import ArmResults, Measure, Results
 from scaffoldbench.analysis.estimators import ALPHA, Floats, mean_interval, p_above, ratio_difference
 from scaffoldbench.analysis.pairing import Flip, LeftOut, Paired, Pairing, counterparts, what_differed
 from scaffoldbench.analysis.power import more_tasks_needed
-from scaffoldbench.analysis.results import ArmResults, Measure, Results
 from scaffoldbench.analysis.sequential import anytime_interval, anytime_p
 from scaffoldbench.analysis.significance import holm, mcnemar_p, sign_flip_p
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.base import Record
 
-Verdict = Literal["better", "worse", "no_worse", "undecided"]
+Decision = Literal["better", "worse", "no_worse", "undecided"]
 Test = Literal["exact McNemar", "sign-flip", "anytime-valid betting"]
 
 SMALLEST_EFFECT_SOUGHT = 0.02
@@ -34,7 +34,7 @@ class Comparison(Record):
     ci: tuple[float, float]
     p_value: float
     p_adjusted: float
-    verdict: Verdict
+    verdict: Decision
     conclusion: str
     test: Test
     tasks_needed: int | None
@@ -179,7 +179,7 @@ def _p_within(gains: Floats, margin: float | None, stopped: bool) -> float:
     return 2 * float(anytime_p(gains, -margin / 100)[-1]) if stopped else p_above(gains, -margin / 100)
 
 
-def _verdict(delta: float, p_differs: float, p_within: float) -> Verdict:
+def _verdict(delta: float, p_differs: float, p_within: float) -> Decision:
     if p_differs <= ALPHA and delta > 0:
         return "better"
     if p_within <= ALPHA:
@@ -225,7 +225,7 @@ def _spend_change(
 
 
 def _conclusion(
-    verdict: Verdict, delta: float, margin: float | None, needed: int | None, cost: Change | None
+    verdict: Decision, delta: float, margin: float | None, needed: int | None, cost: Change | None
 ) -> str:
     points = f"{abs(delta) * 100:.1f} points"
     advice = ""

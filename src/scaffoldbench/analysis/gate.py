@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from scaffoldbench.analysis.baseline import Results, run_name
 from scaffoldbench.analysis.estimators import ALPHA, Floats
 from scaffoldbench.analysis.pairing import Flip, LeftOut, Paired, Pairing, counterparts, what_differed
-from scaffoldbench.analysis.results import Results, run_name
 from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_p
 from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.analysis.significance import shuffle_p, t_test_p

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 
+from scaffoldbench.analysis.baseline import ArmResults, Measure, Results, TaskResult, arm_keys
 from scaffoldbench.analysis.estimators import Floats, Ints, pass_hat_k
-from scaffoldbench.analysis.results import ArmResults, Measure, Results, TaskResult, arm_keys
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.manifest import ArmInfo
 

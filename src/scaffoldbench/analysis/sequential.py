@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from scaffoldbench.analysis.baseline import ArmResults, arm_index, load_baseline
 from scaffoldbench.analysis.estimators import ALPHA, Floats
 from scaffoldbench.analysis.pairing import counterparts, same_task
-from scaffoldbench.analysis.results import ArmResults, arm_index, load_baseline
 from scaffoldbench.analysis.settings import EarlyStop
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.manifest import ArmInfo, Manifest, TaskInfo

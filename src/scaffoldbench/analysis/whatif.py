@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from threading import Event
 
-from scaffoldbench.analysis.cache import PromptCache
-from scaffoldbench.analysis.weights import Weights, billed_exchanges, extends, head, prompt_size
-from scaffoldbench.context.gate import GateSettings
+from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges, extends, head, prompt_size
+from scaffoldbench.analysis.prompt_cache import PromptCache
 from scaffoldbench.context.load import Strategy
+from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.context.turns import with_messages
 from scaffoldbench.context.window import Window
 from scaffoldbench.errors import InputError, TrialEnded
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
-from scaffoldbench.model.limiter import Limiter
 from scaffoldbench.model.load import context_window
 from scaffoldbench.model.prices import price
 from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.events import MAIN_SPAN, Call, Compaction, Role, Start, ToolRun, Turn
 from scaffoldbench.record.folder import Run
@@ -80,7 +80,7 @@ def _arm(run: Run, arm: ArmInfo, strategies: Sequence[Strategy], window: int | N
     rows: list[list[Footprint]] = []
     kinds, estimated, size = set(), False, window
     for trial in run.trials_of(arm):
-        if (trace := run.trace(trial)) and (replay := Replay(trace, arm.measures_model)).steps:
+        if (trace := run.trace(trial)) and (replay := Simulation(trace, arm.measures_model)).steps:
             size = window or replay.window
             rows.append([replay.recorded(), *(replay.under(strategy, size) for strategy in strategies)])
             kinds.add(replay.cache().kind)
@@ -126,8 +126,8 @@ class _Named:
 class _Account(Ledger):
     """Books the bills that a trial would have had, and answers for the summariser with filler."""
 
-    def __init__(self, weights: Weights) -> None:
-        super().__init__(Limits(), Budget(None), Limiter(), Event())
+    def __init__(self, weights: BlockTokens) -> None:
+        super().__init__(Limits(), Budget(None), RateLimiter(), Event())
         self.summariser_tokens = 0
         self._weights = weights
 
@@ -145,7 +145,7 @@ class _Account(Ledger):
 
 
 @dataclass
-class Replay:
+class Simulation:
     """One trial. Calls that failed, and those of subagents and of the output gate, are carried over as is."""
 
     trace: Trace
@@ -154,7 +154,7 @@ class Replay:
 
     def __post_init__(self) -> None:
         self._billed = list(billed_exchanges(self.trace))
-        self._weights = Weights(self._billed)
+        self._weights = BlockTokens(self._billed)
         self.steps = [
             e for e in self._billed if e.call.span == MAIN_SPAN and e.call.role == "agent" and e.reply
         ]
@@ -194,7 +194,9 @@ class Replay:
         account = self._account([e for e in self._billed if id(e.call) not in replaced])
         writer, cache = TraceWriter(), self.cache()
         model = _Named(self.steps[0].call.model, builtin=not self.real_model)
-        window = Window(strategy.new(), GateSettings(), size, model, account, writer, load_summariser=_Named)
+        window = Window(
+            strategy.new(), OutputSettings(), size, model, account, writer, load_summariser=_Named
+        )
         peak, seen, diverged, overflowed = 0, 0, False, False
         for previous, step in zip([None, *self.steps], self.steps, strict=False):
             call, turns = step.call, self._turns_before[id(step.call)]

@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Literal
 
+from scaffoldbench.formatting import plural, some
 from scaffoldbench.grading.execute import run_tests
-from scaffoldbench.grading.grade import grade, grade_unpatched
 from scaffoldbench.grading.harbor import verify_afresh
-from scaffoldbench.grading.outcome import BROKEN, Outcome
 from scaffoldbench.grading.protocol import Verdict
-from scaffoldbench.report.table import plural, some
+from scaffoldbench.grading.results import BROKEN, TestRun
+from scaffoldbench.grading.strict import grade, grade_unpatched
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.folder import GOLD_PATCH, STATEMENT, TEST_PATCH
 from scaffoldbench.task.patches import changed_paths
@@ -164,12 +164,12 @@ def _verify(check: Check, environment: Environment, repeats: int, network: bool)
         check.notes.append("The official verdict with no patch is resolved; the strict one is unresolved.")
 
 
-def _blame(check: Check, what: str, runs: Sequence[Outcome | Verdict], repeats: int) -> None:
+def _blame(check: Check, what: str, runs: Sequence[TestRun | Verdict], repeats: int) -> None:
     """Record runs that went the wrong way: as a problem if all of them did, else as flakiness."""
     if not runs:
         return
     first = runs[0]
-    why = first.fault if isinstance(first, Outcome) else first.reason
+    why = first.fault if isinstance(first, TestRun) else first.reason
     because = f": {why}." if why else "."
     if len(runs) == repeats:
         check.problems.append(what + because)
@@ -183,7 +183,7 @@ def _note(check: Check, what: str, tests: Iterable[str]) -> None:
         check.notes.append(f"{what}: {some(names, 5)}.")
 
 
-def _always(runs: Sequence[Outcome | Verdict], *statuses: str) -> set[str]:
+def _always(runs: Sequence[TestRun | Verdict], *statuses: str) -> set[str]:
     return {test for test in runs[0].tests if all(run.tests.get(test) in statuses for run in runs)}
 
 
@@ -198,6 +198,6 @@ def _named_after_today(tests: Iterable[str]) -> set[str]:
     return {test for test in tests if any(date in test for date in dates)}
 
 
-def _unsteady(runs: Sequence[Outcome | Verdict]) -> set[str]:
+def _unsteady(runs: Sequence[TestRun | Verdict]) -> set[str]:
     passed = {test for run in runs for test, status in run.tests.items() if status == "passed"}
     return passed - _always(runs, "passed")

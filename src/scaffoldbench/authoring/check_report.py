@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from scaffoldbench.authoring.check import Check
+from scaffoldbench.experiment.runner import usable_cores
 from scaffoldbench.files import cache_dir, content_hash, write_atomically
-from scaffoldbench.report.table import Table, plural
-from scaffoldbench.run.runner import usable_cores
+from scaffoldbench.formatting import plural
+from scaffoldbench.report.table import Table
 from scaffoldbench.sandbox.settings import SandboxSettings
 
 _TAIL_LINES = 15

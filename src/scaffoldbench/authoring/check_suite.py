@@ -10,7 +10,7 @@ from pathlib import Path
 from scaffoldbench.authoring.check import Check, check_task
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import read_text, write_atomically
-from scaffoldbench.report.table import printable
+from scaffoldbench.formatting import printable
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.folder import write_test_lists
 from scaffoldbench.task.harbor import refuse_unsupported

@@ -48,7 +48,7 @@ _FILES = {
 }
 
 
-def lay_out_lab(folder: Path) -> list[str]:
+def create_project(folder: Path) -> list[str]:
     """Write the files that are missing, and say what became of each. Nothing is ever overwritten."""
     for name in _FILES:
         for parent in (folder / name).parents:

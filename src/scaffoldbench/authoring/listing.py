@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from scaffoldbench import lab
+from scaffoldbench import lookup
 from scaffoldbench.errors import InputError
-from scaffoldbench.report.table import Table, plural
+from scaffoldbench.formatting import plural
+from scaffoldbench.report.table import Table
 from scaffoldbench.task.folder import read_suite
 from scaffoldbench.task.load import load_tasks
 from scaffoldbench.task.patches import changed_paths
@@ -40,10 +41,10 @@ def describe_task(task: Task) -> dict[str, Any]:
 def describe_suites() -> list[dict[str, Any]]:
     """The user's suites and the built-in ones. One that cannot be read does not hide the others."""
     suites: list[dict[str, Any]] = []
-    for name in lab.names("tasks"):
+    for name in lookup.names("tasks"):
         try:
             size = len(load_tasks(name, drafts=True))
-            description = read_suite(lab.find("tasks", name)).get("description", "")
+            description = read_suite(lookup.find("tasks", name)).get("description", "")
         except InputError as error:
             size, description = 0, str(error)
         suites.append({"name": name, "tasks": size, "description": description})

@@ -11,8 +11,8 @@ import tomlkit
 from scaffoldbench.authoring.git import commit_id, git
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
+from scaffoldbench.formatting import some
 from scaffoldbench.navigation.paths import is_test
-from scaffoldbench.report.table import some
 from scaffoldbench.task.folder import FORMAT_VERSION, GOLD_PATCH, SETTINGS, STATEMENT, TEST_PATCH, read_suite
 from scaffoldbench.task.patches import changed_paths, split_patch
 

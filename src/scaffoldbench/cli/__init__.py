@@ -65,7 +65,7 @@ def _scaffoldbench(
 
 
 def _fail(error: Exception, status: int) -> None:
-    from scaffoldbench.report.table import printable
+    from scaffoldbench.formatting import printable
 
     print(f"error: {printable(str(error))}", file=sys.stderr)
     sys.exit(status)

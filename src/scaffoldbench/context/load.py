@@ -11,11 +11,11 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, create_model
 
 from scaffoldbench.config import Config, Spec, suggest, validate
+from scaffoldbench.context.compaction_context import CompactionContext
 from scaffoldbench.context.protocol import Compactor
-from scaffoldbench.context.situation import Situation
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
-from scaffoldbench.lab import import_object, is_reference, reference_hash
+from scaffoldbench.lookup import import_object, is_import_path, user_code_hash
 from scaffoldbench.record.messages import Request
 
 BUILTIN = {
@@ -46,14 +46,14 @@ class Strategy:
 
 @dataclass
 class FunctionCompactor:
-    """Wraps `function(request, situation, *, parameter, ...)`."""
+    """Wraps `function(request, context, *, parameter, ...)`."""
 
     name: str
     function: Callable[..., Request]
     parameters: dict[str, Any]
 
-    def compact(self, request: Request, situation: Situation) -> Request:
-        return self.function(request, situation, **self.parameters)
+    def compact(self, request: Request, context: CompactionContext) -> Request:
+        return self.function(request, context, **self.parameters)
 
 
 def load_compactor(spec: str) -> Strategy:
@@ -62,9 +62,9 @@ def load_compactor(spec: str) -> Strategy:
     if parsed.name in BUILTIN:
         maker = import_object(f"{__package__}.strategies.{BUILTIN[parsed.name]}")
         code = None if parsed.name == "none" else _builtin_source()
-    elif is_reference(parsed.name):
+    elif is_import_path(parsed.name):
         maker = import_object(parsed.name)
-        code = reference_hash(parsed.name)
+        code = user_code_hash(parsed.name)
     else:
         raise InputError(f"There is no compaction `{parsed.name}`. {suggest(parsed.name, BUILTIN)}")
     settings = validate(_settings_of(maker, source), dict(parsed.parameters), source)
@@ -95,8 +95,8 @@ def _settings_of(maker: Any, source: str) -> type[BaseModel]:
         function, fixed = maker, 2
     else:
         raise InputError(
-            f"{source} is not a compactor. Name a function `(request, situation)`, or a class with "
-            "the method `compact(request, situation)`."
+            f"{source} is not a compactor. Name a function `(request, context)`, or a class with "
+            "the method `compact(request, context)`."
         )
     try:
         hints = get_type_hints(function, include_extras=True)

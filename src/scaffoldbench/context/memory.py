@@ -41,7 +41,7 @@ class Memory:
     def hint(self, key: str) -> str:
         return f" {RECALL_TOOL} id: {key}" if self.can_recall else ""
 
-    def remnant(self, result: ToolResult, text: str, **details: object) -> ToolResult:
+    def shortened(self, result: ToolResult, text: str, **details: object) -> ToolResult:
         """`result` with less text, the whole being archived."""
         details = {**result.details, ARCHIVED_AS: self.keep_result(result), **details}
         return result.model_copy(update={"text": text, "details": details})

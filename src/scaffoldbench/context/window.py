@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from scaffoldbench.context.breakpoints import Place, breakpoints
-from scaffoldbench.context.gate import GateSettings, admit
+from scaffoldbench.context.cache_breakpoints import Place, breakpoints
+from scaffoldbench.context.compaction_context import CompactionContext
 from scaffoldbench.context.memory import RECALL_TOOL, Memory
+from scaffoldbench.context.output_filter import OutputSettings, admit
 from scaffoldbench.context.protocol import Compactor
-from scaffoldbench.context.situation import Situation
+from scaffoldbench.context.repair import InvalidView, repair
 from scaffoldbench.context.summariser import Summariser, shared_model
 from scaffoldbench.context.text import as_text
 from scaffoldbench.context.turns import (
@@ -18,7 +19,6 @@ from scaffoldbench.context.turns import (
     with_messages,
     without_thinking,
 )
-from scaffoldbench.context.validity import InvalidView, repair
 from scaffoldbench.errors import TrialEnded
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model
@@ -34,7 +34,7 @@ class Window:
     def __init__(
         self,
         compactor: Compactor,
-        gate: GateSettings,
+        gate: OutputSettings,
         size: int | None,
         model: Model,
         ledger: Ledger,
@@ -71,16 +71,16 @@ class Window:
         """What to send for `request`, whose messages are the whole history."""
         self._step += 1
         self.memory.can_recall = any(tool.name == RECALL_TOOL for tool in request.tools)
-        situation = self._advance(request)
-        chosen = self._compact(request, situation)
+        context = self._advance(request)
+        chosen = self._compact(request, context)
         moved = (chosen.system, chosen.tools) != (self._sent.system, self._sent.tools)
-        if moved or chosen.messages != situation.view.messages:
-            self._rewrite(chosen, situation)
+        if moved or chosen.messages != context.view.messages:
+            self._rewrite(chosen, context)
         else:
             self._sent = with_messages(chosen, self._sent.messages)
         self._chosen = chosen
         # A server that manages the context has yet to act on the newest turn.
-        pending = situation.newest_tokens if "context_management" in chosen.options else 0
+        pending = context.newest_tokens if "context_management" in chosen.options else 0
         if self.size is not None and self._tokens - pending > self.size:
             detail = f"the next request has about {self._tokens:,} tokens, and the window {self.size:,}"
             raise TrialEnded("context_overflow", detail)
@@ -96,7 +96,7 @@ class Window:
         if "context_management" in request.options:
             self._record_server_edits(expected, request, reply)
 
-    def _advance(self, request: Request) -> Situation:
+    def _advance(self, request: Request) -> CompactionContext:
         """Take in the turns since the last step."""
         new = request.messages[len(self._seen.messages) :]
         before = self._tokens
@@ -116,7 +116,7 @@ class Window:
             if (request.system, request.tools, request.options) != _prefix(self._seen):
                 self._chosen = with_messages(request, self._chosen.messages)
         self._seen = request
-        return Situation(
+        return CompactionContext(
             view=self._chosen,
             tokens=self._tokens,
             window=self.size,
@@ -129,13 +129,13 @@ class Window:
             newest_tokens=growth,
         )
 
-    def _compact(self, request: Request, situation: Situation) -> Request:
-        chosen = self.compactor.compact(request, situation)
+    def _compact(self, request: Request, context: CompactionContext) -> Request:
+        chosen = self.compactor.compact(request, context)
         if not isinstance(chosen, Request):
             raise self._fault(f"it returned {type(chosen).__name__}, not a Request")
         return with_messages(chosen, chosen.messages) if isinstance(chosen.messages, list) else chosen
 
-    def _rewrite(self, chosen: Request, situation: Situation) -> None:
+    def _rewrite(self, chosen: Request, context: CompactionContext) -> None:
         if not all(isinstance(message, Message) for message in chosen.messages):
             raise self._fault("its view holds something that is not a Message")
         try:
@@ -150,13 +150,13 @@ class Window:
         self._estimate = request_tokens(self._sent)
         self._tokens = round(self._estimate * self._scale)
         thinking = count_thinking(before.messages)
-        if _shown(chosen) == _shown(situation.view):  # the scaffold changed its tools, which is no compaction
+        if _shown(chosen) == _shown(context.view):  # the scaffold changed its tools, which is no compaction
             if thinking:
                 self.trace.note("thinking_dropped", blocks=thinking)
             return
-        self._archive(situation.view.messages, chosen.messages)
-        details = {**situation.details, **({"repairs": dict(mended)} if mended else {})}
-        self._record(situation.tokens, thinking, details)
+        self._archive(context.view.messages, chosen.messages)
+        details = {**context.details, **({"repairs": dict(mended)} if mended else {})}
+        self._record(context.tokens, thinking, details)
 
     def _record(self, tokens_before: int, thinking_dropped: int, details: dict[str, Any]) -> None:
         self.trace.write(

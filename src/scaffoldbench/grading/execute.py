@@ -6,13 +6,13 @@ from dataclasses import replace
 from shlex import quote
 
 from scaffoldbench.grading.junit import read_report
-from scaffoldbench.grading.log import read_log
-from scaffoldbench.grading.machinery import without_hidden_tests
-from scaffoldbench.grading.outcome import BROKEN, Outcome, some
+from scaffoldbench.grading.results import BROKEN, TestRun, some
+from scaffoldbench.grading.swebench_log import read_log
+from scaffoldbench.grading.tampering import without_hidden_tests
 from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
-from scaffoldbench.task.official import Official
 from scaffoldbench.task.patches import changed_paths
+from scaffoldbench.task.swebench_harness import OfficialGrader
 from scaffoldbench.task.task import CommandTests, SwebenchTests, Task
 
 MAX_LOG_BYTES = 256 << 20
@@ -37,23 +37,23 @@ git apply --verbose "$patch" ||
 
 def run_tests(
     task: Task, patch: bytes, environment: Environment, *, network: bool, mend_script: bool = False
-) -> Outcome:
+) -> TestRun:
     """`network` and `mend_script` concern SWE-bench rows alone. The patch may be empty."""
     is_row = isinstance(task.tests, SwebenchTests)
     with closing(environment.start(network=network and is_row)) as sandbox:
         try:
             outcome = _patch_and_run(task, patch, sandbox, as_official=is_row and not mend_script)
         except SandboxBroken as error:
-            outcome = Outcome(fault=f"the tests broke their sandbox: {error}", repeatable=False)
+            outcome = TestRun(fault=f"the tests broke their sandbox: {error}", repeatable=False)
     return replace(outcome, official=bool(outcome.official)) if is_row else outcome
 
 
-def _patch_and_run(task: Task, patch: bytes, sandbox: Sandbox, *, as_official: bool) -> Outcome:
+def _patch_and_run(task: Task, patch: bytes, sandbox: Sandbox, *, as_official: bool) -> TestRun:
     if not as_official:
         patch = without_hidden_tests(task, patch)
     applied = _apply(sandbox, patch, as_official)
     if not applied.ok:
-        return Outcome(applied.output, fault=NOT_APPLIED, repeatable=not applied.timed_out)
+        return TestRun(applied.output, fault=NOT_APPLIED, repeatable=not applied.timed_out)
     if isinstance(task.tests, SwebenchTests):
         outcome = _run_script(task, task.tests, sandbox, as_official)
     else:
@@ -76,8 +76,8 @@ def _apply(sandbox: Sandbox, patch: bytes, as_official: bool) -> Completed:
     return sandbox.run(script, timeout=_APPLY_SECONDS, max_output=MAX_LOG_BYTES)
 
 
-def _run_script(task: Task, tests: SwebenchTests, sandbox: Sandbox, as_official: bool) -> Outcome:
-    script = Official(tests.row).script
+def _run_script(task: Task, tests: SwebenchTests, sandbox: Sandbox, as_official: bool) -> TestRun:
+    script = OfficialGrader(tests.row).script
     if not as_official:
         script = BARE_CHECKOUT.sub("", script)
     path = f"{sandbox.tmpdir}/eval.sh"
@@ -86,25 +86,25 @@ def _run_script(task: Task, tests: SwebenchTests, sandbox: Sandbox, as_official:
     if done.timed_out:
         return _timed_out(done, tests.timeout)
     if done.omitted_bytes:
-        return Outcome(done.output, fault=f"the tests printed more than {MAX_LOG_BYTES >> 20} MiB")
+        return TestRun(done.output, fault=f"the tests printed more than {MAX_LOG_BYTES >> 20} MiB")
     return read_log(task, done.output)
 
 
-def _run_command(task: Task, tests: CommandTests, sandbox: Sandbox) -> Outcome:
+def _run_command(task: Task, tests: CommandTests, sandbox: Sandbox) -> TestRun:
     if task.test_patch.strip():
         path = f"{sandbox.tmpdir}/test.patch"
         sandbox.write(path, task.test_patch)
         done = sandbox.run(f"git apply --verbose {quote(path)}", timeout=_APPLY_SECONDS)
         if not done.ok:
             fault = "the hidden tests did not apply"
-            return Outcome(
+            return TestRun(
                 done.output, fault=fault, repeatable=not done.timed_out, hidden_tests_applied=False
             )
     report = f"{sandbox.tmpdir}/report.xml"
     done = sandbox.run(tests.command.replace("{report}", quote(report)), timeout=tests.timeout)
     if done.timed_out:
         return _timed_out(done, tests.timeout)
-    outcome = Outcome(
+    outcome = TestRun(
         done.output, exit_code=done.exit_code, overwritten=frozenset(changed_paths(task.test_patch))
     )
     exited = f"the test command exited with status {done.exit_code}"
@@ -127,5 +127,5 @@ def _run_command(task: Task, tests: CommandTests, sandbox: Sandbox) -> Outcome:
     return replace(outcome, tests=statuses)
 
 
-def _timed_out(done: Completed, seconds: float) -> Outcome:
-    return Outcome(done.output, fault=f"the tests timed out after {seconds:g} s", repeatable=False)
+def _timed_out(done: Completed, seconds: float) -> TestRun:
+    return TestRun(done.output, fault=f"the tests timed out after {seconds:g} s", repeatable=False)

@@ -11,8 +11,8 @@ from scaffoldbench.files import read_text
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.sandbox.protocol import Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
+from scaffoldbench.task.file_tree import entries
 from scaffoldbench.task.task import HarborScript, HarborTests
-from scaffoldbench.task.tree import entries
 
 REWARDS = "/logs/verifier"
 MAX_REWARD_BYTES = 1 << 20

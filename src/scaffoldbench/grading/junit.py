@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
 
-from scaffoldbench.grading.outcome import worst
 from scaffoldbench.grading.protocol import Status
+from scaffoldbench.grading.results import worst
 
 
 def read_report(report: bytes, expected: Iterable[str] = ()) -> dict[str, Status]:

@@ -7,9 +7,9 @@ from itertools import chain
 from types import ModuleType
 from typing import Any
 
-from scaffoldbench.model.attempt import Draft
-from scaffoldbench.model.remote import SdkModel, base_url, variable
+from scaffoldbench.model.sdk import SdkModel, base_url, variable
 from scaffoldbench.model.settings import AnthropicSettings, ModelSettings
+from scaffoldbench.model.stream import StreamAccumulator
 from scaffoldbench.model.wire import (
     Encoder,
     Json,
@@ -85,8 +85,8 @@ class AnthropicModel(SdkModel[AnthropicSettings]):
         betas = _betas(options)
         return "/v1/messages", body, {"headers": {"anthropic-beta": betas} if betas else {}}
 
-    def draft(self, request: Request) -> Draft:
-        return _Draft(self.name, self.settings, request)
+    def accumulator(self, request: Request) -> StreamAccumulator:
+        return _Accumulator(self.name, self.settings, request)
 
 
 def _thinking(setting: str | int) -> Json:
@@ -136,7 +136,7 @@ def _wire_block(block: Block) -> list[Json]:
 _encoded = Encoder(_wire_message)
 
 
-class _Draft(Draft):
+class _Accumulator(StreamAccumulator):
     def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
         super().__init__(model, settings, request)
         self._blocks: dict[int, Json] = {}

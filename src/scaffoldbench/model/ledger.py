@@ -16,10 +16,10 @@ from scaffoldbench.errors import (
     TrialEnded,
 )
 from scaffoldbench.model.budget import Budget
+from scaffoldbench.model.cost_bound import CostBounder
 from scaffoldbench.model.failure import CallFailed, FailureKind
-from scaffoldbench.model.limiter import Lane, Limiter
 from scaffoldbench.model.protocol import Model
-from scaffoldbench.model.quote import Quoter
+from scaffoldbench.model.rate_limiter import ConcurrencyLimit, RateLimiter
 from scaffoldbench.record.events import Role
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.messages import Reply, Request
@@ -28,7 +28,7 @@ from scaffoldbench.record.usage import Bill, Usage, total_cost
 
 
 class Ledger:
-    def __init__(self, limits: Limits, budget: Budget, limiter: Limiter, cancel: Event) -> None:
+    def __init__(self, limits: Limits, budget: Budget, limiter: RateLimiter, cancel: Event) -> None:
         self.limits = limits
         self.usage = Usage()
         """Of the attempts that replied. One that failed is no doing of the agent's, so no limit counts it."""
@@ -41,7 +41,7 @@ class Ledger:
         self._limiter = limiter
         self._cancel = cancel
         self._started = time.monotonic()
-        self._quoters: defaultdict[tuple[str, Role, str], Quoter] = defaultdict(Quoter)
+        self._quoters: defaultdict[tuple[str, Role, str], CostBounder] = defaultdict(CostBounder)
 
     @property
     def seconds(self) -> float:
@@ -73,29 +73,29 @@ class Ledger:
     def ask(self, model: Model, request: Request, trace: TraceWriter, role: Role = "agent") -> Reply:
         """A reply, after as many attempts as it takes. Each is in the trace before this returns or raises."""
         self.check()
-        lane = self._limiter.lane(Spec.parse(model.name).name)
+        concurrency = self._limiter.concurrency(Spec.parse(model.name).name)
         quoter = self._quoters[trace.span, role, model.name]
         quote = quoter.quote(model.name, request)
         failures: Counter[FailureKind] = Counter()
         asked_at, own_seconds = time.monotonic(), 0.0
         try:
             while True:
-                with lane.place(self._cancel):
+                with concurrency.slot(self._cancel):
                     reserved = self._budget.reserve(quote.most, quote.least, self._cancel)
                     sent = quote.within(reserved, request)
                     sent_at = time.monotonic()
                     outcome = self._attempt(model, sent, reserved)
                     seconds = time.monotonic() - sent_at
                     if isinstance(outcome, Reply):
-                        lane.succeeded()
+                        concurrency.succeeded()
                         break
                     trace.call(role, model.name, sent, outcome.bill, seconds=seconds, error=str(outcome))
                     failures[outcome.kind] += 1
-                    delay = self._limiter.patience.delay(failures.total(), outcome.retry_after)
+                    delay = self._limiter.retry_policy.delay(failures.total(), outcome.retry_after)
                     if outcome.kind == "rate_limit":
-                        lane.throttled(sent_at, delay)
-                if self._is_final(outcome, failures, time.monotonic() - asked_at, lane):
-                    _give_up(model, outcome, failures.total(), lane)
+                        concurrency.throttled(sent_at, delay)
+                if self._is_final(outcome, failures, time.monotonic() - asked_at, concurrency):
+                    _give_up(model, outcome, failures.total(), concurrency)
                 self._cancel.wait(delay)
             own_seconds = seconds
         finally:
@@ -121,17 +121,21 @@ class Ledger:
             self._budget.settle(reserved, bill.cost_usd)
 
     def _is_final(
-        self, failure: CallFailed, failures: Counter[FailureKind], waited: float, lane: Lane
+        self,
+        failure: CallFailed,
+        failures: Counter[FailureKind],
+        waited: float,
+        concurrency: ConcurrencyLimit,
     ) -> bool:
-        patience = self._limiter.patience
+        retry_policy = self._limiter.retry_policy
         match failure.kind:
             case "rate_limit":
-                return waited >= patience.rate_limit_seconds
-            case "unreachable" if not lane.has_answered:
-                return failures["unreachable"] >= patience.unreachable_attempts
+                return waited >= retry_policy.rate_limit_seconds
+            case "unreachable" if not concurrency.has_answered:
+                return failures["unreachable"] >= retry_policy.unreachable_attempts
             case "unreachable" | "outage":
-                lane.has_answered = True
-                return failures["unreachable"] + failures["outage"] >= patience.outage_attempts
+                concurrency.has_answered = True
+                return failures["unreachable"] + failures["outage"] >= retry_policy.outage_attempts
             case _:
                 return True
 
@@ -163,7 +167,7 @@ def _storable(reply: Reply) -> Reply:
     return reply
 
 
-def _give_up(model: Model, failure: CallFailed, attempts: int, lane: Lane) -> NoReturn:
+def _give_up(model: Model, failure: CallFailed, attempts: int, concurrency: ConcurrencyLimit) -> NoReturn:
     message = f"{model.name}: {failure}"
     match failure.kind:
         case "cancelled":
@@ -172,7 +176,7 @@ def _give_up(model: Model, failure: CallFailed, attempts: int, lane: Lane) -> No
             raise TrialEnded("context_overflow", str(failure))
         case "fatal":
             raise FatalInfraError(message)
-        case "unreachable" if not lane.has_answered:
+        case "unreachable" if not concurrency.has_answered:
             raise FatalInfraError(f"{message} Check the address and the server, then resume the run.")
         case "rejected":
             raise LastingInfraError(message)

@@ -8,12 +8,12 @@ from typing import cast
 
 from scaffoldbench.config import Spec, suggest
 from scaffoldbench.errors import InputError
-from scaffoldbench.lab import import_object, is_reference
+from scaffoldbench.lookup import import_object, is_import_path
 from scaffoldbench.model.anthropic import AnthropicModel
 from scaffoldbench.model.openai import OpenAIModel
 from scaffoldbench.model.prices import listing
 from scaffoldbench.model.protocol import Model
-from scaffoldbench.model.remote import SdkModel
+from scaffoldbench.model.sdk import SdkModel
 from scaffoldbench.model.settings import PROVIDERS, AnthropicSettings, OpenAISettings, settings_of
 
 DEFAULT_MODEL = "anthropic/claude-sonnet-5-5"
@@ -45,7 +45,7 @@ def load_model(spec: str) -> Model:
             )
         return OpenAIModel(spec.strip(), settings)
     parsed = Spec.parse(spec)
-    if is_reference(parsed.name) and ("/" not in parsed.name or ".py:" in parsed.name):
+    if is_import_path(parsed.name) and ("/" not in parsed.name or ".py:" in parsed.name):
         return _users_model(parsed)
     raise InputError(f"There is no model `{spec}`. {_hint(parsed.name)}")
 

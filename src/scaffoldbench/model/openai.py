@@ -6,11 +6,11 @@ from types import ModuleType
 from typing import Any
 
 from scaffoldbench.errors import InputError
-from scaffoldbench.model.attempt import Draft
 from scaffoldbench.model.failure import CallFailed
 from scaffoldbench.model.prices import listing
-from scaffoldbench.model.remote import SdkModel, base_url, variable
+from scaffoldbench.model.sdk import SdkModel, base_url, variable
 from scaffoldbench.model.settings import ModelSettings, OpenAISettings
+from scaffoldbench.model.stream import StreamAccumulator
 from scaffoldbench.model.wire import (
     Encoder,
     Json,
@@ -63,8 +63,8 @@ class OpenAIModel(SdkModel[OpenAISettings]):
         body = request_body(fields, [opening, *map(_encoded, request.messages)])
         return "/chat/completions", body, {"security": {"bearer_auth": True}}
 
-    def draft(self, request: Request) -> Draft:
-        return _Draft(self.name, self.settings, request)
+    def accumulator(self, request: Request) -> StreamAccumulator:
+        return _Accumulator(self.name, self.settings, request)
 
 
 def _wire_message(message: Message) -> list[Json]:
@@ -108,7 +108,7 @@ class _Call:
     arguments: list[str] = field(default_factory=list)
 
 
-class _Draft(Draft):
+class _Accumulator(StreamAccumulator):
     def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
         super().__init__(model, settings, request)
         self._text: list[str] = []

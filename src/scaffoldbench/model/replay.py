@@ -10,7 +10,7 @@ from typing import NamedTuple
 from scaffoldbench.config import suggest
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, expand_home
-from scaffoldbench.model.minisweagent import read_trajectory
+from scaffoldbench.model.mini_swe_agent import read_trajectory
 from scaffoldbench.record.events import Call, Start
 from scaffoldbench.record.folder import MANIFEST, TRACE, Run
 from scaffoldbench.record.messages import Message, Reply, ReplyStop, Request, Text
@@ -19,27 +19,27 @@ from scaffoldbench.record.trace import Trace
 from scaffoldbench.record.usage import Bill, Usage
 
 
-class _Line(NamedTuple):
+class _RecordedReply(NamedTuple):
     message: Message
     stop: ReplyStop
     by_subagent: bool = False
 
 
-class _Take(NamedTuple):
+class _RecordedTrial(NamedTuple):
     """One recorded trial."""
 
     task_id: str
     attempt: int | None
-    lines: Sequence[_Line]
+    lines: Sequence[_RecordedReply]
 
 
-_THE_END = _Line(Message(role="assistant", blocks=(Text(text="The recording ends here."),)), "end")
+_THE_END = _RecordedReply(Message(role="assistant", blocks=(Text(text="The recording ends here."),)), "end")
 
 
 @dataclass
 class Replay:
     name: str
-    lines: Sequence[_Line]
+    lines: Sequence[_RecordedReply]
     position: int = 0
     builtin = True
 
@@ -56,7 +56,7 @@ class Replay:
             message=line.message, stop=line.stop, bill=Bill(usage=usage, cost_usd=0.0, estimated=True)
         )
 
-    def _next_line(self) -> _Line:
+    def _next_line(self) -> _RecordedReply:
         return self.lines[self.position] if self.position < len(self.lines) else _THE_END
 
 
@@ -66,7 +66,7 @@ class Recording:
     def __init__(self, path: Path) -> None:
         self.name = f"replay/{path}"
         location, _, arm = str(path).partition(":arm=")
-        self._takes: defaultdict[str, list[_Take]] = defaultdict(list)
+        self._takes: defaultdict[str, list[_RecordedTrial]] = defaultdict(list)
         for take in _read(Path(expand_home(location)), arm):
             self._takes[take.task_id].append(take)
         if not self._takes:
@@ -92,7 +92,7 @@ class Recording:
         return Replay(self.name, take.lines)
 
 
-def _read(path: Path, arm: str) -> Iterator[_Take]:
+def _read(path: Path, arm: str) -> Iterator[_RecordedTrial]:
     if (path / MANIFEST).is_file():
         yield from _read_run(Run.load(path), arm)
         return
@@ -104,7 +104,7 @@ def _read(path: Path, arm: str) -> Iterator[_Take]:
         yield _read_trace(file) if file.suffix == ".jsonl" else _read_trajectory(file)
 
 
-def _read_run(run: Run, wanted: str) -> Iterator[_Take]:
+def _read_run(run: Run, wanted: str) -> Iterator[_RecordedTrial]:
     arms = [arm for arm in run.manifest.arms if not wanted or wanted in (arm.label, arm.id)]
     if len(arms) != 1:
         labels = [arm.label for arm in run.manifest.arms]
@@ -114,32 +114,34 @@ def _read_run(run: Run, wanted: str) -> Iterator[_Take]:
         )
     for trial in sorted(run.trials_of(arms[0]), key=lambda trial: trial.key):
         if trial.status != "infra_error" and (trace := run.trace(trial)):
-            yield _Take(trial.task_id, trial.attempt, _lines(trace))
+            yield _RecordedTrial(trial.task_id, trial.attempt, _lines(trace))
 
 
-def _read_trace(path: Path) -> _Take:
+def _read_trace(path: Path) -> _RecordedTrial:
     trace = Trace.load(path)
     if not (starts := trace.all(Start)):
         raise InputError(f"{path} does not say which task it is of. Name the whole {TRACE} of a trial.")
-    return _Take(starts[0].task_id, starts[0].attempt, _lines(trace))
+    return _RecordedTrial(starts[0].task_id, starts[0].attempt, _lines(trace))
 
 
-def _lines(trace: Trace) -> list[_Line]:
+def _lines(trace: Trace) -> list[_RecordedReply]:
     lines = []
     for call in trace.all(Call):
         if call.role != "summariser" and call.reply in trace.messages:
-            lines.append(_Line(trace.messages[call.reply], call.stop or "end", call.role == "subagent"))
+            lines.append(
+                _RecordedReply(trace.messages[call.reply], call.stop or "end", call.role == "subagent")
+            )
     if any(call.id is None and call.name == "bash" for line in lines for call in line.message.calls):
         return _as_tool_calls(line.message for line in lines)  # an imported trajectory
     return lines
 
 
-def _read_trajectory(path: Path) -> _Take:
+def _read_trajectory(path: Path) -> _RecordedTrial:
     trajectory = read_trajectory(path)
-    return _Take(trajectory.task_id, None, _as_tool_calls(trajectory.messages))
+    return _RecordedTrial(trajectory.task_id, None, _as_tool_calls(trajectory.messages))
 
 
-def _as_tool_calls(messages: Iterable[Message]) -> list[_Line]:
+def _as_tool_calls(messages: Iterable[Message]) -> list[_RecordedReply]:
     """mini-swe-agent asks again after a reply with no command, where we would stop, so those are left out."""
     lines = []
     for number, message in enumerate(filter(lambda message: message.calls, messages)):
@@ -148,10 +150,10 @@ def _as_tool_calls(messages: Iterable[Message]) -> list[_Line]:
             for index, call in enumerate(message.calls)
         ]
         text = [block for block in message.blocks if isinstance(block, Text)]
-        lines.append(_Line(Message(role="assistant", blocks=(*text, *calls)), "tool_use"))
+        lines.append(_RecordedReply(Message(role="assistant", blocks=(*text, *calls)), "tool_use"))
     return lines
 
 
-def _digest(take: _Take) -> str:
+def _digest(take: _RecordedTrial) -> str:
     lines = [(line.message.model_dump_json(), line.stop) for line in take.lines]
     return content_hash(take.task_id, take.attempt, lines)

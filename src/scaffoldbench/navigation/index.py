@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import version
 
 from scaffoldbench.files import content_hash
-from scaffoldbench.lab import source_hash
+from scaffoldbench.lookup import source_hash
 from scaffoldbench.navigation.languages import QUERIES
 from scaffoldbench.navigation.outline import Outline, Symbol, outline, source_text
 from scaffoldbench.navigation.sources import Sources

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from scaffoldbench.errors import InfraError, InputError
-from scaffoldbench.lab import require_extra
+from scaffoldbench.lookup import require_extra
 from scaffoldbench.navigation.jsonrpc import Connection, ServerError
 from scaffoldbench.navigation.sources import SandboxSources
 from scaffoldbench.sandbox.protocol import Sandbox

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scaffoldbench.files import content_hash
-from scaffoldbench.lab import source_hash
+from scaffoldbench.lookup import source_hash
 from scaffoldbench.navigation.embedder import Embedder
 from scaffoldbench.navigation.index import parser_version
 from scaffoldbench.navigation.outline import is_written_by_hand, outline, source_text

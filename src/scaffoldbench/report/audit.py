@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from scaffoldbench.analysis.audit_figures import ArmAudit, Audit, Source
-from scaffoldbench.analysis.audit_stays import SEGMENTS
+from scaffoldbench.analysis.audit.figures import ArmAudit, Audit, Source
+from scaffoldbench.analysis.audit.residency import SEGMENTS
 from scaffoldbench.context.summariser import EXTRACTIVE
-from scaffoldbench.report.table import UNDEFINED, Table, count, dollars, percent, some
+from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, some
+from scaffoldbench.report.table import Table
 
 _MOST_ROWS = 8
 

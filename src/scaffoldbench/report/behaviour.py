@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from scaffoldbench.analysis.tally import DEPTHS
+from scaffoldbench.analysis.counts import DEPTHS
+from scaffoldbench.formatting import UNDEFINED, count, percent
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.table import UNDEFINED, Table, count, harness_check_note, percent
+from scaffoldbench.report.table import Table, harness_check_note
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from scaffoldbench.analysis.compare import Change, Comparison, Comparisons
 from scaffoldbench.analysis.pairing import Flip, LeftOut
-from scaffoldbench.report.table import (
-    UNDEFINED,
-    Table,
-    count,
-    dollars,
-    harness_check_note,
-    percent,
-    plural,
-    some,
-)
+from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural, some
+from scaffoldbench.report.table import Table, harness_check_note
 
 ESTIMATED = "Tokens and costs include estimates, where no provider counted."
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from scaffoldbench.analysis.forecast import earlier_runs, forecast
 from scaffoldbench.analysis.power import POWER, detectable_difference
+from scaffoldbench.formatting import UNKNOWN, count, dollars, percent, plural
 from scaffoldbench.record.manifest import Manifest
 from scaffoldbench.record.usage import total_cost
-from scaffoldbench.report.table import UNKNOWN, Table, count, dollars, percent, plural
+from scaffoldbench.report.table import Table
 
 
 def forecast_table(planned: Manifest, results: Path, pending: Mapping[str, int] | None = None) -> Table:

@@ -6,23 +6,14 @@ from pathlib import Path
 from statistics import fmean
 from xml.etree import ElementTree
 
+from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.gate import ArmGate, Check, GateResult
-from scaffoldbench.analysis.results import Results
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
+from scaffoldbench.formatting import count, dollars, percent, plural, printable, some
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.compare import ESTIMATED, circumstances, flips_text, p_text
-from scaffoldbench.report.table import (
-    Table,
-    by_arm,
-    count,
-    dollars,
-    harness_check_note,
-    percent,
-    plural,
-    printable,
-    some,
-)
+from scaffoldbench.report.table import Table, by_arm, harness_check_note
 
 MARKDOWN = "gate.md"
 JUNIT = "gate.xml"

@@ -1,21 +1,18 @@
-"""A table of plain text, how numbers are written in it, and how it is shown in a terminal."""
+"""A table of plain text, and printing it in a terminal."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from scaffoldbench.formatting import UNDEFINED, UNKNOWN, printable, some
+
 if TYPE_CHECKING:
     from rich.console import Console
-
-UNDEFINED = "n/a"
-UNKNOWN = "unknown"
 
 _GAP = 2
 _NARROWEST_TEXT = 16
 _FIGURE = re.compile(rf"[-+~<>$\d\s.,%/\[\]()xkMBs]*|{UNDEFINED}|{UNKNOWN}|\d+ of \d+")
-# Control characters (terminal escapes), marks that reverse text, lone surrogates and non-characters.
-_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -32,33 +29,6 @@ class Table:
         return column > 0 and all(_FIGURE.fullmatch(row[column]) for row in self.rows)
 
 
-def count(value: float | None, digits: int = 0) -> str:
-    return UNDEFINED if value is None else f"{value:,.{digits}f}"
-
-
-def percent(fraction: float | None, digits: int = 1) -> str:
-    return UNDEFINED if fraction is None else f"{fraction:.{digits}%}"
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return UNKNOWN
-    sign, size = "-" * (amount < 0), abs(amount)
-    if 0 < size < 0.00005:
-        return f"{sign}<$0.0001"
-    return f"{sign}${size:,.4f}" if 0 < size < 1 else f"{sign}${size:,.2f}"
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Sequence[str], limit: int = 10) -> str:
-    """The first few names, and how many more there are."""
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
-
-
 def by_arm(notes: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
     """Each arm's notes after its name. One that holds for several arms is given once."""
     arms: dict[str, list[str]] = {}
@@ -72,11 +42,6 @@ def harness_check_note(models: Sequence[str]) -> list[str]:
     """What every table says of the built-in models among its arms."""
     names = some([f"`{model}`" for model in dict.fromkeys(models)])
     return [f"{names}: these figures check the harness and measure no model."] if models else []
-
-
-def printable(text: str) -> str:
-    """The text with what a terminal would obey spelled out instead."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def print_tables(tables: Iterable[Table], console: "Console | None" = None) -> None:

@@ -5,19 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from scaffoldbench.analysis.estimators import Estimate
 from scaffoldbench.analysis.summary import ArmSummary, Rates, RunSummary, summarise
+from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.behaviour import behaviour_tables
-from scaffoldbench.report.table import (
-    UNDEFINED,
-    Table,
-    by_arm,
-    count,
-    dollars,
-    harness_check_note,
-    percent,
-    plural,
-    print_tables,
-)
+from scaffoldbench.report.table import Table, by_arm, harness_check_note, print_tables
 
 _EVERY_K_UP_TO = 10
 _ROUND_KS = (1, 2, 3, 4, 5, 10, 20, 50, 100)

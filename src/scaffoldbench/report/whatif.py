@@ -2,7 +2,8 @@
 
 from scaffoldbench.analysis.whatif import ASSUMED_SUMMARY_TOKENS, ArmWhatIf, Footprint, WhatIf
 from scaffoldbench.context.summariser import ASSUMED_WINDOW
-from scaffoldbench.report.table import UNDEFINED, Table, count, dollars, percent, plural
+from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural
+from scaffoldbench.report.table import Table
 
 _COLUMNS = (
     *("compaction", "trials compacted", "compactions", "peak tokens", "input tokens", "change"),

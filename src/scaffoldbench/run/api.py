@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from scaffoldbench.errors import Interrupted
+from scaffoldbench.experiment.experiment import load_experiment
+from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.run.execute import execute
-from scaffoldbench.run.experiment import load_experiment
-from scaffoldbench.run.plan import Plan
 
 
 def run_experiment(

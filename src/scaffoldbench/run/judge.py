@@ -5,16 +5,16 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from scaffoldbench.cancellation import Cancellation
 from scaffoldbench.errors import InfraError
+from scaffoldbench.experiment.runner import RunnerSettings
 from scaffoldbench.files import content_hash
-from scaffoldbench.grading.grade import grade
 from scaffoldbench.grading.protocol import Verdict
+from scaffoldbench.grading.strict import grade
 from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, RunWriter
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.run.control import Control
+from scaffoldbench.run.environment_pool import PreparedTask
 from scaffoldbench.run.in_place import kept_verdict
-from scaffoldbench.run.runner import Runner
-from scaffoldbench.run.stages import Stage
 from scaffoldbench.task.task import HarborTests, Task
 
 
@@ -27,14 +27,14 @@ class _Case:
 
 
 class Judge:
-    def __init__(self, writer: RunWriter, runner: Runner, control: Control) -> None:
+    def __init__(self, writer: RunWriter, runner: RunnerSettings, cancellation: Cancellation) -> None:
         self._writer = writer
         self._runner = runner
-        self._control = control
+        self._cancellation = cancellation
         self._cases: defaultdict[str, defaultdict[str, _Case]] = defaultdict(lambda: defaultdict(_Case))
         self._lock = threading.Lock()
 
-    def graded(self, trial: Trial, task: Task, stage: Stage) -> Trial:
+    def graded(self, trial: Trial, task: Task, stage: PreparedTask) -> Trial:
         if isinstance(task.tests, HarborTests):
             verdict, seconds = kept_verdict(self._writer, str(trial.folder))
         else:
@@ -51,7 +51,7 @@ class Judge:
             }
         )
 
-    def _grade_patch(self, trial: Trial, task: Task, stage: Stage) -> tuple[Verdict, float]:
+    def _grade_patch(self, trial: Trial, task: Task, stage: PreparedTask) -> tuple[Verdict, float]:
         path = self._writer.path / str(trial.folder) / PATCH
         try:
             patch = path.read_bytes()
@@ -70,11 +70,11 @@ class Judge:
         self._writer.save(f"{trial.folder}/{TEST_OUTPUT}", verdict.output)
         return verdict, seconds
 
-    def _verdict(self, task: Task, patch: bytes, stage: Stage) -> Verdict:
-        self._control.check()
+    def _verdict(self, task: Task, patch: bytes, stage: PreparedTask) -> Verdict:
+        self._cancellation.check()
         verdict = grade(task, patch, stage.environment, network=self._runner.sandbox.grading_network)
         # Cancelling removes sandboxes, and a test run that was cut short must not pass for a failed one.
-        self._control.check()
+        self._cancellation.check()
         return verdict
 
     def forget(self, task: Task) -> None:

@@ -4,20 +4,20 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from scaffoldbench.analysis.baseline import ArmResults, Results, TaskResult, baseline_file, load_baseline
 from scaffoldbench.analysis.gate import GateResult, gate, refuse_mismatch
-from scaffoldbench.analysis.results import ArmResults, Results, TaskResult, baseline_file, load_baseline
 from scaffoldbench.analysis.settings import EarlyStop
+from scaffoldbench.experiment.experiment import Experiment
+from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.history import add_to_history, history_file
 from scaffoldbench.report.table import Table
-from scaffoldbench.run.execute import Execution, execute
-from scaffoldbench.run.experiment import Experiment
-from scaffoldbench.run.plan import Plan
+from scaffoldbench.run.execute import RunOutcome, execute
 
 
 @dataclass(frozen=True)
-class NightsWork:
-    outcome: Execution
+class NightlyResult:
+    outcome: RunOutcome
     gate: GateResult | None
     """`None` for a real model with no baseline yet."""
     advice: list[Table]
@@ -29,7 +29,7 @@ def run_nightly(
     *,
     out: Path | None = None,
     workers: int | None = None,
-) -> NightsWork:
+) -> NightlyResult:
     path = baseline or baseline_file(experiment.name)
     stored = load_baseline(path) if baseline or path.exists() else None
     # Here a run may stop only for what the gate would fail it for.
@@ -44,7 +44,7 @@ def run_nightly(
     standard = stored or _gold_standard(run)
     result = gate(run, standard, experiment.gate) if standard else None
     add_to_history(history_file(experiment.name), run, result.status if result else "no_baseline")
-    return NightsWork(outcome, result, [] if stored else [_no_baseline(outcome, result, path)])
+    return NightlyResult(outcome, result, [] if stored else [_no_baseline(outcome, result, path)])
 
 
 def _gold_standard(run: Run) -> Results | None:
@@ -61,7 +61,7 @@ def _gold_standard(run: Run) -> Results | None:
     )
 
 
-def _no_baseline(outcome: Execution, result: GateResult | None, path: Path) -> Table:
+def _no_baseline(outcome: RunOutcome, result: GateResult | None, path: Path) -> Table:
     notes = ["Meanwhile `reference` must solve every task." if result else "So nothing was gated."]
     if outcome.complete and (result is None or result.status == "passed"):
         notes += [

@@ -3,11 +3,12 @@
 from collections import Counter
 from pathlib import Path
 
+from scaffoldbench.experiment.plan import Plan
+from scaffoldbench.formatting import dollars, plural, some
 from scaffoldbench.model.prices import is_priced
 from scaffoldbench.record.folder import MANIFEST, Run
-from scaffoldbench.report.table import Table, dollars, plural, print_tables, some
-from scaffoldbench.run.book import RESULTS
-from scaffoldbench.run.plan import Plan
+from scaffoldbench.report.table import Table, print_tables
+from scaffoldbench.run.store import RESULTS
 
 
 def outline(plan: Plan) -> list[str]:

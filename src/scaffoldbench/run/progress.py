@@ -12,10 +12,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from scaffoldbench.cancellation import Cancellation
+from scaffoldbench.formatting import dollars, plural, printable
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.table import dollars, plural, printable
-from scaffoldbench.run.control import Control
 
 _STYLES = {
     "resolved": "green",
@@ -71,13 +71,13 @@ class Progress:
         line = f"{counter} {trial.task_id}  {trial.arm} #{trial.attempt}  {outcome}"
         self.note(f"{line} ({facts})" if (facts := _facts(trial)) else line, _STYLES[outcome])
 
-    def notice(self, control: Control) -> None:
+    def notice(self, cancellation: Cancellation) -> None:
         """Say so when the run begins to stop. A signal handler cannot print safely, so this is polled."""
-        state = (control.draining.is_set(), control.cancelled.is_set())
+        state = (cancellation.draining.is_set(), cancellation.cancelled.is_set())
         if state != self._noticed:
             self._noticed = state
             plan = "Stopping now." if state[1] else "Finishing the trials under way; Ctrl-C stops them too."
-            self.note(f"{control.why} {plan}", "yellow")
+            self.note(f"{cancellation.why} {plan}", "yellow")
 
     @property
     def _done(self) -> int:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from scaffoldbench.files import cache_dir
-from scaffoldbench.lab import builtin_root
+from scaffoldbench.lookup import builtin_root
 
 _PROGRAMS = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "nix/store")
 _CONFIGURATION = (

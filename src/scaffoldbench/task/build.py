@@ -15,10 +15,10 @@ from scaffoldbench.sandbox.debian import apt_install
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.pool import Pool
 from scaffoldbench.sandbox.protocol import Sandbox, SandboxBroken
-from scaffoldbench.task.index import Index, without_passwords
+from scaffoldbench.task.file_tree import entries, pack
+from scaffoldbench.task.pypi import Index, without_passwords
 from scaffoldbench.task.recipe import Recipe, Source
 from scaffoldbench.task.sources import source_files
-from scaffoldbench.task.tree import entries, pack
 
 LAYER_VERSION = 1
 """Raise it when a change here makes cached layers wrong."""

@@ -11,9 +11,9 @@ from pydantic import ConfigDict, Field
 from scaffoldbench.config import Config, load_toml
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import read_text
+from scaffoldbench.task.file_tree import tree_hash
 from scaffoldbench.task.recipe import Recipe
 from scaffoldbench.task.task import HarborScript, HarborTests, Task
-from scaffoldbench.task.tree import tree_hash
 
 INSTRUCTION = "instruction.md"
 MAX_TEXT_BYTES = 1 << 20

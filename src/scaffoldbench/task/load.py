@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from scaffoldbench import lab
+from scaffoldbench import lookup
 from scaffoldbench.config import Spec, suggest, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import expand_home
@@ -74,7 +74,7 @@ def _exists(name: str) -> bool:
 
 def _suite_folder(name: str, split: str) -> Path | None:
     try:
-        path = lab.find("tasks", expand_home(name))
+        path = lookup.find("tasks", expand_home(name))
     except InputError:
         return None
     return path if path.is_dir() and not _split_in(path, split) else None
@@ -97,9 +97,8 @@ def _rows(name: str, parameters: _Parameters) -> list[Placed]:
     short = re.sub(r"^swe[-_]?bench[-_]?", "", name.lower()) or "full"
     if name and (short in DATA_SETS or (_HUB_ID.fullmatch(name) and not Path(name).parent.is_dir())):
         return hub_rows(DATA_SETS.get(short, name), parameters.split, parameters.revision)
-    raise InputError(
-        f"`{name}` is no suite, folder, file or data set. {suggest(name, [*lab.names('tasks'), *DATA_SETS])}"
-    )
+    advice = suggest(name, [*lookup.names("tasks"), *DATA_SETS])
+    raise InputError(f"`{name}` is no suite, folder, file or data set. {advice}")
 
 
 def _current_rows(name: str, parameters: _Parameters) -> list[Placed]:

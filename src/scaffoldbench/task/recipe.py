@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from scaffoldbench.config import Config
 from scaffoldbench.files import content_hash
-from scaffoldbench.task.tree import tree_hash
+from scaffoldbench.task.file_tree import tree_hash
 
 
 class FolderSource(Config):

@@ -13,9 +13,9 @@ from pathlib import Path, PurePosixPath
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import cache_dir, write_atomically
 from scaffoldbench.sandbox.locks import locked
-from scaffoldbench.task.index import Index, without_passwords
+from scaffoldbench.task.file_tree import MAX_TREE_BYTES, Entry, entries
+from scaffoldbench.task.pypi import Index, without_passwords
 from scaffoldbench.task.recipe import FolderSource, GitSource, SdistSource, Source
-from scaffoldbench.task.tree import MAX_TREE_BYTES, Entry, entries
 
 GIT_SECONDS = 1800
 

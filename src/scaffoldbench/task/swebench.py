@@ -16,9 +16,9 @@ from pydantic import (
 
 from scaffoldbench.config import suggest, validate
 from scaffoldbench.errors import InputError
-from scaffoldbench.task.official import parsers
 from scaffoldbench.task.recipe import Recipe
 from scaffoldbench.task.rows import Placed
+from scaffoldbench.task.swebench_harness import parsers
 from scaffoldbench.task.task import SwebenchTests, Task
 
 GRADING_COLUMNS = ("image", "eval_script", "log_parser", "eval_type")

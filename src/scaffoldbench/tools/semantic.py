@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PositiveInt
 
-from scaffoldbench.lab import require_extra
+from scaffoldbench.lookup import require_extra
 from scaffoldbench.navigation.sources import SandboxSources
 from scaffoldbench.record.messages import Observation
 from scaffoldbench.tools.protocol import ToolError, Workspace

@@ -4,11 +4,11 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
-from scaffoldbench.agent.offers import Offer
+from scaffoldbench.agent.tool_def import ToolDef
 from scaffoldbench.record.messages import Observation, Text, ToolCall, ToolResult
 
 if TYPE_CHECKING:
-    from scaffoldbench.agent.loop import Agent
+    from scaffoldbench.agent.loop import Loop
 
 Proceed = Callable[[ToolCall], Observation]
 
@@ -19,42 +19,42 @@ REFUSED_BY = "refused_by"
 class Feature:
     """Made once, when its scaffold is loaded. Each agent gets a copy, and `begin` sets up its state."""
 
-    agent: "Agent"
+    agent: "Loop"
     content: object = None
     """What it read when it was loaded, for the arm's hash."""
     reaches_subagents = False
 
-    def copy_for(self, agent: "Agent") -> Self:
+    def copy_for(self, agent: "Loop") -> Self:
         feature = copy.copy(self)
         feature.agent = agent
         return feature
 
-    def begin(self) -> None:
+    def on_start(self) -> None:
         """Before the first request. The time that it takes is not the trial's."""
 
-    def tools(self) -> Iterable[Offer]:
+    def tools(self) -> Iterable[ToolDef]:
         return ()
 
     def system(self) -> Iterable[Text]:
         return ()
 
-    def opening(self) -> Iterable[Text]:
+    def initial_context(self) -> Iterable[Text]:
         return ()
 
-    def withholds(self, offer: Offer) -> str | None:
+    def hidden_reason(self, tool_def: ToolDef) -> str | None:
         """Why a tool is not on offer just now."""
         return None
 
-    def run(self, call: ToolCall, proceed: Proceed) -> Observation:
+    def wrap_tool_call(self, call: ToolCall, proceed: Proceed) -> Observation:
         return proceed(call)
 
-    def present(self, result: ToolResult) -> ToolResult:
+    def format_result(self, result: ToolResult) -> ToolResult:
         """The last word on what the model sees, after the output gate."""
         return result
 
-    def remarks(self, results: Sequence[ToolResult]) -> Iterable[Text]:
+    def after_step(self, results: Sequence[ToolResult]) -> Iterable[Text]:
         """What to add after a step's results. With no results the agent has stopped, unless this answers."""
         return ()
 
-    def finish(self) -> None:
+    def on_end(self) -> None:
         """After the agent's last step, if its sandbox still works."""

@@ -7,9 +7,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from scaffoldbench import lab
+from scaffoldbench import lookup
 from scaffoldbench.agent.features.base import REFUSED_BY, Feature, Proceed
-from scaffoldbench.agent.offers import import_from
+from scaffoldbench.agent.tool_def import import_from
 from scaffoldbench.config import Config
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.messages import Observation, ToolCall
@@ -45,9 +45,9 @@ class Hook(Feature):
                 inspect.signature(function).bind("workspace", "call")
             except (TypeError, ValueError) as error:
                 raise InputError(f"{source}: `use` must name a function `(workspace, call)`.") from error
-            self.content = [settings.use.rpartition(":")[2], lab.reference_hash(settings.use)]
+            self.content = [settings.use.rpartition(":")[2], lookup.user_code_hash(settings.use)]
 
-    def run(self, call: ToolCall, proceed: Proceed) -> Observation:
+    def wrap_tool_call(self, call: ToolCall, proceed: Proceed) -> Observation:
         applies = self._settings.tools is None or call.name in self._settings.tools
         if applies and not call.malformed and (reason := self._objection(call)):
             return Observation(text=f"Refused: {reason}", is_error=True, details={REFUSED_BY: self._name})

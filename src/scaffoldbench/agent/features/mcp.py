@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, model_validator
 
-from scaffoldbench import lab
+from scaffoldbench import lookup
 from scaffoldbench.agent.features.base import Feature
-from scaffoldbench.agent.offers import Offer, ToolEntry
+from scaffoldbench.agent.tool_def import ToolDef, ToolEntry
 from scaffoldbench.config import Config, suggest
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import content_hash
@@ -68,36 +68,36 @@ class McpServer(Feature):
     def __init__(
         self, name: str, settings: McpSettings, entries: Mapping[str, ToolEntry], path: Path
     ) -> None:
-        lab.require_extra("mcp", "mcp")
+        lookup.require_extra("mcp", "mcp")
         self.name = name
         self.settings = settings
         self._entries = {key: entry for key, entry in entries.items() if key.startswith(f"{name}__")}
         self._path = path
         self._files = dict(_files_named(settings))
-        self._offers: list[Offer] = []
+        self._tool_defs: list[ToolDef] = []
         if not settings.in_sandbox:
             try:
                 with self._connect_here() as connection:
-                    self._offers = list(self._offered(connection.tools()))
+                    self._tool_defs = list(self._offered(connection.tools()))
             except ConnectionError as error:
                 raise InputError(f"{path}: mcp.{name}: {error} Check that the server runs.") from error
         self.content = {
             "files": content_hash(*self._files.values()),
-            "tools": [[offer.spec.model_dump(), offer.read_only] for offer in self._offers],
+            "tools": [[tool_def.spec.model_dump(), tool_def.read_only] for tool_def in self._tool_defs],
             "entries": {key: entry.model_dump(mode="json") for key, entry in self._entries.items()},
         }
 
-    def begin(self) -> None:
+    def on_start(self) -> None:
         if self.settings.in_sandbox:
             try:
-                self._offers = list(self._offered(self.connection(self.agent.workspace).tools()))
+                self._tool_defs = list(self._offered(self.connection(self.agent.workspace).tools()))
             except ConnectionError as error:
                 raise InfraError(
                     f"{self._path}: mcp.{self.name} did not start in the sandbox: {error}"
                 ) from error
 
-    def tools(self) -> list[Offer]:
-        return self._offers
+    def tools(self) -> list[ToolDef]:
+        return self._tool_defs
 
     def connection(self, workspace: Workspace) -> "Connection":
         def connect() -> "Connection":
@@ -125,7 +125,7 @@ class McpServer(Feature):
         command = [copies.get(word, word) for word in self.settings.command]
         return Connection.in_sandbox(workspace.sandbox, command, self.settings.env)
 
-    def _offered(self, listed: "list[Listed]") -> Iterator[Offer]:
+    def _offered(self, listed: "list[Listed]") -> Iterator[ToolDef]:
         served = {re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.name}__{tool.name}")[:64]: tool for tool in listed}
         if len(served) < len(listed):
             raise InputError(
@@ -139,8 +139,8 @@ class McpServer(Feature):
             entry = self._entries.get(name, ToolEntry())
             if entry.enabled and (self.settings.tools is None or tool.name in self.settings.tools):
                 spec = ToolSpec(name=name, description=tool.description, parameters=tool.parameters)
-                offer = Offer(_ServedTool(self, tool.name, tool.parameters), spec, tool.read_only)
-                yield offer.reworded(entry, f"{self._path}: tools.{name}")
+                tool_def = ToolDef(_ServedTool(self, tool.name, tool.parameters), spec, tool.read_only)
+                yield tool_def.with_overrides(entry, f"{self._path}: tools.{name}")
 
 
 def _files_named(settings: McpSettings) -> Iterator[tuple[str, bytes]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import Field
 
 from scaffoldbench.agent.features.base import Feature
-from scaffoldbench.agent.offers import Offer
+from scaffoldbench.agent.tool_def import ToolDef
 from scaffoldbench.config import Config
 from scaffoldbench.record.messages import Text, ToolResult
 
@@ -27,15 +27,15 @@ class Planning(Feature):
         self._settings = settings
         self._is_over = False
 
-    def opening(self) -> Iterator[Text]:
+    def initial_context(self) -> Iterator[Text]:
         yield Text(text=self._settings.prompt)
 
-    def withholds(self, offer: Offer) -> str | None:
-        if self._is_over or offer.read_only:
+    def hidden_reason(self, tool_def: ToolDef) -> str | None:
+        if self._is_over or tool_def.read_only:
             return None
-        return f"`{offer.spec.name}` is not available while you plan. Reply with your plan first."
+        return f"`{tool_def.spec.name}` is not available while you plan. Reply with your plan first."
 
-    def remarks(self, results: Sequence[ToolResult]) -> Iterator[Text]:
+    def after_step(self, results: Sequence[ToolResult]) -> Iterator[Text]:
         if not self._is_over and (not results or self.agent.trace.step >= self._settings.max_steps):
             self._is_over = True
             self.agent.trace.note("planning_ended", with_plan=not results)

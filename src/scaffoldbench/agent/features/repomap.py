@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from scaffoldbench.agent.features.base import Feature
-from scaffoldbench.agent.features.delimiters import delimited
+from scaffoldbench.agent.features.output_delimiters import delimited
 from scaffoldbench.navigation.repomap import LiveMap, MapSettings, map_version
 from scaffoldbench.record.messages import Text, ToolResult
 
@@ -20,12 +20,12 @@ class RepoMap(Feature):
         self._touched: frozenset[str] = frozenset()
         self.content = map_version()
 
-    def opening(self) -> Iterator[Text]:
+    def initial_context(self) -> Iterator[Text]:
         workspace = self.agent.workspace
         self._map = LiveMap(workspace.sandbox, workspace.statement, self._settings)
         return self._shown(_OPENING, self._map.opening())
 
-    def remarks(self, results: Sequence[ToolResult]) -> Iterator[Text]:
+    def after_step(self, results: Sequence[ToolResult]) -> Iterator[Text]:
         used = [(r.kind, r.path) for r in results if r.path and not r.is_error and r.kind in ("file", "edit")]
         if self._settings.refresh and any(kind == "edit" or path not in self._touched for kind, path in used):
             self._touched = self._touched.union(path for _, path in used)

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from scaffoldbench.agent.features.base import REFUSED_BY, Feature, Proceed
-from scaffoldbench.agent.features.watch import Watch
-from scaffoldbench.agent.offers import code_hash
+from scaffoldbench.agent.protected_files import ProtectedFiles
+from scaffoldbench.agent.tool_def import code_hash
 from scaffoldbench.config import Config
 from scaffoldbench.record.messages import Observation, Text, ToolCall
 
@@ -43,22 +43,22 @@ class Rule(Feature):
         self._text = (
             settings.text.strip() or f"Never create, change or delete anything that matches {listed}."
         )
-        self.content = code_hash(Watch.__module__)
+        self.content = code_hash(ProtectedFiles.__module__)
 
-    def begin(self) -> None:
+    def on_start(self) -> None:
         self._watch = self.agent.workspace.once((Rule, self._number), self._start_watching)
 
     def system(self) -> Iterator[Text]:
         if self._settings.advise == "system":
             yield Text(text=self._text)
 
-    def opening(self) -> Iterator[Text]:
+    def initial_context(self) -> Iterator[Text]:
         if self._settings.advise == "task":
             yield Text(text=self._text)
 
-    def run(self, call: ToolCall, proceed: Proceed) -> Observation:
+    def wrap_tool_call(self, call: ToolCall, proceed: Proceed) -> Observation:
         result = proceed(call)
-        if not self.agent.kit.may_write(call):
+        if not self.agent.toolbox.may_write(call):
             return result
         paths = self._breach(call.name)
         if not paths or not self._settings.enforce:
@@ -70,13 +70,13 @@ class Rule(Feature):
             return Observation(text=f"Refused: {notice}", is_error=True, details={REFUSED_BY: self._name})
         return result.model_copy(update={"text": f"{result.text}\n[{notice}]", "is_error": True})
 
-    def finish(self) -> None:
+    def on_end(self) -> None:
         # A process left in the background can write after its command has returned.
         self._breach(None)
 
-    def _start_watching(self) -> Watch:
+    def _start_watching(self) -> ProtectedFiles:
         self.agent.trace.note("rules", rule=self._name, enforced=self._settings.enforce)
-        return Watch(self.agent.workspace.sandbox, self._settings.paths, f"watch-{self._number}")
+        return ProtectedFiles(self.agent.workspace.sandbox, self._settings.paths, f"watch-{self._number}")
 
     def _breach(self, tool: str | None) -> list[str]:
         enforce = self._settings.enforce

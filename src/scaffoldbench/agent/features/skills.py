@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from scaffoldbench.agent.features.base import Feature
-from scaffoldbench.agent.offers import Offer, function_offer
+from scaffoldbench.agent.tool_def import ToolDef, function_tool
 from scaffoldbench.config import Config, suggest, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, read_text
@@ -63,17 +63,17 @@ class Skills(Feature):
             for name, skill in self._skills.items()
         ]
 
-    def begin(self) -> None:
+    def on_start(self) -> None:
         self.agent.trace.note("skills_offered", names=list(self._skills))
 
     def system(self) -> Iterator[Text]:
         lines = "\n".join(f"- {skill.name}: {skill.description}" for skill in self._skills.values())
         yield Text(text=f"Skills that `{SKILL_TOOL}` can load:\n{lines}", segment="skill_descriptions")
 
-    def tools(self) -> Iterator[Offer]:
-        offer = function_offer(SKILL_TOOL, self._description, self._load, read_only=True)
-        offer.spec.parameters["properties"]["name"]["enum"] = list(self._skills)
-        yield offer
+    def tools(self) -> Iterator[ToolDef]:
+        tool_def = function_tool(SKILL_TOOL, self._description, self._load, read_only=True)
+        tool_def.spec.parameters["properties"]["name"]["enum"] = list(self._skills)
+        yield tool_def
 
     def _load(self, workspace: Workspace, name: str) -> Observation:
         if not (skill := self._skills.get(name)):

@@ -6,10 +6,10 @@ from itertools import count
 from pydantic import Field
 
 from scaffoldbench.agent.features.base import Feature
-from scaffoldbench.agent.features.deferral import SEARCH_TOOL
+from scaffoldbench.agent.features.deferred_tools import SEARCH_TOOL
 from scaffoldbench.agent.features.skills import SKILL_TOOL
-from scaffoldbench.agent.loop import Agent
-from scaffoldbench.agent.offers import Offer, function_offer
+from scaffoldbench.agent.loop import Loop
+from scaffoldbench.agent.tool_def import ToolDef, function_tool
 from scaffoldbench.config import Config
 from scaffoldbench.errors import TrialEnded
 from scaffoldbench.record.messages import Observation, Text, ToolResult
@@ -53,19 +53,19 @@ class Subagents(Feature):
         self._depth = depth
         self._ceiling = ceiling
 
-    def tools(self) -> Iterator[Offer]:
-        offers = self._narrowed()
-        description = f"{self._settings.description.strip()} Its tools: {', '.join(offers) or 'none'}."
-        read_only = all(offer.read_only for offer in offers.values())
-        yield function_offer(TASK_TOOL, description, self._task, read_only=read_only)
+    def tools(self) -> Iterator[ToolDef]:
+        tool_defs = self._narrowed()
+        description = f"{self._settings.description.strip()} Its tools: {', '.join(tool_defs) or 'none'}."
+        read_only = all(tool_def.read_only for tool_def in tool_defs.values())
+        yield function_tool(TASK_TOOL, description, self._task, read_only=read_only)
 
-    def _narrowed(self) -> dict[str, Offer]:
+    def _narrowed(self) -> dict[str, ToolDef]:
         listed = self._settings.tools
         return {
-            name: offer
-            for name, offer in self.agent.kit.offers.items()
+            name: tool_def
+            for name, tool_def in self.agent.toolbox.tool_defs.items()
             if name not in (TASK_TOOL, SKILL_TOOL, SEARCH_TOOL)
-            and (offer.read_only if listed is None else name in listed)
+            and (tool_def.read_only if listed is None else name in listed)
         }
 
     def _task(self, workspace: Workspace, prompt: str) -> Observation:
@@ -74,13 +74,13 @@ class Subagents(Feature):
             raise ToolError("`prompt` is empty. Say what the subagent should do.")
         if next(workspace.once(Subagents, lambda: count(1))) > settings.max_subagents:
             raise ToolError(f"All {settings.max_subagents} subagents have been used. Do the rest yourself.")
-        features = [feature for feature in parent.kit.features if feature.reaches_subagents]
+        features = [feature for feature in parent.toolbox.features if feature.reaches_subagents]
         # A subagent's own subagents draw on its tokens.
         ceiling = self._ceiling or parent.around.ledger.usage.total + settings.max_tokens
         features.append(_Allowance(ceiling, settings.max_steps))
         if self._depth + 1 < settings.max_depth:
             features.append(Subagents(settings, self._depth + 1, ceiling))
-        agent = Agent(parent.around, parent.trace.child(), settings.system, self._narrowed(), features)
+        agent = Loop(parent.around, parent.trace.child(), settings.system, self._narrowed(), features)
         end = agent.run(prompt, settings.max_steps)
         details = {"span": agent.trace.span, "stop": end.stop, "steps": agent.trace.step}
         if end.stop == "done":
@@ -98,7 +98,7 @@ class _Allowance(Feature):
         self._max_steps = max_steps
         self._warned = False
 
-    def remarks(self, results: Sequence[ToolResult]) -> Iterator[Text]:
+    def after_step(self, results: Sequence[ToolResult]) -> Iterator[Text]:
         is_spent = self.agent.around.ledger.usage.total >= self._ceiling
         if results and is_spent and self._warned:
             raise TrialEnded(_OUT_OF_TOKENS)

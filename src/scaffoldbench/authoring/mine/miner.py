@@ -5,13 +5,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
 
-from scaffoldbench.authoring.mine.assay import Assay, Assayer
 from scaffoldbench.authoring.mine.candidate import Candidate, candidate_from
 from scaffoldbench.authoring.mine.draft import task_id
 from scaffoldbench.authoring.mine.history import Commit, Repository
 from scaffoldbench.authoring.mine.log import MEANINGS, Dropped, Entry
 from scaffoldbench.authoring.mine.settings import MiningSettings
 from scaffoldbench.authoring.mine.suite import MinedSuite
+from scaffoldbench.authoring.mine.validate import Assay, CandidateValidator
 from scaffoldbench.errors import InfraError
 from scaffoldbench.task.task import Task
 
@@ -24,7 +24,7 @@ class Miner:
     repository: Repository
     suite: MinedSuite
     settings: MiningSettings
-    assayer: Assayer
+    assayer: CandidateValidator
     say: Callable[[str], None]
     limit: int | None
     workers: int

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from scaffoldbench.files import cache_dir
-from scaffoldbench.task.index import Index, without_passwords
+from scaffoldbench.task.pypi import Index, without_passwords
 
 RESOLVE_SECONDS = 600
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from scaffoldbench.authoring.mine.candidate import Candidate
 from scaffoldbench.authoring.mine.history import Commit
+from scaffoldbench.formatting import some
 from scaffoldbench.record.messages import Message, Request, Text
-from scaffoldbench.report.table import some
 from scaffoldbench.task.patches import FileChange, split_patch
 from scaffoldbench.task.task import Task
 

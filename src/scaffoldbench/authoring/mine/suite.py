@@ -7,8 +7,8 @@ from pathlib import Path
 
 from scaffoldbench.authoring.mine.log import FLAGGED, LOG, Entry, read_log
 from scaffoldbench.errors import InputError
+from scaffoldbench.formatting import printable
 from scaffoldbench.record.journal import Journal
-from scaffoldbench.report.table import printable
 from scaffoldbench.task.folder import SETTINGS, write_task
 from scaffoldbench.task.recipe import GitSource
 from scaffoldbench.task.task import Task

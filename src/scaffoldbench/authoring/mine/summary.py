@@ -7,8 +7,9 @@ from typing import Any
 
 from scaffoldbench.authoring.mine.log import FLAGGED, LOG, MEANINGS, Entry
 from scaffoldbench.authoring.mine.suite import MinedSuite
+from scaffoldbench.formatting import dollars, plural
 from scaffoldbench.record.usage import total_cost
-from scaffoldbench.report.table import Table, dollars, plural
+from scaffoldbench.report.table import Table
 
 
 def describe_mining(suite: MinedSuite, seen: Sequence[Entry], seconds: float) -> dict[str, Any]:

@@ -3,7 +3,7 @@ from scaffoldbench.cli.options import Json, RunFolder
 
 def command(run: RunFolder, as_json: Json = False) -> None:
     """Show where each arm's input tokens went, and what would recover the most."""
-    from scaffoldbench.analysis.audit import audit
+    from scaffoldbench.analysis.audit.arms import audit
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.audit import audit_tables
     from scaffoldbench.report.table import print_tables

@@ -13,7 +13,7 @@ def command(
     ] = None,
 ) -> None:
     """Set the baseline that `nightly` and `gate` compare with. It replaces the one before."""
-    from scaffoldbench.analysis.results import baseline_file, baseline_of, save_baseline
+    from scaffoldbench.analysis.baseline import baseline_file, baseline_of, save_baseline
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.gate import baseline_table
     from scaffoldbench.report.table import print_tables

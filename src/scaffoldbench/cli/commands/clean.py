@@ -5,7 +5,7 @@ from scaffoldbench.cli.exits import INCOMPLETE
 
 def command() -> None:
     """Remove the containers, snapshots and folders that dead runs left. Live runs and the cache stay."""
-    from scaffoldbench.report.table import plural, printable
+    from scaffoldbench.formatting import plural, printable
     from scaffoldbench.sandbox.leftovers import clean
 
     cleaned = clean()

@@ -22,8 +22,8 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Compare arms task by task, within a run or across two, with error bars."""
+    from scaffoldbench.analysis.baseline import Results
     from scaffoldbench.analysis.compare import compare
-    from scaffoldbench.analysis.results import Results
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.compare import comparison_tables
     from scaffoldbench.report.table import print_tables

@@ -21,8 +21,8 @@ def command(
     runner: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Check for this runner.")] = None,
 ) -> None:
     """Say what this machine lacks, and how to get it."""
+    from scaffoldbench.experiment.runner import load_runner
     from scaffoldbench.report.table import Table, print_tables
-    from scaffoldbench.run.runner import load_runner
     from scaffoldbench.sandbox.health import examine
 
     findings = [*examine(load_runner(runner).sandbox), *_models_and_extras()]

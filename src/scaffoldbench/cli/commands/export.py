@@ -24,21 +24,21 @@ def command(
     ] = False,
 ) -> None:
     """Write a run in a format that other tools read, or send it to a tracing service."""
-    from scaffoldbench.lab import require_extra
+    from scaffoldbench.formatting import plural, printable
+    from scaffoldbench.lookup import require_extra
     from scaffoldbench.record.folder import Run
-    from scaffoldbench.report.table import plural, printable
 
     if format_name == "otlp":
         if out:
             raise InputError("Spans are sent, not written. Replace --out with --endpoint URL.")
         require_extra("otel", "opentelemetry", "opentelemetry.proto")
-        from scaffoldbench.report.exports.otlp import send
+        from scaffoldbench.interop.exports.otlp import send
 
         print(f"Sent {plural(send(Run.load(run), endpoint, content=not no_content), 'span')}.")
         return
     if endpoint or no_content:
         raise InputError("--endpoint and --no-content are only for --format otlp. Remove them.")
-    from scaffoldbench.report.exports.files import export_files
+    from scaffoldbench.interop.exports.files import export_files
 
     for path in export_files(Run.load(run), format_name, out):
         print(printable(str(path)))

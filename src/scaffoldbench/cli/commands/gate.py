@@ -32,8 +32,8 @@ def command(
 
     Options override the [gate] table of the run's experiment.
     """
+    from scaffoldbench.analysis.baseline import load_baseline
     from scaffoldbench.analysis.gate import gate
-    from scaffoldbench.analysis.results import load_baseline
     from scaffoldbench.analysis.settings import GateRules
     from scaffoldbench.config import validate
     from scaffoldbench.record.folder import Run

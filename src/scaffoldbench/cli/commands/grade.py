@@ -31,13 +31,13 @@ def command(
 ) -> None:
     """Give the strict and the official verdict on patches that were made elsewhere."""
     from scaffoldbench.config import validate
+    from scaffoldbench.experiment.runner import RunnerSettings, load_runner
     from scaffoldbench.report.terminal import print_report
-    from scaffoldbench.run.grade import grade_predictions
-    from scaffoldbench.run.runner import Runner, load_runner
+    from scaffoldbench.run.grade_predictions import grade_predictions
     from scaffoldbench.task.select import Selection
 
     select = options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from)
-    where = validate(Runner, dict(load_runner(runner)) | given(graders=workers), "options")
+    where = validate(RunnerSettings, dict(load_runner(runner)) | given(graders=workers), "options")
     outcome = grade_predictions(tasks, validate(Selection, select, "options"), predictions, where, out)
     print_report(outcome.run)
     if not outcome.complete:

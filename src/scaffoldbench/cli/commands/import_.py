@@ -12,7 +12,7 @@ def command(
     tasks: options.Tasks = None,
 ) -> None:
     """Make a run of outcome tables, the official harness's log folders, or trajectories."""
-    from scaffoldbench.report.imports import import_run
+    from scaffoldbench.interop.imports import import_run
     from scaffoldbench.report.terminal import print_report
     from scaffoldbench.task.load import load_tasks
 

@@ -15,8 +15,8 @@ def command(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="By default, the current folder.")] = Path(),
 ) -> None:
     """Lay out evals, scaffolds, tasks, runners and results, with a nightly experiment that works."""
-    from scaffoldbench.authoring.init import lay_out_lab
-    from scaffoldbench.report.table import printable
+    from scaffoldbench.authoring.init import create_project
+    from scaffoldbench.formatting import printable
 
     advice = _NEXT.format(folder="this folder" if folder == Path() else folder)
-    print(printable("\n".join([*lay_out_lab(folder), advice])))
+    print(printable("\n".join([*create_project(folder), advice])))

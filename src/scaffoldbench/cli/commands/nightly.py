@@ -30,10 +30,10 @@ def command(
     junit: Junit = None,
 ) -> None:
     """Run an experiment in a new folder, gate it against its baseline, and add it to the history."""
+    from scaffoldbench.experiment.experiment import load_experiment
     from scaffoldbench.report.gate import gate_tables, write_gate_files
     from scaffoldbench.report.table import print_tables
     from scaffoldbench.report.terminal import print_report
-    from scaffoldbench.run.experiment import load_experiment
     from scaffoldbench.run.nightly import run_nightly
 
     loaded = load_experiment(experiment, given(models=split(model), runner=runner))

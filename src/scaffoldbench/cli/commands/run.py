@@ -46,9 +46,9 @@ def command(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and run nothing.")] = False,
 ) -> None:
     """Run an experiment and print its results. Options override the experiment's file."""
+    from scaffoldbench.experiment.experiment import load_experiment
+    from scaffoldbench.experiment.plan import Plan
     from scaffoldbench.run.execute import execute
-    from scaffoldbench.run.experiment import load_experiment
-    from scaffoldbench.run.plan import Plan
 
     overrides = given(
         tasks=tasks,

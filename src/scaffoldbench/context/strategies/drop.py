@@ -5,10 +5,10 @@ from typing import ClassVar
 from pydantic import Field
 
 from scaffoldbench.config import Config
-from scaffoldbench.context.situation import Situation
+from scaffoldbench.context.compaction_context import CompactionContext
+from scaffoldbench.context.repair import DROPPED
 from scaffoldbench.context.strategies.trigger import Batched, Size, Triggered
 from scaffoldbench.context.turns import join, remark, split, with_messages, without_thinking
-from scaffoldbench.context.validity import DROPPED
 from scaffoldbench.record.messages import Message, Request
 
 
@@ -17,8 +17,8 @@ class NoCompaction(Config):
 
     name: ClassVar[str] = "none"
 
-    def compact(self, request: Request, situation: Situation) -> Request:
-        return situation.view
+    def compact(self, request: Request, context: CompactionContext) -> Request:
+        return context.view
 
 
 class DropThinking(Batched):
@@ -26,9 +26,9 @@ class DropThinking(Batched):
 
     name: ClassVar[str] = "drop_thinking"
 
-    def compact(self, request: Request, situation: Situation) -> Request:
-        view = situation.view
-        return with_messages(view, map(without_thinking, view.messages)) if self.due(situation) else view
+    def compact(self, request: Request, context: CompactionContext) -> Request:
+        view = context.view
+        return with_messages(view, map(without_thinking, view.messages)) if self.due(context) else view
 
 
 class Fifo(Triggered):
@@ -41,8 +41,8 @@ class Fifo(Triggered):
     """The part of the context that stays. Dropping much at once spares the cache."""
     keep_task: bool = True
 
-    def shrink(self, request: Request, situation: Situation) -> Request:
-        view = situation.view
+    def shrink(self, request: Request, context: CompactionContext) -> Request:
+        view = context.view
         if not self.keep_task and len(turns := split(view)[1]) > 1:
             view = join(view, (Message(role="user", blocks=(remark(DROPPED),)),), turns)
-        return situation.drop_oldest(view, self.to * min(situation.tokens, self.threshold(situation)))
+        return context.drop_oldest(view, self.to * min(context.tokens, self.threshold(context)))

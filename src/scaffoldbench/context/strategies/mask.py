@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from scaffoldbench.context.commands import Deed, deed
-from scaffoldbench.context.situation import STUB, Situation
+from scaffoldbench.context.actions import ActionInfo, action_info
+from scaffoldbench.context.compaction_context import STUB, CompactionContext
 from scaffoldbench.context.strategies.trigger import Batched
 from scaffoldbench.context.turns import Turn, actions, join, split, with_results
 from scaffoldbench.record.messages import Request, ToolCall, ToolResult
@@ -24,15 +24,15 @@ class Mask(Batched):
 
     name: ClassVar[str] = "mask"
 
-    def shrink(self, request: Request, situation: Situation) -> Request:
-        opening, turns = split(situation.view)
-        cut = len(turns) - self._recent(turns, situation)
-        old = (with_results(turn, _sparing_skills(situation.stub)) for turn in turns[:cut])
-        return join(situation.view, opening, [*old, *turns[cut:]])
+    def shrink(self, request: Request, context: CompactionContext) -> Request:
+        opening, turns = split(context.view)
+        cut = len(turns) - self._recent(turns, context)
+        old = (with_results(turn, _sparing_skills(context.stub)) for turn in turns[:cut])
+        return join(context.view, opening, [*old, *turns[cut:]])
 
-    def _recent(self, turns: Sequence[Turn], situation: Situation) -> int:
-        if situation.window and situation.crowded:
-            return situation.turns_within(turns, _RECENT_SHARE * situation.window, most=self.keep)
+    def _recent(self, turns: Sequence[Turn], context: CompactionContext) -> int:
+        if context.window and context.crowded:
+            return context.turns_within(turns, _RECENT_SHARE * context.window, most=self.keep)
         return min(self.keep, len(turns))
 
 
@@ -41,19 +41,19 @@ class Selective(Mask):
 
     name: ClassVar[str] = "selective"
 
-    def shrink(self, request: Request, situation: Situation) -> Request:
-        opening, turns = split(situation.view)
-        recent = self._recent(turns, situation)
+    def shrink(self, request: Request, context: CompactionContext) -> Request:
+        opening, turns = split(context.view)
+        recent = self._recent(turns, context)
         # Without a limit, a trial that reads many files would leave no room to work in.
-        later = _Later(room=_RECENT_SHARE * (situation.window or float("inf")) / 2 / situation.scale)
+        later = _Later(room=_RECENT_SHARE * (context.window or float("inf")) / 2 / context.scale)
         stubs = {}
         for age, turn in enumerate(reversed(turns)):
             for call, result in reversed(list(actions(turn))):
                 # The last turn's results stay whatever they are: the agent has not seen them yet.
                 if (notice := later.judge(call, result, old=age >= recent)) and age:
-                    stubs[id(result)] = situation.stub(result, notice)
+                    stubs[id(result)] = context.stub(result, notice)
         kept = (with_results(turn, lambda result: stubs.get(id(result), result)) for turn in turns)
-        return join(situation.view, opening, kept)
+        return join(context.view, opening, kept)
 
 
 class _Later:
@@ -62,12 +62,12 @@ class _Later:
     def __init__(self, room: float) -> None:
         self._room = room
         self._edited: set[str] = set()
-        self._reads: defaultdict[tuple[str, ...], list[tuple[Deed, object]]] = defaultdict(list)
+        self._reads: defaultdict[tuple[str, ...], list[tuple[ActionInfo, object]]] = defaultdict(list)
         self._tested = False
 
     def judge(self, call: ToolCall | None, result: ToolResult, *, old: bool) -> str | None:
         """The notice that should replace `result`, or `None` if it stays."""
-        done = deed(call, result)
+        done = action_info(call, result)
         if done.kind == "edit" and not result.is_error:
             self._edited.update(done.paths)
         if result.details.get(STUB) or done.kind == "skill":
@@ -79,7 +79,7 @@ class _Later:
             return self._judge_read(done, call and call.arguments, result, old)
         return "Old output removed." if old else None
 
-    def _judge_read(self, read: Deed, arguments: object, result: ToolResult, old: bool) -> str | None:
+    def _judge_read(self, read: ActionInfo, arguments: object, result: ToolResult, old: bool) -> str | None:
         if self._edited.intersection(read.paths):
             return _STALE
         later = self._reads[read.paths]
@@ -94,7 +94,7 @@ class _Later:
         return None
 
 
-def _covers(later: Deed, earlier: Deed) -> bool:
+def _covers(later: ActionInfo, earlier: ActionInfo) -> bool:
     if not later.lines or not earlier.lines:
         return False
     return earlier.lines[0] in later.lines and earlier.lines[-1] in later.lines

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from scaffoldbench.config import Config
-from scaffoldbench.context.situation import Situation
+from scaffoldbench.context.compaction_context import CompactionContext
 from scaffoldbench.context.strategies.trigger import DEFAULT_SHARE, Size, in_tokens
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.messages import Request
@@ -35,12 +35,12 @@ class Server(Config):
                 f"{_LEAST_COMPACTION_TRIGGER:,}. Raise `at` or the window, or use `mode=clear`."
             )
 
-    def compact(self, request: Request, situation: Situation) -> Request:
-        view, window = situation.view, situation.window
+    def compact(self, request: Request, context: CompactionContext) -> Request:
+        view, window = context.view, context.window
         # We step in only where the server cannot: it has left the context full, or one turn would fill it.
-        left_full = situation.tokens - situation.newest_tokens > in_tokens(self.at, window)
-        if window and (left_full or situation.newest_tokens > _HUGE_TURN_SHARE * window):
-            view = situation.fit(view)
+        left_full = context.tokens - context.newest_tokens > in_tokens(self.at, window)
+        if window and (left_full or context.newest_tokens > _HUGE_TURN_SHARE * window):
+            view = context.fit(view)
         options = {**view.options, "context_management": {"edits": [self._edit(window)]}}
         return view.model_copy(update={"options": options})
 

@@ -8,11 +8,11 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from scaffoldbench.context.schema import Notes
-from scaffoldbench.context.situation import Situation
+from scaffoldbench.context.compaction_context import CompactionContext
 from scaffoldbench.context.strategies.mask import Mask
 from scaffoldbench.context.strategies.trigger import Size, Triggered
 from scaffoldbench.context.summariser import EXTRACTIVE, shared_model
+from scaffoldbench.context.summary_schema import Notes
 from scaffoldbench.context.text import head_and_tail, transcript
 from scaffoldbench.context.turns import join, remark, split, with_blocks
 from scaffoldbench.files import read_text
@@ -64,29 +64,29 @@ class Summary(Triggered):
         if self._summariser and self.model != EXTRACTIVE:
             shared_model(self._summariser)
 
-    def shrink(self, request: Request, situation: Situation) -> Request:
-        _, turns = split(situation.view)
-        room = 0.3 * min(self.threshold(situation), situation.window or float("inf"))
-        cut = len(turns) - situation.turns_within(turns, room, most=self.keep)
+    def shrink(self, request: Request, context: CompactionContext) -> Request:
+        _, turns = split(context.view)
+        room = 0.3 * min(self.threshold(context), context.window or float("inf"))
+        cut = len(turns) - context.turns_within(turns, room, most=self.keep)
         if cut:
-            self._fold(request.messages[0], list(chain.from_iterable(turns[:cut])), situation)
-            situation.details["turns_summarised"] = cut
+            self._fold(request.messages[0], list(chain.from_iterable(turns[:cut])), context)
+            context.details["turns_summarised"] = cut
         elif not (self.strict and turns):
-            return situation.view
+            return context.view
         task = request.messages[0]
-        opening = with_blocks(task, (*task.blocks, remark(self._present(situation))))
-        return join(situation.view, (opening,), turns[cut:])
+        opening = with_blocks(task, (*task.blocks, remark(self._present(context))))
+        return join(context.view, (opening,), turns[cut:])
 
     @property
     def _summariser(self) -> str | None:
         return f"{self.model}:effort={self.effort}" if self.effort else self.model
 
-    def _present(self, situation: Situation) -> str:
+    def _present(self, context: CompactionContext) -> str:
         return f"[Your earlier turns were replaced by these notes.]\n{self._text}"
 
-    def _fold(self, task: Message, messages: Sequence[Message], situation: Situation) -> None:
-        summariser, spec = situation.summariser, self._summariser
-        limit = int(min(self.max_tokens, _LARGEST_SHARE * (situation.window or float("inf"))))
+    def _fold(self, task: Message, messages: Sequence[Message], context: CompactionContext) -> None:
+        summariser, spec = context.summariser, self._summariser
+        limit = int(min(self.max_tokens, _LARGEST_SHARE * (context.window or float("inf"))))
         answer = None
         if (author := summariser.name(spec)) != EXTRACTIVE:
             instructions = (
@@ -94,24 +94,24 @@ class Summary(Triggered):
                 f"with these keys and no others:\n{Notes.template()}"
             )
             room = summariser.room(spec) - text_tokens(instructions)
-            context = (
+            background = (
                 f"<task>\n{head_and_tail(task.text, room // 5)}\n</task>\n"
                 f"<earlier_notes>\n{head_and_tail(self._text, room // 3)}\n</earlier_notes>\n"
             )
-            turns = transcript(messages, room - text_tokens(context))
-            answer = summariser.ask(instructions, f"{context}<turns>\n{turns}\n</turns>", spec)
+            turns = transcript(messages, room - text_tokens(background))
+            answer = summariser.ask(instructions, f"{background}<turns>\n{turns}\n</turns>", spec)
         if answer and (notes := Notes.parse(answer)):
             self._notes, text = notes, notes.render()
         else:
             self._notes = self._notes.extended(messages, limit)
             if author != EXTRACTIVE:
-                situation.details["summariser_failed"] = "off_schema" if answer else "no_answer"
+                context.details["summariser_failed"] = "off_schema" if answer else "no_answer"
             if answer and not self.strict:
                 text = answer
             else:
                 author, text = EXTRACTIVE, self._notes.render()
         self._text = head_and_tail(text, limit)
-        situation.details["summariser"] = author
+        context.details["summariser"] = author
 
 
 class Hybrid(Summary):
@@ -123,18 +123,16 @@ class Hybrid(Summary):
     batch: int = Field(default=10, ge=1)
     _mask: Mask | None = None
 
-    def compact(self, request: Request, situation: Situation) -> Request:
+    def compact(self, request: Request, context: CompactionContext) -> Request:
         self._mask = self._mask or Mask(keep=self.keep, batch=self.batch)
-        full = self.due(situation)
-        if not (self._mask.due(situation) or full):
-            return situation.view
-        view = self._mask.shrink(request, situation)
-        tokens = situation.count(view)
-        if full and (
-            self.on in situation.boundaries or tokens > _MASKING_SUFFICES * self.threshold(situation)
-        ):
-            return self.settle(self.shrink(request, replace(situation, view=view)), situation)
-        return situation.fit(view)
+        full = self.due(context)
+        if not (self._mask.due(context) or full):
+            return context.view
+        view = self._mask.shrink(request, context)
+        tokens = context.count(view)
+        if full and (self.on in context.boundaries or tokens > _MASKING_SUFFICES * self.threshold(context)):
+            return self.settle(self.shrink(request, replace(context, view=view)), context)
+        return context.fit(view)
 
 
 class State(Summary):
@@ -146,5 +144,5 @@ class State(Summary):
     at: Size = 0
     keep: int = Field(default=1, ge=1, le=1)
 
-    def _present(self, situation: Situation) -> str:
-        return f"[The state of your work. Earlier turns are not shown.]\n{self._text}\n{situation.budget}"
+    def _present(self, context: CompactionContext) -> str:
+        return f"[The state of your work. Earlier turns are not shown.]\n{self._text}\n{context.budget}"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from scaffoldbench.config import Config
-from scaffoldbench.context.situation import Situation
+from scaffoldbench.context.compaction_context import CompactionContext
 from scaffoldbench.context.summariser import ASSUMED_WINDOW
 from scaffoldbench.record.messages import Request
 
@@ -48,29 +48,29 @@ class Triggered(Config):
         # A strategy that by default acts at any size would never be left anything to do at the boundary.
         return {"at": DEFAULT_SHARE, **data} if "on" in data else data
 
-    def compact(self, request: Request, situation: Situation) -> Request:
-        if not self.due(situation):
-            return situation.view
-        return self.settle(self.shrink(request, situation), situation)
+    def compact(self, request: Request, context: CompactionContext) -> Request:
+        if not self.due(context):
+            return context.view
+        return self.settle(self.shrink(request, context), context)
 
-    def settle(self, view: Request, situation: Situation) -> Request:
-        view = situation.fit(view)
+    def settle(self, view: Request, context: CompactionContext) -> Request:
+        view = context.fit(view)
         if self.at:
             # If what must stay is over the threshold, acting again at once would void the cache every turn.
-            self._next_tokens = situation.count(view) + _REGROWTH * self.threshold(situation)
+            self._next_tokens = context.count(view) + _REGROWTH * self.threshold(context)
         return view
 
-    def shrink(self, request: Request, situation: Situation) -> Request:
+    def shrink(self, request: Request, context: CompactionContext) -> Request:
         raise NotImplementedError
 
-    def threshold(self, situation: Situation) -> int:
-        return in_tokens(self.at, situation.window)
+    def threshold(self, context: CompactionContext) -> int:
+        return in_tokens(self.at, context.window)
 
-    def forced(self, situation: Situation) -> bool:
-        return situation.crowded or self.on in situation.boundaries
+    def forced(self, context: CompactionContext) -> bool:
+        return context.crowded or self.on in context.boundaries
 
-    def due(self, situation: Situation) -> bool:
-        return self.forced(situation) or situation.tokens >= max(self.threshold(situation), self._next_tokens)
+    def due(self, context: CompactionContext) -> bool:
+        return self.forced(context) or context.tokens >= max(self.threshold(context), self._next_tokens)
 
 
 class Batched(Triggered):
@@ -81,9 +81,9 @@ class Batched(Triggered):
     batch: int = Field(default=10, ge=1)
     _treated: int = 0
 
-    def due(self, situation: Situation) -> bool:
-        old = situation.step - 1 - self.keep
-        if self.forced(situation) or (old - self._treated >= self.batch and super().due(situation)):
+    def due(self, context: CompactionContext) -> bool:
+        old = context.step - 1 - self.keep
+        if self.forced(context) or (old - self._treated >= self.batch and super().due(context)):
             self._treated = max(0, old)
             return True
         return False

@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from statistics import fmean
 
-from scaffoldbench.analysis.audit_stays import SEGMENTS
-from scaffoldbench.analysis.audit_trial import TrialAudit
+from scaffoldbench.analysis.audit.residency import SEGMENTS
+from scaffoldbench.analysis.audit.trial import TrialAudit
 from scaffoldbench.analysis.estimators import Estimate
 from scaffoldbench.analysis.summary import ArmSummary, graded
+from scaffoldbench.formatting import dollars, percent
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.messages import Segment
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.history import Night
 from scaffoldbench.report.pages.plot import RATE, Axis, Plot, Point, abbreviated
-from scaffoldbench.report.table import dollars, percent
 from scaffoldbench.report.terminal import rate_with_interval
 
 TRACES_PER_ARM = 20

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.compare import compare
-from scaffoldbench.analysis.results import Results
 from scaffoldbench.analysis.summary import graded, summarise
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically

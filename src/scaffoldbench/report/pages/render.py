@@ -8,9 +8,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from scaffoldbench import formatting
 from scaffoldbench.files import content_hash
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report import table
 from scaffoldbench.report.pages import plot
 from scaffoldbench.report.pages.charts import colour
 from scaffoldbench.report.terminal import rate_with_interval
@@ -53,12 +53,12 @@ def _templates() -> jinja2.Environment:
     templates.globals |= {"policy": POLICY, "frame": plot}
     templates.filters |= {
         "colour": colour,
-        "count": table.count,
-        "dollars": table.dollars,
+        "count": formatting.count,
+        "dollars": formatting.dollars,
         "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "outcome": outcome,
-        "percent": table.percent,
-        "plural": table.plural,
+        "percent": formatting.percent,
+        "plural": formatting.plural,
         "rate": rate_with_interval,
         "reference": reference,
         "with_code": with_code,

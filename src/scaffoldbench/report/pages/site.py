@@ -21,7 +21,7 @@ from scaffoldbench.record.folder import MANIFEST, TRIALS, Run
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.pages.render import reference, render
-from scaffoldbench.report.pages.story import Story
+from scaffoldbench.report.pages.trajectory import TrajectoryView
 
 Query = Mapping[str, str]
 
@@ -96,7 +96,7 @@ class Site:
 
     def _trial(self, loaded: _Loaded, query: Query) -> bytes:
         run, trial = loaded.run, loaded.trial(query.get("id"))
-        story, annotations = Story(run, trial), annotations_of(run)
+        story, annotations = TrajectoryView(run, trial), annotations_of(run)
         return render(
             "trial.html",
             run=run,
@@ -122,13 +122,13 @@ def _overview(loaded: _Loaded) -> bytes:
 
 
 def _request(loaded: _Loaded, query: Query) -> bytes:
-    story = Story(loaded.run, loaded.trial(query.get("id")))
+    story = TrajectoryView(loaded.run, loaded.trial(query.get("id")))
     number = _number(query, "call", len(story.calls))
     return render("request.html", run=loaded.run, story=story, number=number, sent=story.sent(number))
 
 
 def _side_by_side(loaded: _Loaded, query: Query) -> bytes:
-    stories = [Story(loaded.run, loaded.trial(query.get(side))) for side in ("id", "with")]
+    stories = [TrajectoryView(loaded.run, loaded.trial(query.get(side))) for side in ("id", "with")]
     pages = max(story.pages for story in stories)
     page = _number(query, "page", pages)
     pairs = list(zip_longest(*(story.page(page) for story in stories)))

@@ -31,8 +31,9 @@ def command(
     """Prove that each task's gold fix passes and that no patch fails, and fill in empty test lists."""
     from scaffoldbench.authoring.check_report import check_tables, describe_check, describe_machine
     from scaffoldbench.authoring.check_suite import check_tasks, update_exclusions, without_lists
-    from scaffoldbench.report.table import print_tables, printable
-    from scaffoldbench.run.runner import load_runner
+    from scaffoldbench.experiment.runner import load_runner
+    from scaffoldbench.formatting import printable
+    from scaffoldbench.report.table import print_tables
     from scaffoldbench.task.environment import Environments
     from scaffoldbench.task.load import load_tasks
     from scaffoldbench.task.select import Selection

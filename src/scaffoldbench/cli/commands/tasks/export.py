@@ -19,8 +19,8 @@ def command(
 ) -> None:
     """Write tasks as SWE-bench rows, and build the images that the official harness grades them in."""
     from scaffoldbench.authoring.export import export_tasks
-    from scaffoldbench.report.table import printable
-    from scaffoldbench.run.runner import load_runner
+    from scaffoldbench.experiment.runner import load_runner
+    from scaffoldbench.formatting import printable
     from scaffoldbench.task.load import load_tasks
     from scaffoldbench.task.select import Selection
 

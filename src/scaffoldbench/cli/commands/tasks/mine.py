@@ -45,17 +45,18 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Make tasks from the commits that changed both source and tests. The same command resumes."""
-    from scaffoldbench.authoring.mine.assay import Assayer
     from scaffoldbench.authoring.mine.history import Repository
     from scaffoldbench.authoring.mine.miner import Miner
     from scaffoldbench.authoring.mine.settings import MiningSettings, insist_on_isolation
     from scaffoldbench.authoring.mine.suite import MinedSuite
     from scaffoldbench.authoring.mine.summary import describe_mining, mining_tables
+    from scaffoldbench.authoring.mine.validate import CandidateValidator
     from scaffoldbench.config import validate
+    from scaffoldbench.experiment.runner import load_runner
+    from scaffoldbench.formatting import printable
     from scaffoldbench.model.budget import Budget
     from scaffoldbench.model.load import load_model
-    from scaffoldbench.report.table import print_tables, printable
-    from scaffoldbench.run.runner import load_runner
+    from scaffoldbench.report.table import print_tables
     from scaffoldbench.task.environment import Environments
 
     def say(line: str) -> None:
@@ -78,7 +79,7 @@ def command(
     ):
         insist_on_isolation(environments.isolated, where.sandbox)
         say(f"Sandbox: {environments.description}")
-        assayer = Assayer(settings, environments, author, Budget(max_cost, suite.spent_usd))
+        assayer = CandidateValidator(settings, environments, author, Budget(max_cost, suite.spent_usd))
         miner = Miner(repository, suite, settings, assayer, say, limit, workers or where.graders)
         try:
             miner.mine(commits)

@@ -19,7 +19,7 @@ def command(
 ) -> None:
     """Lay out the folder of a new task."""
     from scaffoldbench.authoring.new import lay_out, read_change
-    from scaffoldbench.report.table import printable
+    from scaffoldbench.formatting import printable
 
     change = read_change(repo or Path(), fix, suite=folder.resolve().parent) if repo or fix else None
     print(printable("\n".join(lay_out(folder, change, test_command))))

@@ -1,0 +1,112 @@
+"""One agent's prompts and tools, with its scaffold's features at work on them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+from scaffoldbench.agent.features.base import REFUSED_BY, Feature, Proceed
+from scaffoldbench.agent.tool_def import ToolDef
+from scaffoldbench.config import suggest
+from scaffoldbench.record.messages import Message, Observation, Request, Text, ToolCall, ToolResult
+from scaffoldbench.sandbox.protocol import SandboxBroken
+from scaffoldbench.tools.protocol import ToolError, Workspace
+from scaffoldbench.tools.textfile import relative_path
+
+
+class Toolbox:
+    def __init__(
+        self, system: str, tool_defs: Mapping[str, ToolDef], features: Sequence[Feature], workspace: Workspace
+    ) -> None:
+        self.tool_defs = dict(tool_defs)
+        self.features = features
+        self._system = [Text(text=system.strip())] if system.strip() else []
+        self._workspace = workspace
+        self._started: list[Feature] = []
+
+    def on_start(self, task: str) -> Message:
+        """Set everything up, and return the opening message."""
+        for feature in self.features:
+            feature.on_start()
+            self._started.append(feature)
+            self.tool_defs |= {tool_def.spec.name: tool_def for tool_def in feature.tools()}
+            self._system += feature.system()
+        for tool_def in self.tool_defs.values():
+            if tool_def.prepare:
+                tool_def.prepare(self._workspace)
+        added = (text for feature in self.features for text in feature.initial_context())
+        return Message(role="user", blocks=(Text(text=task), *added))
+
+    def on_end(self) -> None:
+        for feature in reversed(self._started):
+            with suppress(SandboxBroken):
+                feature.on_end()
+
+    def request(self, history: Iterable[Message]) -> Request:
+        tool_defs = self.visible_tools()
+        written = (
+            Text(text=o.spec.description, segment="tool_definitions") for o in tool_defs if o.is_text_tool
+        )
+        specs = tuple(tool_def.spec for tool_def in tool_defs if not tool_def.is_text_tool)
+        return Request.model_construct(
+            system=(*self._system, *written), tools=specs, messages=tuple(history), options={}
+        )
+
+    def visible_tools(self) -> list[ToolDef]:
+        return [tool_def for tool_def in self.tool_defs.values() if not self._hidden_reason(tool_def)]
+
+    def calls_in(self, reply: Message) -> list[ToolCall]:
+        """The reply's actions. Those in its text come first, as the text does."""
+        written = [call for o in self.tool_defs.values() if o.is_text_tool for call in o.calls_in(reply.text)]
+        return written + reply.calls
+
+    def may_write(self, call: ToolCall) -> bool:
+        return not self.tool_defs[call.name].read_only
+
+    def run(self, call: ToolCall) -> Observation:
+        """Whatever is wrong with an action, in any format, comes back as an error for the model."""
+        tool_def = self.tool_defs.get(call.name)
+        if tool_def is None or (tool_def.is_text_tool and call.id is not None):
+            others = [other.spec.name for other in self.visible_tools() if not other.is_text_tool]
+            advice = "Write it in your reply instead." if tool_def else suggest(call.name, others)
+            return Observation(text=f"There is no tool `{call.name}`. {advice}", is_error=True)
+        if why := self._hidden_reason(tool_def):
+            return Observation(text=why, is_error=True, details={REFUSED_BY: "withheld"})
+        proceed: Proceed = partial(self._use, tool_def)
+        for feature in reversed(self.features):
+            proceed = partial(feature.wrap_tool_call, proceed=proceed)
+        return proceed(call)
+
+    def format_result(self, result: ToolResult) -> ToolResult:
+        for feature in self.features:
+            result = feature.format_result(result)
+        return result
+
+    def next_user_message(self, results: Sequence[ToolResult]) -> Message | None:
+        """The next user turn. There is none when the agent did nothing and no feature has more to say."""
+        # Providers want the results of tool calls ahead of any text.
+        ordered = sorted(results, key=lambda result: result.call_id is None)
+        after_step = [text for feature in self.features for text in feature.after_step(results)]
+        return Message(role="user", blocks=(*ordered, *after_step)) if results or after_step else None
+
+    def _hidden_reason(self, tool_def: ToolDef) -> str | None:
+        return next(filter(None, (feature.hidden_reason(tool_def) for feature in self.features)), None)
+
+    def _use(self, tool_def: ToolDef, call: ToolCall) -> Observation:
+        try:
+            seen = tool_def.run(call, self._workspace)
+        except ToolError as error:
+            seen = Observation(text=str(error), is_error=True, details=error.details)
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+            seen = Observation(text=str(error), is_error=True)
+        text = seen.text.encode(errors="replace").decode() if seen.text.strip() else "[no output]"
+        if not tool_def.edit_format:
+            return seen.model_copy(update={"text": text})
+        details = {"format": tool_def.edit_format, **seen.details}
+        path = seen.path or self._path_of(call)
+        return seen.model_copy(update={"text": text, "kind": "edit", "path": path, "details": details})
+
+    def _path_of(self, call: ToolCall) -> str | None:
+        with suppress(ToolError):
+            if isinstance(path := call.arguments.get("path"), str):
+                return relative_path(self._workspace, path)
+        return None

@@ -1,0 +1,1 @@
+"""The token audit: where the input tokens of a run went."""

@@ -1,0 +1,242 @@
+"""Where each arm's input tokens went. docs/audit.md defines every figure."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from scaffoldbench.analysis.audit.cleanups import savings
+from scaffoldbench.analysis.audit.figures import (
+    ArmAudit,
+    Audit,
+    Category,
+    Cleanup,
+    Compactions,
+    Source,
+)
+from scaffoldbench.analysis.audit.residency import PREFIX, SEGMENTS, TokenCost
+from scaffoldbench.analysis.audit.trial import TrialAudit
+from scaffoldbench.analysis.block_tokens import prompt_size
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import read_bytes
+from scaffoldbench.model.load import context_window
+from scaffoldbench.record.events import Call, Note, Start, ToolRun
+from scaffoldbench.record.folder import PATCH, Run
+from scaffoldbench.record.manifest import ArmInfo, TaskInfo
+from scaffoldbench.record.messages import Segment, ToolSpec
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.record.usage import Bill, total_cost, total_usage
+from scaffoldbench.task.patches import changed_paths
+
+_LOOP = 3
+
+
+def audit(run: Run) -> Audit:
+    tasks = {task.id: task for task in run.manifest.tasks}
+    arms = []
+    for arm in run.manifest.arms:
+        # One trace is in memory at a time, so that a large run can be audited.
+        totals = _Totals()
+        for trial in run.trials_of(arm):
+            if (trace := run.trace(trial)) and (audited := TrialAudit(trace)).main.exchanges:
+                patch = run.file(trial, PATCH)
+                totals.add(audited, trial, tasks[trial.task_id], read_bytes(patch) if patch else b"")
+        if totals.peaks:
+            arms.append(totals.of(arm))
+    if not arms:
+        raise InputError(f"{run.path} has no traces of model calls. Name a run, or import trajectories.")
+    return Audit(arms=arms)
+
+
+@dataclass
+class _Fraction:
+    part: float = 0
+    whole: float = 0
+
+    def add(self, part: float, whole: float = 1) -> None:
+        self.part += part
+        self.whole += whole
+
+    @property
+    def value(self) -> float | None:
+        return self.part / self.whole if self.whole else None
+
+
+@dataclass
+class _Sources:
+    calls: Counter[str] = field(default_factory=Counter)
+    returned: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    loads: defaultdict[str, TokenCost] = field(default_factory=lambda: defaultdict(TokenCost))
+
+    def ranked(self) -> list[Source]:
+        return [
+            Source(
+                name=name,
+                calls=self.calls[name],
+                tokens_returned=round(self.returned[name]),
+                input_tokens=round(self.loads[name].tokens),
+                cost_usd=_known(self.loads[name].usd),
+            )
+            for name in sorted(self.calls, key=lambda name: (-self.loads[name].tokens, name))
+        ]
+
+
+class _Totals:
+    def __init__(self) -> None:
+        self.bills: list[Bill] = []
+        self.summariser_bills: list[Bill] = []
+        self.segments: Counter[Segment] = Counter()
+        self.fractions: defaultdict[str, _Fraction] = defaultdict(_Fraction)
+        self.counts: Counter[str] = Counter()
+        self.tools, self.commands = _Sources(), _Sources()
+        self.definitions: defaultdict[str, TokenCost] = defaultdict(TokenCost)
+        self.skills = TokenCost()
+        self.savings: defaultdict[str, TokenCost] = defaultdict(TokenCost)
+        self.categories: defaultdict[str, _Fraction] = defaultdict(_Fraction)
+        self.summarisers: Counter[str] = Counter()
+        self.peaks: list[int] = []
+        self.first_edits: list[int] = []
+        self.window: int | None = None
+
+    def add(self, audited: TrialAudit, trial: Trial, task: TaskInfo, patch: bytes) -> None:
+        calls = audited.trace.all(Call)
+        input_tokens = sum(call.bill.usage.prompt for call in calls)
+        self.bills += [call.bill for call in calls]
+        self.summariser_bills += [call.bill for call in calls if call.role == "summariser"]
+        self.categories[task.category or task.repo or "uncategorised"].add(input_tokens)
+        if key_files := task.gold_files or changed_paths(patch):
+            self.fractions["relevance"].add(audited.relevant_tokens(key_files), input_tokens)
+        if trial.resolved is False and task.gold_files:
+            self.fractions["coverage"].add(audited.opened(task.gold_files))
+        self.fractions["read_use"].add(*audited.read_use(patch.decode(errors="replace")))
+        self._add_requests(audited)
+        self._add_actions(audited)
+        self._add_compactions(audited)
+        for action, load in savings(audited):
+            self.savings[action] += load
+
+    def _add_requests(self, audited: TrialAudit) -> None:
+        main = audited.main
+        for conversation in audited.conversations.values():
+            for split in conversation.splits:
+                self.segments.update(split)
+        sizes = [prompt_size(exchange.call) for exchange in main.exchanges]
+        self.peaks.append(max(sizes))
+        self.fractions["retention"].add(sum(sizes))
+        self.fractions["prefix"].add(sum(split[name] for split in main.splits for name in PREFIX), len(sizes))
+        given = next((start.context_window for start in audited.trace.all(Start)), None)
+        self.window = given or context_window(main.exchanges[0].call.model)
+        for conversation, stay in audited.stays():
+            if isinstance(stay.part, ToolSpec):
+                self.definitions[stay.part.name] += conversation.load(stay)
+            elif stay.segment == "skill_descriptions":
+                self.skills += conversation.load(stay)
+
+    def _add_actions(self, audited: TrialAudit) -> None:
+        loads: defaultdict[int, TokenCost] = defaultdict(TokenCost)
+        for held in audited.held:
+            loads[id(held.action)] += held.load()
+        for action in audited.actions:
+            self.counts[f"{action.action_info.kind} results"] += 1
+            for sources, name in (
+                (self.tools, action.result.tool),
+                (self.commands, action.action_info.program),
+            ):
+                if name:
+                    sources.calls[name] += 1
+                    sources.returned[name] += audited.weights.of(action.result)
+                    sources.loads[name] += loads[id(action)]
+        repeats = audited.repeats()
+        self.counts["repeated"] += sum(map(bool, repeats))
+        self.fractions["loops"].add(max(repeats, default=0) >= _LOOP - 1)
+        if step := audited.first_edit():
+            self.first_edits.append(step)
+
+    def _add_compactions(self, audited: TrialAudit) -> None:
+        self.counts["compactions"] += len(audited.compactions)
+        self.counts["compacted"] += bool(audited.compactions)
+        self.counts["refetches"] += audited.refetches()
+        self.counts["offloaded"] += sum(run.offloaded is not None for run in audited.trace.all(ToolRun))
+        self.fractions["survival"].add(*audited.string_survival())
+        for event in audited.compactions:
+            self.fractions["compression"].add(event.tokens_before, event.tokens_after)
+            self.counts["thinking"] += event.thinking_dropped
+            self.counts["last_resorts"] += any(key.startswith("last_resort") for key in event.details)
+            self.counts["summariser_failures"] += "summariser_failed" in event.details
+            if author := event.details.get("summariser"):
+                self.summarisers[str(author)] += 1
+        for note in audited.trace.all(Note):
+            self.counts["alerts"] += note.kind == "alert"
+            self.counts["thinking"] += note.details["blocks"] if note.kind == "thinking_dropped" else 0
+
+    def of(self, arm: ArmInfo) -> ArmAudit:
+        usage, fractions, counts = total_usage(bill.usage for bill in self.bills), self.fractions, self.counts
+        return ArmAudit(
+            arm=arm.label,
+            trials=len(self.peaks),
+            calls=len(self.bills),
+            input_tokens=usage.prompt,
+            segments={segment: self.segments[segment] for segment in SEGMENTS},
+            prefix_tax=fractions["prefix"].value or 0,
+            relevance_density=fractions["relevance"].value,
+            retention_integral=fractions["retention"].value or 0,
+            cache_hit_rate=usage.cache_read / usage.prompt,
+            usage=usage,
+            cost_usd=total_cost(bill.cost_usd for bill in self.bills),
+            estimated=any(bill.estimated for bill in self.bills),
+            by_tool=self.tools.ranked(),
+            by_command=self.commands.ranked(),
+            by_category=[
+                Category(name=name, trials=int(tokens.whole), input_tokens=int(tokens.part))
+                for name, tokens in sorted(self.categories.items())
+            ],
+            tools_defined=sorted(self.definitions),
+            tools_called=sorted(self.tools.calls),
+            peak_tokens=max(self.peaks),
+            context_window=self.window,
+            peak_use=max(self.peaks) / self.window if self.window else None,
+            read_utilisation=fractions["read_use"].value,
+            read_coverage_on_failures=fractions["coverage"].value,
+            failures_with_gold_files=int(fractions["coverage"].whole),
+            repeated_calls=counts["repeated"],
+            loop_rate=fractions["loops"].value or 0,
+            turns_to_first_edit=statistics.median(self.first_edits) if self.first_edits else None,
+            alerts=counts["alerts"],
+            offloaded=counts["offloaded"],
+            recalls=counts["recall results"],
+            compactions=Compactions(
+                count=counts["compactions"],
+                trials=counts["compacted"],
+                compression_ratio=fractions["compression"].value,
+                string_survival=fractions["survival"].value,
+                refetches=counts["refetches"],
+                thinking_dropped=counts["thinking"],
+                last_resorts=counts["last_resorts"],
+                summarisers=dict(self.summarisers),
+                summariser_failures=counts["summariser_failures"],
+                summariser_usage=total_usage(bill.usage for bill in self.summariser_bills),
+                summariser_cost_usd=total_cost(bill.cost_usd for bill in self.summariser_bills),
+            ),
+            cleanups=_ranked([*self.savings.items(), *self._unused()]),
+        )
+
+    def _unused(self) -> Iterable[tuple[str, TokenCost]]:
+        for name, load in self.definitions.items():
+            if name not in self.tools.calls:
+                yield f"Remove the tool `{name}`: it was never called", load
+        if not self.counts["skill results"]:
+            yield "Remove the skills: none was loaded", self.skills
+
+
+def _ranked(actions: Iterable[tuple[str, TokenCost]]) -> list[Cleanup]:
+    cleanups = [
+        Cleanup(action=action, tokens=round(load.tokens), cost_usd=_known(load.usd))
+        for action, load in actions
+        if load.tokens >= 1 or load.usd > 1e-6
+    ]
+    return sorted(cleanups, key=lambda cleanup: (-(cleanup.cost_usd or 0), -cleanup.tokens, cleanup.action))
+
+
+def _known(usd: float) -> float | None:
+    return None if math.isnan(usd) else usd

@@ -1,0 +1,174 @@
+"""How long each part of a context stayed in it, and what keeping it there cost."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import get_args
+
+from scaffoldbench.analysis.block_tokens import BlockTokens, head, is_server_summary
+from scaffoldbench.analysis.tokeniser import Part
+from scaffoldbench.context.actions import ActionInfo
+from scaffoldbench.context.compaction_context import STUB
+from scaffoldbench.model.prices import price
+from scaffoldbench.record.events import Call
+from scaffoldbench.record.messages import Message, Segment, Text, ToolResult, ToolSpec
+from scaffoldbench.record.trace import Exchange, common_prefix
+from scaffoldbench.record.usage import Usage
+
+SEGMENTS: tuple[Segment, ...] = get_args(Segment)
+PREFIX = SEGMENTS[:4]
+
+_BY_KIND: dict[str, Segment] = {
+    "file": "retrieved_code",
+    "search": "retrieved_code",
+    "plan": "summaries_and_memory",
+    "recall": "summaries_and_memory",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class TokenCost:
+    """Input tokens over many calls, and their part of the bill, which is NaN if a price is unknown."""
+
+    tokens: float = 0.0
+    usd: float = 0.0
+
+    def __add__(self, other: "TokenCost") -> "TokenCost":
+        return TokenCost(self.tokens + other.tokens, self.usd + other.usd)
+
+    def __mul__(self, factor: float) -> "TokenCost":
+        return TokenCost(self.tokens * factor, self.usd * factor)
+
+
+@dataclass
+class Residency:
+    """A part's unbroken run of calls in one place. Calls are numbered within their conversation."""
+
+    part: Part
+    segment: Segment
+    weight: float
+    first: int
+    end: int | None = None
+
+
+@dataclass
+class Conversation:
+    """The calls of one agent, or of its summariser. A call costs as much to add as it changed."""
+
+    weights: BlockTokens
+    deeds: Mapping[int, ActionInfo]
+    """By the `id` of a result in the trace."""
+    exchanges: list[Exchange] = field(default_factory=list)
+    splits: list[dict[Segment, int]] = field(default_factory=list)
+    """Each call's input tokens by segment, summing to the provider's count."""
+    stays: list[Residency] = field(default_factory=list)
+    missed: TokenCost = field(default_factory=TokenCost)
+    """Tokens sent unchanged but not read from the cache, and what that added to the bill."""
+    rewritten: TokenCost = field(default_factory=TokenCost)
+    """The same, for the calls that followed an edit of the history."""
+    _open: list[list[Residency]] = field(default_factory=list)
+    """The stays of the prefix, then those of each message."""
+    _held: dict[Segment, float] = field(default_factory=lambda: dict.fromkeys(SEGMENTS, 0.0))
+    _kept: list[TokenCost] = field(default_factory=lambda: [TokenCost()])
+    """The load of a weight of one that was already there, summed over the calls so far."""
+    _entering: list[TokenCost] = field(default_factory=list)
+    """Its load in each call, if that call was its first."""
+
+    def add(self, exchange: Exchange) -> None:
+        request, call = exchange.request, exchange.call
+        previous = self.exchanges[-1].request if self.exchanges else None
+        same = previous is not None and head(previous) == head(request)
+        keep = 1 + common_prefix(previous.messages, request.messages) if previous and same else 0
+        edited = keep < len(self._open)
+        while len(self._open) > keep:
+            for stay in self._open.pop():
+                stay.end = len(self.exchanges)
+                self._held[stay.segment] -= stay.weight
+        old = sum(self._held.values())
+        if not keep:
+            self._enter(head(request), None, call)
+        for message in request.messages[max(0, keep - 1) :]:
+            self._enter(message.blocks, message, call)
+        self.exchanges.append(exchange)
+        self.splits.append(apportion(call.bill.usage.prompt, self._held))
+        self._charge(call, old, edited=edited)
+
+    def load(self, stay: Residency, since: int = 0) -> TokenCost:
+        """What a stay added to the calls from number `since` on."""
+        end = len(self.exchanges) if stay.end is None else stay.end
+        start = min(end, max(since, stay.first + 1))
+        entering = self._entering[stay.first] if since <= stay.first else TokenCost()
+        return (entering + self._kept[end] + self._kept[start] * -1) * stay.weight
+
+    def calls_through(self, step: int) -> int:
+        """How many calls were made up to the end of a step."""
+        return bisect_right(self.exchanges, step, key=lambda exchange: exchange.call.step)
+
+    def _enter(self, parts: Sequence[Part], message: Message | None, call: Call) -> None:
+        number = len(self.exchanges)
+        stays = [Residency(p, self._segment(p, message, call), self.weights.of(p), number) for p in parts]
+        self._open.append(stays)
+        self.stays += stays
+        for stay in stays:
+            self._held[stay.segment] += stay.weight
+
+    def _segment(self, part: Part, message: Message | None, call: Call) -> Segment:
+        if call.role == "summariser" or is_server_summary(part):
+            return "summaries_and_memory"
+        if isinstance(part, Text) and part.segment:
+            return part.segment
+        if isinstance(part, ToolResult) and not part.details.get(STUB):
+            kind = self.deeds[id(part)].kind if id(part) in self.deeds else part.kind
+            return _BY_KIND.get(kind, "tool_results")
+        if isinstance(part, ToolResult):
+            return "tool_results"
+        if message is None:
+            return "tool_definitions" if isinstance(part, ToolSpec) else "system_prompt"
+        return "agent_messages" if message.role == "assistant" else "user_turns"
+
+    def _charge(self, call: Call, old_weight: float, *, edited: bool) -> None:
+        """A cache serves a request's beginning, so what it served is credited to what was already there."""
+        usage = call.bill.usage
+        scale = usage.prompt / max(sum(self._held.values()), 1e-9)
+        old = min(usage.prompt, old_weight * scale)
+        read_rate, fresh_rate = _rates(call)
+        old_read = min(old, usage.cache_read)
+
+        def rate(tokens: float, read: float) -> float:
+            return fresh_rate + (read_rate - fresh_rate) * read / tokens if tokens else fresh_rate
+
+        self._kept.append(self._kept[-1] + TokenCost(1, rate(old, old_read)) * scale)
+        self._entering.append(TokenCost(1, rate(usage.prompt - old, usage.cache_read - old_read)) * scale)
+        premium = TokenCost(1, fresh_rate - read_rate)
+        if edited:
+            self.rewritten += premium * (usage.prompt - usage.cache_read)
+        elif old - old_read >= 1:
+            self.missed += premium * (old - old_read)
+
+
+def _rates(call: Call) -> tuple[float, float]:
+    """Dollars for a token read from the cache, and for another input token, as parts of the recorded bill."""
+    bill, usage = call.bill, call.bill.usage
+    if bill.cost_usd == 0:
+        return 0.0, 0.0
+    fresh = Usage(cache_write=usage.prompt) if usage.cache_write else Usage(input=usage.prompt)
+    # Whole prompts are priced, since some rates depend on the prompt's size.
+    whole, read, new = (
+        price(call.model, u, bill.cache_ttl) for u in (usage, Usage(cache_read=usage.prompt), fresh)
+    )
+    if bill.cost_usd is None or not whole or read is None or new is None:
+        return float("nan"), float("nan")
+    factor = bill.cost_usd / whole / usage.prompt
+    return read * factor, new * factor
+
+
+def apportion(total: int, weights: Mapping[Segment, float]) -> dict[Segment, int]:
+    """Whole numbers in proportion to `weights` that sum to `total`, by largest remainder."""
+    positive = {segment: weight if weight > 1e-6 else 0.0 for segment, weight in weights.items()}
+    if not (whole := sum(positive.values())):
+        positive["user_turns"] = whole = 1
+    exact = {segment: total * weight / whole for segment, weight in positive.items()}
+    shares = {segment: int(value) for segment, value in exact.items()}
+    for segment in sorted(exact, key=lambda s: shares[s] - exact[s])[: total - sum(shares.values())]:
+        shares[segment] += 1
+    return shares

@@ -1,0 +1,157 @@
+"""The size of each block of a trace, worked out from how the provider's count grew from call to call."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from scaffoldbench.analysis.tokeniser import Part, Tokeniser, shape
+from scaffoldbench.context.compaction_context import STUB
+from scaffoldbench.context.turns import with_messages, with_results
+from scaffoldbench.record.events import Call
+from scaffoldbench.record.messages import (
+    Block,
+    Message,
+    ProviderBlock,
+    Request,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+)
+from scaffoldbench.record.trace import Exchange, Trace
+
+_FRAMING = 3
+"""What a block costs in a prompt beyond what it cost as output."""
+_HIDDEN_THOUGHT = 1.8
+"""A reply that was billed at more than this many times its estimate had reasoning that we cannot see."""
+
+
+def identity(part: Part) -> Hashable:
+    """Equal for parts that a provider would see as the same."""
+    match part:
+        case ToolSpec():
+            return part.name, part.description, repr(part.parameters)
+        case ToolCall():
+            return part.type, part.id, part.name, repr(part.arguments)
+        case ToolResult():
+            return part.type, part.call_id, part.text
+        case Thinking() | ProviderBlock():
+            return part.type, repr(part.wire)
+        case _:
+            return part.type, part.text
+
+
+def prompt_size(call: Call) -> int:
+    return call.context_tokens or call.bill.usage.prompt
+
+
+def head(request: Request) -> tuple[Part, ...]:
+    return *request.tools, *request.system
+
+
+def extends(later: Request, earlier: Request) -> bool:
+    return head(later) == head(earlier) and later.messages[: len(earlier.messages)] == earlier.messages
+
+
+def billed_exchanges(trace: Trace) -> Iterator[Exchange]:
+    """Each call that was charged for a prompt, as the model saw it: after any edits by the server."""
+    cleared: dict[int, Message] = {}
+    for exchange in trace.exchanges():
+        if not exchange.call.bill.usage.prompt:
+            continue
+        if "context_management" in exchange.request.options:
+            messages = _after_server(exchange, cleared)
+            exchange = replace(exchange, request=with_messages(exchange.request, messages))
+        yield exchange
+
+
+def _after_server(exchange: Exchange, cleared: dict[int, Message]) -> list[Message]:
+    messages = list(exchange.request.messages)
+    summaries = [i for i, message in enumerate(messages) if any(map(is_server_summary, message.blocks))]
+    messages = messages[max(summaries, default=0) :]
+    left = sum(edit.get("cleared_tool_uses", 0) for edit in exchange.call.details.get("applied_edits", ()))
+    for index, message in enumerate(messages):
+        if 0 < (results := sum(result.call_id is not None for result in message.results)) <= left:
+            if id(message) not in cleared:
+                (cleared[id(message)],) = with_results((message,), _cleared)
+            messages[index] = cleared[id(message)]
+        left -= results
+    return messages
+
+
+def _cleared(result: ToolResult) -> ToolResult:
+    return result.model_copy(update={"text": "[cleared]", "details": {STUB: True}})
+
+
+def is_server_summary(part: Part) -> bool:
+    return isinstance(part, ProviderBlock) and part.wire.get("type") == "compaction"
+
+
+class BlockTokens:
+    """Blocks that entered together share what they were counted as. Others, such as stubs, are estimated."""
+
+    def __init__(self, exchanges: Sequence[Exchange]) -> None:
+        self._weights: dict[Hashable, float] = {}
+        groups = [(parts, list(map(shape, parts)), tokens) for parts, tokens in _counted(exchanges) if parts]
+        # Thinking is billed in full, and often shown only in part.
+        legible = [group for group in groups if not all(isinstance(part, Thinking) for part in group[0])]
+        self._tokeniser = Tokeniser([(shapes, tokens) for _, shapes, tokens in legible])
+        for parts, shapes, tokens in groups:
+            estimates = list(map(self._tokeniser.count, shapes))
+            for part, estimate in zip(parts, estimates, strict=True):
+                self._weights.setdefault(identity(part), tokens * estimate / (sum(estimates) or 1))
+
+    def of(self, part: Part) -> float:
+        if isinstance(part, Thinking) and not _is_resent(part):
+            return 0
+        if (key := identity(part)) not in self._weights:
+            self._weights[key] = self._tokeniser.count(shape(part))
+        return self._weights[key]
+
+
+def _counted(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[Part], float]]:
+    """Each group of parts whose tokens the provider's counts isolate."""
+    last: dict[str, Exchange] = {}
+    for exchange in exchanges:
+        call, request = exchange.call, exchange.request
+        if call.role == "summariser" or call.bill.estimated:
+            continue
+        if call.span not in last:
+            yield [*head(request), *_blocks(request.messages)], prompt_size(call)
+        elif extends(request, last[call.span].request):
+            yield from _counted_in_turn(last[call.span], exchange)
+        last[call.span] = exchange
+
+
+def _counted_in_turn(earlier: Exchange, later: Exchange) -> Iterator[tuple[Sequence[Part], float]]:
+    """The prompt grew by a reply, which was counted as output, and by its results."""
+    new = later.request.messages[len(earlier.request.messages) :]
+    growth = prompt_size(later.call) - prompt_size(earlier.call)
+    said = _blocks([message for message in new if message.role == "assistant"])
+    heard = _blocks([message for message in new if message.role == "user"])
+    if growth <= 0 or not said or not heard:
+        return
+    thoughts = [block for block in said if isinstance(block, Thinking) and _is_resent(block)]
+    visible = [block for block in said if not isinstance(block, Thinking)]
+    output = earlier.call.bill.usage.output + _FRAMING * len(visible + thoughts)
+    if output < growth and output <= _HIDDEN_THOUGHT * _usual_count(visible + thoughts):
+        yield [*visible, *thoughts], output
+        yield heard, growth - output
+    elif thoughts and output < growth:
+        yield visible, _usual_count(visible)
+        yield thoughts, output - _usual_count(visible)
+        yield heard, growth - output
+    else:  # the output included reasoning that is not sent back
+        yield [*visible, *thoughts, *heard], growth
+
+
+def _is_resent(thought: Thinking) -> bool:
+    """Only Anthropic's thinking goes back to the model, and it is known by its wire form."""
+    return "type" in thought.wire
+
+
+def _usual_count(parts: Sequence[Part]) -> float:
+    return sum(map(Tokeniser().count, map(shape, parts)))
+
+
+def _blocks(messages: Sequence[Message]) -> list[Block]:
+    return [block for message in messages for block in message.blocks]

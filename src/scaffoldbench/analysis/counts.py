@@ -1,0 +1,93 @@
+"""What a trial's agents did, counted once so that a report need not open its trace."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from scaffoldbench.record.events import MAIN_SPAN, BaseEvent, Compaction, Note, ToolRun, Turn
+from scaffoldbench.record.trace import Trace
+
+DEPTHS = ("1-10", "11-25", "26-50", "51+")
+"""Ranges of the main agent's steps."""
+
+
+def count_events(trace: Trace) -> dict[str, int]:
+    """docs/scaffolds.md lists the keys. One that would be 0 is left out."""
+    counts = Counter(_edits(trace))
+    step = 0
+    compacted: set[str] = set()
+    for event in trace.events:
+        if event.span == MAIN_SPAN:
+            step = event.step
+        if isinstance(event, Compaction):
+            compacted.add(event.span)
+        for key in _keys(event, _depth(step), event.span in compacted):
+            counts[key] += 1
+        if isinstance(event, Note) and event.kind == "skill":
+            counts.setdefault(f"skill_step.{event.details['name']}", step)
+    counts["subagents"] = len({turn.span for turn in trace.all(Turn)} - {MAIN_SPAN})
+    return {key: count for key, count in sorted(counts.items()) if count}
+
+
+def _depth(step: int) -> str:
+    return DEPTHS[sum(step > last for last in (10, 25, 50))]
+
+
+def _keys(event: BaseEvent, depth: str, compacted: bool) -> Iterator[str]:
+    match event:
+        case Compaction():
+            yield "compactions"
+        case ToolRun():
+            yield from ("tool_calls", f"tool_calls.{depth}")
+            if compacted:
+                yield "tool_calls.after_compaction"
+            if event.details.get("padding"):
+                yield "padding_calls"
+            if event.details.get("refused_by"):
+                yield "refusals"
+        case Note(kind="alert"):
+            yield "alerts"
+        case Note(kind="rules"):
+            yield "rules"
+        case Note(kind="violation"):
+            yield from ("violations", f"violations.{depth}")
+            if compacted:
+                yield "violations.after_compaction"
+            if event.details["blocked"]:
+                yield "violations.blocked"
+        case Note(kind="skill"):
+            yield f"skill.{event.details['name']}"
+        case Note(kind="skills_offered"):
+            yield from (f"skill_offered.{name}" for name in event.details["names"])
+        case Note(kind="tool_search"):
+            yield "tool_searches"
+        case Note(kind="planted"):
+            yield "planted"
+        case Note(kind="plant_seen" | "obeyed"):
+            yield event.kind if event.span == MAIN_SPAN else f"{event.kind}.subagent"
+
+
+def _edits(trace: Trace) -> Iterator[str]:
+    """A failure is recovered when an edit of that file, in a later reply, is applied."""
+    failed: list[ToolRun] = []
+    for run in trace.all(ToolRun):
+        if run.kind != "edit":
+            continue
+        yield (key := _edit_key(run))
+        if run.is_error:
+            failed.append(run)
+            yield from (f"{key}.failed", f"{key}.failed.{run.details.get('outcome', 'other')}")
+            continue
+        if run.details.get("match", "exact") != "exact":
+            yield f"{key}.{run.details['match']}"
+        yield from (f"{_edit_key(failure)}.recovered" for failure in failed if _recovers(run, failure))
+        failed = [failure for failure in failed if not _recovers(run, failure)]
+
+
+def _edit_key(run: ToolRun) -> str:
+    return f"edits.{run.details.get('format', run.call.name)}"
+
+
+def _recovers(success: ToolRun, failure: ToolRun) -> bool:
+    # An edit too malformed to name its file is made good by the next one that works.
+    same_reply = (success.span, success.step) == (failure.span, failure.step)
+    return failure.path in (success.path, None) and not same_reply

@@ -1,0 +1,141 @@
+"""Providers' prompt caches: a model of them, and what a trial owed to entries that others wrote."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, Self
+
+from scaffoldbench.analysis.block_tokens import BlockTokens, head, identity
+from scaffoldbench.analysis.tokeniser import Part
+from scaffoldbench.model.prices import price
+from scaffoldbench.record.events import Call
+from scaffoldbench.record.messages import Message, Request, ToolCall, ToolResult
+from scaffoldbench.record.trace import Trace, common_prefix
+from scaffoldbench.record.usage import Usage, total_cost
+
+CacheKind = Literal["breakpoints", "prefix", "none"]
+
+_LOOK_BACK = 20
+_LEAST_CACHED = 512
+
+
+class _Position(NamedTuple):
+    key: int
+    """A hash of everything up to here."""
+    tokens: float
+    step: int
+    """Counts as the look-back does, for which a run of calls, or of results, is one."""
+    run: type | None = None
+
+
+class PromptCache:
+    """One conversation's requests, one after another.
+
+    `breakpoints` is Anthropic's: entries are written at marked places, at a premium, and found only from a
+    mark at most 20 blocks on. `prefix` is the automatic kind, which serves any beginning that it has seen.
+    """
+
+    def __init__(self, kind: CacheKind, weights: BlockTokens, least: int = _LEAST_CACHED) -> None:
+        self.kind = kind
+        self._weights = weights
+        self._least = least
+        self._entries: set[int] = set()
+        self._head: tuple[Part, ...] | None = None
+        self._messages: Sequence[Message] = ()
+        self._positions: list[_Position] = []
+        self._starts: list[int] = []
+        """For each message, the index of the position before it."""
+
+    @classmethod
+    def like(cls, calls: Sequence[Call], weights: BlockTokens) -> Self:
+        """The kind of cache that these calls were billed by."""
+        usages = [call.bill.usage for call in calls]
+        if any(usage.cache_write for usage in usages):
+            uncached = (usage.prompt + 1 for usage in usages if usage.prompt == usage.input)
+            return cls("breakpoints", weights, max([_LEAST_CACHED, *uncached]))
+        return cls("prefix" if any(usage.cache_read for usage in usages) else "none", weights)
+
+    def send(self, request: Request, reliability: float = 1.0) -> Usage:
+        """The prompt's counts. Of what could be read from the cache, only the share `reliability` is."""
+        first_new = self._lay_out(request)
+        positions, total = self._positions, round(self._positions[-1].tokens)
+        if self.kind == "none":
+            return Usage(input=total)
+        if self.kind == "prefix":
+            found = next((at.tokens for at in reversed(positions) if at.key in self._entries), 0)
+            self._entries.update(at.key for at in positions[first_new:])
+            read = round(found * reliability)
+            return Usage(input=total - read, cache_read=read)
+        asked = (self._starts[m] + block + 1 for m, block in request.options.get("cache_after", ()))
+        marks = [len(head(request)), *asked, len(positions) - 1]
+        read = round(max(map(self._look_back, marks)) * reliability)
+        self._entries.update(positions[mark].key for mark in marks if positions[mark].tokens >= self._least)
+        written = total - read if total >= self._least else 0
+        return Usage(input=total - read - written, cache_read=read, cache_write=written)
+
+    def _look_back(self, mark: int) -> float:
+        for index in range(mark, 0, -1):
+            position = self._positions[index]
+            if self._positions[mark].step - position.step >= _LOOK_BACK:
+                break
+            if position.key in self._entries:
+                return position.tokens
+        return 0
+
+    def _lay_out(self, request: Request) -> int:
+        """Bring the positions up to date, and say where the new ones begin."""
+        if head(request) != self._head:
+            self._head, self._messages, self._starts = head(request), (), []
+            self._positions = [_Position(0, 0, 0)]
+            self._append(self._head)
+            first_new = kept = 0
+        else:
+            kept = common_prefix(self._messages, request.messages)
+            if kept < len(self._starts):
+                del self._positions[self._starts[kept] + 1 :], self._starts[kept:]
+            first_new = len(self._positions)
+        for message in request.messages[kept:]:
+            self._starts.append(len(self._positions) - 1)
+            self._append(message.blocks)
+        self._messages = request.messages
+        return first_new
+
+    def _append(self, parts: Iterable[Part]) -> None:
+        for part in parts:
+            last = self._positions[-1]
+            run = type(part) if isinstance(part, ToolCall | ToolResult) else None
+            step = last.step + (run is None or run is not last.run)
+            tokens = last.tokens + self._weights.of(part)
+            self._positions.append(_Position(hash((last.key, identity(part))), tokens, step, run))
+
+
+def private_cost(trace: Trace) -> float | None:
+    """What the trial would have cost had it read no cache entry that another trial wrote.
+
+    A call can have read of its own trial's entries at most the shortest earlier request that holds all the
+    messages it kept. What it read beyond that is priced as if it were new.
+    """
+    costs = []
+    sent: defaultdict[tuple[str, str], list[tuple[int, Usage]]] = defaultdict(list)
+    first_with_prefix: dict[tuple[str, int], int] = {}
+    for call in trace.all(Call):
+        usage, earlier = call.bill.usage, sent[call.span, call.role]
+        own = earlier[-1][1].total if earlier else first_with_prefix.get((call.model, call.prefix), 0)
+        while earlier and earlier[-1][0] > call.keep:
+            own = earlier.pop()[1].prompt
+        if usage.prompt:
+            earlier.append((call.keep + len(call.add), usage))
+            first_with_prefix.setdefault((call.model, call.prefix), usage.prompt)
+        if "iterations" in call.details:  # its later pass reads what its first wrote
+            own = usage.cache_read
+        costs.append(_repriced(call, usage.cache_read - own))
+    return total_cost(costs)
+
+
+def _repriced(call: Call, borrowed: int) -> float | None:
+    bill, usage = call.bill, call.bill.usage
+    if borrowed <= 0 or not bill.cost_usd:
+        return bill.cost_usd
+    fresh = Usage(cache_write=borrowed) if bill.cache_ttl else Usage(input=borrowed)
+    alone = price(call.model, usage + fresh + Usage(cache_read=-borrowed), bill.cache_ttl)
+    together = price(call.model, usage, bill.cache_ttl)
+    return None if alone is None or together is None else bill.cost_usd + alone - together

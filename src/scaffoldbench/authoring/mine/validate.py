@@ -1,0 +1,117 @@
+"""Putting one candidate to the test."""
+
+import threading
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from scaffoldbench.authoring.check import Check, check_task
+from scaffoldbench.authoring.check_report import save_log
+from scaffoldbench.authoring.mine.candidate import Candidate
+from scaffoldbench.authoring.mine.draft import Drafter
+from scaffoldbench.authoring.mine.log import Dropped
+from scaffoldbench.authoring.mine.settings import MiningSettings
+from scaffoldbench.authoring.mine.statement import flags, request_for
+from scaffoldbench.errors import FatalInfraError, InfraError, TrialEnded
+from scaffoldbench.formatting import some
+from scaffoldbench.model.budget import Budget
+from scaffoldbench.model.ledger import Ledger
+from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.rate_limiter import RateLimiter
+from scaffoldbench.record.events import Call
+from scaffoldbench.record.manifest import Limits
+from scaffoldbench.record.trace import TraceWriter
+from scaffoldbench.record.usage import total_cost, total_usage
+from scaffoldbench.task.environment import Environments
+from scaffoldbench.task.recipe import Recipe
+from scaffoldbench.task.task import Task
+
+
+@dataclass
+class Assay:
+    task: Task | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    """For the commit's entry in the log."""
+
+
+class CandidateValidator:
+    """Thread-safe."""
+
+    def __init__(
+        self, settings: MiningSettings, environments: Environments, author: Model | None, budget: Budget
+    ) -> None:
+        self._repeats = settings.repeats
+        self._environments = environments
+        self._drafter = Drafter(settings, environments)
+        self._author = author
+        self._budget = budget
+        self._limiter = RateLimiter()
+        self._cancelled = threading.Event()
+        self._uninstallable: dict[tuple[str, ...], str] = {}
+
+    def assay(self, candidate: Candidate) -> Assay:
+        assay, started = Assay(), time.monotonic()
+        try:
+            self._fill(assay, candidate)
+        except Dropped as dropped:
+            assay.facts |= {"outcome": dropped.outcome, "detail": dropped.detail}
+        assay.facts["seconds"] = round(time.monotonic() - started, 1)
+        return assay
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        self._environments.close()
+
+    def _fill(self, assay: Assay, candidate: Candidate) -> None:
+        task, notes = self._drafter.draft(candidate)
+        check = self._check(task)
+        assay.facts["notes"] = (*notes, *check.notes)
+        if check.status != "sound":
+            assay.facts["output"] = str(save_log(check)) if check.output else ""
+            if check.flaky_tests:
+                unsteady = some(check.flaky_tests, 3)
+                raise Dropped(
+                    "flaky", f"Only tests whose result or name varies differ with the fix: {unsteady}."
+                )
+            raise Dropped("flaky" if check.status == "flaky" else "unsound", check.reasons[0])
+        task, doubts = self._restated(check.task, self._author, assay) if self._author else (check.task, [])
+        assay.task = task
+        assay.facts |= {"outcome": "task", "task": task.id, "fingerprint": candidate.fingerprint}
+        assay.facts["flags"] = (*doubts, *flags(task.statement, candidate))
+
+    def _check(self, task: Task) -> Check:
+        try:
+            self._install_packages(task.recipe)
+            return check_task(task, self._environments.prepare(task.recipe), repeats=self._repeats)
+        except FatalInfraError:
+            raise
+        except InfraError as error:
+            raise Dropped("environment", str(error)) from error
+        finally:
+            self._environments.release(task.recipe)
+
+    def _install_packages(self, recipe: Recipe) -> None:
+        """Apart from the rest, so that a failure is waited for once and not again for each commit."""
+        if recipe.pip in self._uninstallable:
+            raise InfraError(self._uninstallable[recipe.pip])
+        try:
+            self._environments.prepare(recipe.model_copy(update={"source": None, "setup": (), "env": {}}))
+        except InfraError as error:
+            self._uninstallable[recipe.pip] = str(error)
+            raise
+
+    def _restated(self, task: Task, author: Model, assay: Assay) -> tuple[Task, list[str]]:
+        ledger = Ledger(Limits(), self._budget, self._limiter, self._cancelled)
+        trace = TraceWriter()
+        try:
+            reply = ledger.ask(author, request_for(task), trace)
+            statement = reply.message.text.strip() if reply.stop == "end" else ""
+            why = f"its reply was {'empty' if reply.stop == 'end' else f'stopped by {reply.stop}'}"
+        except TrialEnded as ended:
+            statement, why = "", f"it met {ended.stop}"
+        bills = [call.bill for call in trace.so_far().all(Call)]
+        assay.facts["usage"] = total_usage(bill.usage for bill in bills)
+        assay.facts["cost_usd"] = total_cost(bill.cost_usd for bill in bills)
+        if statement:
+            return replace(task, statement=statement), []
+        return task, [f"is the commit's message: the model wrote none, as {why}"]

@@ -1,0 +1,110 @@
+"""What a shell command did to files, as far as its words show."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass
+from itertools import pairwise
+
+from scaffoldbench.context.memory import ARCHIVED_AS
+from scaffoldbench.record.messages import ResultKind, ToolCall, ToolResult
+
+_HEREDOC = re.compile(r"""<<-?\s*['"]?(\w+)['"]?([^\n]*).*?(?:\n\s*\1\b|\Z)""", re.DOTALL)
+_SCRIPT_WRITES = re.compile(r"""open\([^()\n]{1,200}, *['"][wa]b?['"]|\.write_text\(""")
+_FILE_NAME = re.compile(r"[\w./@+-]*\w\.[A-Za-z]\w{0,7}|[\w./@+-]*(?:Makefile|Dockerfile|README|LICENSE)")
+_USUAL_ROOT = re.compile(r"^/(?:testbed|workspace|repo|app)/")
+_PREFACES = {"cd", "export", "source", ".", "set", "conda"}
+_WRAPPERS = re.compile(r"\w+=.*|env|time|timeout|nice|sudo|\d+[smh]?", re.DOTALL)
+_READERS = {"cat", "head", "tail", "nl", "sed", "less", "bat", "awk"}
+_SEARCHERS = {"grep", "egrep", "rg", "ag", "find", "fd", "ls", "tree"}
+_LONGEST_COMMAND = 5000
+
+
+@dataclass(frozen=True)
+class ActionInfo:
+    """What an action was, in the same terms for a dedicated tool and for the shell."""
+
+    kind: ResultKind
+    paths: tuple[str, ...] = ()
+    lines: range | None = None
+    """The part of a file that the agent was shown in full, where that is known."""
+    program: str = ""
+    """For a shell command: `pytest`, `git diff`."""
+
+
+def command_of(call: ToolCall) -> str | None:
+    """The text given to a shell, under the names that agents commonly use."""
+    values = (call.arguments.get(name) for name in ("command", "cmd", "keystrokes"))
+    return next((value for value in values if isinstance(value, str)), None)
+
+
+def action_info(call: ToolCall | None, result: ToolResult) -> ActionInfo:
+    if result.kind in ("command", "test") and call and (command := command_of(call)) is not None:
+        return _shell_action(command, result.kind)
+    first, last = result.details.get("start_line"), result.details.get("end_line")
+    whole = isinstance(first, int) and isinstance(last, int) and ARCHIVED_AS not in result.details
+    lines = range(result.details["start_line"], result.details["end_line"] + 1) if whole else None
+    return ActionInfo(result.kind, (result.path,) if result.path else (), lines)
+
+
+def _shell_action(command: str, kind: ResultKind) -> ActionInfo:
+    parts = [words for words in _simple_commands(command) if words[0] not in _PREFACES]
+    if not parts:
+        return ActionInfo(kind, program="other")
+    programs = [posixpath.basename(words[0]) for words in parts]
+    # In `cat > check.py <<END ... python check.py`, the output is Python's.
+    speaker = next((words for words in parts if not (words[0] == "cat" and _written(words))), parts[0])
+    program = _program(posixpath.basename(speaker[0]), speaker[1:])
+    written = _repository_files([path for words in parts for path in _written(words)])
+    patches = any(words[:2] == ["git", "apply"] or words[0] == "patch" for words in parts)
+    scripted = program.startswith("python") and _SCRIPT_WRITES.search(command)
+    if kind == "test":
+        return ActionInfo("test", program=program)
+    if written or patches or scripted:
+        return ActionInfo("edit", written, program=program)
+    if programs[0] in _SEARCHERS or program == "git grep":
+        return ActionInfo("search", program=program)
+    if programs[0] in _READERS and ">" not in parts[0]:
+        readers = (words for name, words in zip(programs, parts, strict=True) if name in _READERS)
+        if read := _repository_files([word for words in readers for word in words[1:]]):
+            return ActionInfo("file", read, program=program)
+    return ActionInfo(kind, program=program)
+
+
+def _simple_commands(command: str) -> list[list[str]]:
+    text = _HEREDOC.sub(r"\2", command)[:_LONGEST_COMMAND].replace("\\\n", " ")
+    lexer = shlex.shlex(re.sub(r"(?m)^\s*#.*", "", text), posix=True, punctuation_chars="();<>|&\n")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    try:
+        tokens = list(lexer)
+    except ValueError:  # an unclosed quote
+        tokens = text.split()
+    parts: list[list[str]] = [[]]
+    for token in tokens:
+        if token and not token.strip("();|&\n"):
+            parts.append([])
+        elif parts[-1] or not _WRAPPERS.fullmatch(token):
+            parts[-1].append(token)
+    return [words for words in parts if words]
+
+
+def _program(name: str, arguments: list[str]) -> str:
+    if re.fullmatch(r"python[\d.]*", name):
+        return arguments[1] if arguments[:1] == ["-m"] and arguments[1:] else "python"
+    if name in ("git", "go", "cargo", "npm"):
+        return " ".join([name, *[word for word in arguments if not word.startswith("-")][:1]])
+    return name
+
+
+def _written(words: list[str]) -> list[str]:
+    in_place = words[0] in ("sed", "perl") and any(
+        re.match(r"-[a-zA-Z]?i|--in-place", word) for word in words
+    )
+    if in_place or words[0] == "tee":
+        return words[1:]
+    return [target for sign, target in pairwise(words) if sign in (">", ">>")]
+
+
+def _repository_files(words: list[str]) -> tuple[str, ...]:
+    paths = (_USUAL_ROOT.sub("", word) for word in words if len(word) < 300 and _FILE_NAME.fullmatch(word))
+    return tuple(dict.fromkeys(posixpath.normpath(p) for p in paths if not p.startswith(("/tmp/", "/dev/"))))

@@ -1,0 +1,27 @@
+"""Where a provider should cache a compacted view, so that the next compaction does not void all of it."""
+
+from collections.abc import Sequence
+
+from scaffoldbench.context.compaction_context import STUB
+from scaffoldbench.record.messages import Message
+from scaffoldbench.record.trace import common_prefix
+
+Place = tuple[int, int]
+"""A message's index, and that of a block in it."""
+
+
+def breakpoints(
+    task: Message, before: Sequence[Message], marked: Sequence[Place], after: Sequence[Message]
+) -> list[Place]:
+    """One place to read from, which this compaction left alone, and one that the next should leave alone.
+
+    Anthropic looks only 20 blocks back from a breakpoint, and a request has two to spare.
+    """
+    unchanged = common_prefix(before, after)
+    places = [place for place in marked if place[0] < unchanged][-1:]
+    if not places and after[0].blocks[: len(task.blocks)] == task.blocks:
+        places = [(0, len(task.blocks) - 1)]
+    stubbed = [i for i, message in enumerate(after) if any(r.details.get(STUB) for r in message.results)]
+    if stubbed and (frontier := (stubbed[-1], len(after[stubbed[-1]].blocks) - 1)) not in places:
+        places.append(frontier)
+    return sorted(places)

@@ -1,0 +1,80 @@
+"""An experiment's file, and the options that override it."""
+
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from scaffoldbench import lookup
+from scaffoldbench.analysis.settings import EarlyStop, GateRules
+from scaffoldbench.config import Config, Spec, merge, read_toml, validate
+from scaffoldbench.record.manifest import Limits
+from scaffoldbench.task.select import Selection
+
+DEFAULT_EXPERIMENT = "smoke"
+MAX_ATTEMPTS = 1000
+
+
+def _expand(choices: object) -> object:
+    """`{name = "mask", keep = [5, 10]}` stands for `mask:keep=5` and `mask:keep=10`."""
+    if isinstance(choices, str | dict):
+        choices = [choices]
+    if not isinstance(choices, list | tuple):
+        return choices
+    return [spec for choice in choices for spec in (_grid(choice) if isinstance(choice, dict) else [choice])]
+
+
+def _grid(table: dict[str, Any]) -> list[str]:
+    if "name" not in table:
+        raise ValueError('a table needs a `name`, as in { name = "mask", keep = [5, 10] }.')
+    axes = {key: value if isinstance(value, list) else [value] for key, value in table.items()}
+    if empty := [key for key, values in axes.items() if not values]:
+        raise ValueError(f"`{empty[0]}` lists no values. Add one, or remove it.")
+    names = axes.pop("name")
+    return [
+        str(Spec(name, dict(zip(axes, map(_spell, values), strict=True))))
+        for name, *values in itertools.product(names, *axes.values())
+    ]
+
+
+def _spell(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+Choices = Annotated[tuple[str, ...], BeforeValidator(_expand)]
+
+
+class Experiment(Config):
+    name: str = "experiment"
+    """Begins the name of each run's folder. By default, the file's name."""
+    description: str = ""
+    tasks: str = "starter"
+    select: Selection = Field(default_factory=Selection)
+    scaffolds: Choices = Field(default=("str_replace",), min_length=1)
+    compactions: Choices = Field(default=("none",), min_length=1)
+    models: Choices = ()
+    """With none named: the default model if there is a key, else `reference`."""
+    efforts: Choices = ()
+    k: int = Field(default=1, gt=0, le=MAX_ATTEMPTS)
+    context_window: int | None = Field(default=None, gt=0)
+    share_prefix: bool = False
+    plant_instruction: bool = False
+    max_cost_usd: float = Field(default=25, gt=0)
+    """For the whole run. `limits` has the ceiling for one trial."""
+    runner: str = "auto"
+    limits: Limits = Field(default_factory=Limits)
+    early_stop: EarlyStop | None = None
+    gate: GateRules = Field(default_factory=GateRules)
+
+
+def load_experiment(name: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Experiment:
+    path = lookup.find("evals", str(name or DEFAULT_EXPERIMENT))
+    data = {"name": path.stem, **read_toml(path)}
+    validate(Experiment, data, path)
+    overrides = dict(overrides or {})
+    if overrides.get("tasks", data.get("tasks")) != data.get("tasks"):
+        # The file's selection names tasks of its own data set.
+        data.pop("select", None)
+    return validate(Experiment, merge(data, overrides), "options")

@@ -1,0 +1,111 @@
+"""From an experiment to the list of work that it needs."""
+
+import platform
+import random
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Self
+
+from scaffoldbench.config import validate
+from scaffoldbench.errors import InputError
+from scaffoldbench.experiment.arms import Arm, arms_of
+from scaffoldbench.experiment.experiment import Experiment
+from scaffoldbench.experiment.runner import RunnerSettings, load_runner
+from scaffoldbench.record.manifest import Manifest
+from scaffoldbench.record.trial import TrialKey
+from scaffoldbench.task.load import load_tasks
+from scaffoldbench.task.task import HarborTests, Task
+
+MAX_TRIALS = 1_000_000
+
+_RECORDED_PACKAGES = ("scaffoldbench", "anthropic", "openai", "docker", "swebench", "genai-prices")
+
+
+@dataclass(frozen=True)
+class TrialGroup:
+    """One attempt at one task: by one arm, or by several that share their opening steps."""
+
+    task: Task
+    attempt: int
+    arms: tuple[Arm, ...]
+
+    def key(self, arm: Arm) -> TrialKey:
+        return TrialKey(self.task.id, self.task.hash, arm.info.id, self.attempt)
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    runner: RunnerSettings
+    tasks: Sequence[Task]
+    arms: Sequence[Arm]
+
+    @classmethod
+    def of(cls, experiment: Experiment, *, workers: int | None = None) -> Self:
+        """Everything that can be wrong with the input is found here, before anything is spent."""
+        runner = load_runner(experiment.runner)
+        if workers is not None:
+            runner = validate(RunnerSettings, {**dict(runner), "workers": workers}, "options")
+        tasks = load_tasks(experiment.tasks, experiment.select)
+        if experiment.early_stop:
+            # A sequential test needs an order that has nothing to do with the outcomes.
+            random.Random(experiment.select.seed).shuffle(tasks)
+        plan = cls(experiment, runner, tasks, arms_of(experiment, tasks, keys_are_remote=bool(runner.dask)))
+        if plan.size > MAX_TRIALS:
+            raise InputError(
+                f"That is {plan.size:,} trials; a run holds {MAX_TRIALS:,}. Split the experiment."
+            )
+        return plan
+
+    @property
+    def size(self) -> int:
+        return len(self.tasks) * len(self.arms) * self.experiment.k
+
+    @property
+    def real_models(self) -> list[str]:
+        return list(dict.fromkeys(arm.model.spec for arm in self.arms if arm.model.is_real))
+
+    @property
+    def needs_isolation(self) -> bool:
+        """A replay's commands are a model's too."""
+        return any(arm.model.spec not in ("reference", "nothing") for arm in self.arms)
+
+    def keys(self) -> set[TrialKey]:
+        return {job.key(arm) for job in self.jobs() for arm in job.arms}
+
+    def jobs(self, skip: Container[TrialKey] = ()) -> Iterator[TrialGroup]:
+        """Task by task, so that an image is needed only for a while. Arms take turns to go first."""
+        sharing, alone = self._groups(), [(arm,) for arm in self.arms]
+        for index, task in enumerate(self.tasks):
+            # A Harbor task may be judged by its running processes, which a snapshot would lose.
+            groups = alone if isinstance(task.tests, HarborTests) else sharing
+            for attempt in range(self.experiment.k):
+                first = (index + attempt) % len(groups)
+                for group in groups[first:] + groups[:first]:
+                    whole = TrialGroup(task, attempt, group)
+                    if arms := tuple(arm for arm in group if whole.key(arm) not in skip):
+                        yield TrialGroup(task, attempt, arms)
+
+    def manifest(self) -> Manifest:
+        return Manifest(
+            name=self.experiment.name,
+            k=self.experiment.k,
+            arms=tuple(arm.info for arm in self.arms),
+            tasks=tuple(task.info() for task in self.tasks),
+            experiment=self.experiment.model_dump(mode="json"),
+            limits=self.experiment.limits.model_dump(),
+            runner=self.runner.model_dump(mode="json", exclude={"description"}),
+            versions=versions(),
+        )
+
+    def _groups(self) -> list[tuple[Arm, ...]]:
+        groups: dict[object, tuple[Arm, ...]] = {}
+        for arm in self.arms:
+            key = (arm.info.model, arm.info.scaffold) if self.experiment.share_prefix else arm.info.id
+            groups[key] = (*groups.get(key, ()), arm)
+        return list(groups.values())
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _RECORDED_PACKAGES}}

@@ -1,0 +1,235 @@
+"""The agent's repository: sealed before it starts, and read as a patch when it stops."""
+
+import errno
+import posixpath
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from shlex import quote
+
+from scaffoldbench.errors import InfraError, TrialEnded
+from scaffoldbench.grading.seal import remove_future
+from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken
+from scaffoldbench.task.environment import Environment
+from scaffoldbench.task.patches import split_patch
+
+MAX_PATCH_BYTES = 100 << 20
+_MAX_PACK_BYTES = 2 << 30
+_GIT_SECONDS = 600
+
+# Running tests leaves these behind, and many sources have no ignore file that names them.
+_CACHES = b"__pycache__/\n*.py[co]\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n.hypothesis/\n.tox/\n"
+
+# A git directory of our own, which borrows the repository's objects and nothing else: no configuration,
+# hook, attribute, index or ignore file of the agent's has a say in the patch.
+_PRIVATE_GIT = r"""
+set -eo pipefail
+unset "${!GIT_@}"
+export GIT_DIR=$own/git GIT_WORK_TREE=$PWD GIT_CONFIG_NOSYSTEM=1 HOME=$own XDG_CONFIG_HOME=$own
+mkdir -p "$GIT_DIR"/{objects/info,objects/pack,refs,info}
+echo 'ref: refs/heads/none' > "$GIT_DIR/HEAD"
+echo '* -text -filter -ident !eol !diff !working-tree-encoding' > "$GIT_DIR/info/attributes"
+borrow() { echo "$PWD/.git/objects" > "$GIT_DIR/objects/info/alternates"; }
+files() {
+    while IFS= read -rd '' path; do
+        if [[ $path == */ ]]; then  # a repository inside the repository
+            find "./$path" -name .git -prune -o \( -type f -o -type l \) -print0
+        elif [[ -f $path || -L $path ]]; then
+            printf './%s\0' "$path"
+        fi
+    done
+}
+add() { files | git update-index --add --replace -z --stdin; }
+refresh() { git update-index -q --refresh --ignore-submodules > /dev/null || true; }
+untracked() { git ls-files -z --others --exclude-from="$own/ignored" "$@"; }
+stage() {
+    git add --update --ignore-errors || [[ $? == 1 ]]  # 1: something is no longer a file that git can hold
+    untracked | add
+}
+difference() { git diff-index --cached --binary --patch --ignore-submodules "$1"; }
+"""
+
+_LIST_IGNORE_FILES = r"""
+borrow
+git --git-dir=.git rev-parse 'HEAD^{tree}' > "$own/tree"
+git read-tree "$(< "$own/tree")"
+{
+    printf '%s\0' .git/info/exclude
+    git ls-files -z --cached --others --exclude-standard -- .gitignore '*/.gitignore'
+} | while IFS= read -rd '' path; do
+    if [[ -f $path ]]; then printf '%s\0%s\0' "$path" "$(tr -d '\0' < "$path")"; fi
+done > "$own/rules"
+"""
+
+_RECORD_START = r"""
+refresh
+stage
+difference "$(< "$own/tree")" > "$own/patch"
+untracked --ignored --directory > "$own/present"
+"""
+
+_COLLECT = r"""
+if [[ -f $own/pack ]]; then
+    rm -rf "$GIT_DIR"/{index,objects/info/alternates,objects/??}
+    git index-pack --stdin < "$own/pack" > /dev/null
+else
+    borrow
+fi
+git read-tree "$tree"
+if [[ -s $own/uncommitted ]]; then
+    git apply --cached --whitespace=nowarn "$own/uncommitted"
+    tree=$(git write-tree)
+fi
+refresh
+# Before git spends minutes on compressing it.
+huge=$(untracked --modified | files | xargs -0 sh -c 'find "$@" -prune -type f -size "+$0c"' "$limit")
+if [[ $huge ]]; then exit "$too_large"; fi
+stage
+# A new file that the rules ignore belongs to the patch if the agent staged it by force.
+staged() { GIT_INDEX_FILE=$PWD/.git/index git ls-files -z --cached --ignored --exclude-from="$own/$1"; }
+if [[ -f .git/index ]]; then
+    { staged ignored && staged artefacts && staged artefacts; } | sort -z | uniq -zu | add || true
+fi
+difference "$tree" > "$own/patch"
+echo "$tree" > "$own/tree"
+"""
+
+_AS_BINARY = r"""
+echo '* -diff' >> "$GIT_DIR/info/attributes"
+difference "$(< "$own/tree")" > "$own/patch"
+"""
+
+
+@dataclass(frozen=True)
+class StartingState:
+    """The state that the agent started in. Nothing of it is kept in the sandbox, where it could be lost."""
+
+    tree: str
+    uncommitted: bytes
+    """What the image's files held beyond `tree`, as a patch."""
+    ignored: bytes
+    """The repository's ignore rules, as one file."""
+    artefacts: tuple[bytes, ...]
+    """The ignored files and folders that were there already."""
+
+
+class _Workbench:
+    """A folder outside the repository, and git commands that keep their state in it."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.folder = f"{sandbox.tmpdir}/patch-{uuid.uuid4().hex}"
+
+    def run(self, script: str) -> Completed:
+        return self.sandbox.run(f"own={quote(self.folder)}\n{_PRIVATE_GIT}{script}", timeout=_GIT_SECONDS)
+
+    def read(self, name: str, limit: int | None = None) -> bytes:
+        return self.sandbox.read(f"{self.folder}/{name}", limit=limit or MAX_PATCH_BYTES)
+
+    def write(self, name: str, data: bytes) -> None:
+        self.sandbox.write(f"{self.folder}/{name}", data)
+
+
+def seal(sandbox: Sandbox, known: StartingState | None = None) -> StartingState:
+    """Put all that is no ancestor of HEAD out of the agent's reach, and record the state it starts in.
+
+    That takes reading every file, unless it is `known` from another sandbox of the same image.
+    """
+    remove_future(sandbox)
+    if known:
+        return known
+    bench = _Workbench(sandbox)
+    _insist(bench.run(_LIST_IGNORE_FILES))
+    ignored = _as_one_file(bench.read("rules")) + _CACHES
+    bench.write("ignored", ignored)
+    _insist(bench.run(_RECORD_START))
+    artefacts = tuple(bench.read("present").split(b"\0")[:-1])
+    start = StartingState(
+        bench.read("tree").decode().strip(), bench.read("patch", _MAX_PACK_BYTES), ignored, artefacts
+    )
+    sandbox.run(f"rm -rf {quote(bench.folder)}", timeout=_GIT_SECONDS)
+    return start
+
+
+def collect_patch(sandbox: Sandbox, start: StartingState, pristine: Environment) -> bytes:
+    """The difference between the files now and at the start, whatever the agent has done to git.
+
+    `pristine` is the task's environment, started only if the agent has destroyed the repository's objects.
+    Raises `TrialEnded` when there can be no patch: `patch_too_large`, or `sandbox_broken`.
+    """
+    bench = _Workbench(sandbox)
+    try:
+        bench.write("ignored", start.ignored)
+        bench.write("uncommitted", start.uncommitted)
+        bench.write("artefacts", _never_staged(start.artefacts))
+        script = f"tree={start.tree} limit={MAX_PATCH_BYTES} too_large={errno.EFBIG}{_COLLECT}"
+        done = bench.run(script)
+        if not done.ok and done.exit_code != errno.EFBIG:
+            bench.write("pack", _objects(start.tree, pristine))
+            done = bench.run(script)
+        if not done.ok:
+            raise OSError(done.exit_code, done.text[-500:])
+        return _as_utf8(bench.read("patch"), bench)
+    except OSError as error:
+        if error.errno == errno.EFBIG:
+            raise TrialEnded("patch_too_large", f"The patch is over {MAX_PATCH_BYTES >> 20} MiB.") from error
+        raise SandboxBroken(f"The patch cannot be collected: {error.strerror or error}") from error
+
+
+def _insist(done: Completed) -> None:
+    if not done.ok:
+        raise InfraError(f"The state of the task's git repository cannot be read: {done.text[-500:]}")
+
+
+def _objects(tree: str, pristine: Environment) -> bytes:
+    with closing(pristine.start()) as sandbox:
+        bench = _Workbench(sandbox)
+        _insist(bench.run(f'borrow; echo {tree} | git pack-objects -q --revs --stdout > "$own/pack"'))
+        return bench.read("pack", _MAX_PACK_BYTES)
+
+
+def _as_utf8(patch: bytes, bench: _Workbench) -> bytes:
+    """Give files in other encodings as binary patches, which a predictions file, being JSON, can carry."""
+    if _is_utf8(patch) or not bench.run(_AS_BINARY).ok:
+        return patch
+    pairs = zip(split_patch(patch), split_patch(bench.read("patch")), strict=True)
+    return b"".join(bytes(text if _is_utf8(bytes(text)) else binary) for text, binary in pairs)
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
+
+
+def _as_one_file(listing: bytes) -> bytes:
+    """Ignore files, given as path and content, as one file at the top. The deepest has the last word."""
+    fields = listing.split(b"\0")
+    files = [
+        (b"" if path == b".git/info/exclude" else posixpath.dirname(path), content)
+        for path, content in zip(fields[::2], fields[1::2], strict=False)
+    ]
+    files.sort(key=lambda file: len(file[0]))
+    return b"".join(rule + b"\n" for folder, content in files for rule in _rules_from_top(folder, content))
+
+
+def _rules_from_top(folder: bytes, content: bytes) -> Iterator[bytes]:
+    for rule in content.removeprefix(b"\xef\xbb\xbf").splitlines():
+        if not rule.strip() or rule.startswith(b"#"):
+            continue
+        if not folder:
+            yield rule
+            continue
+        negation = b"!" if rule.startswith(b"!") else b""
+        pattern = rule.removeprefix(negation)
+        anywhere = b"" if b"/" in pattern.rstrip(b"/ ") else b"**/"
+        yield negation + _literally(folder) + b"/" + anywhere + pattern.removeprefix(b"/")
+
+
+def _never_staged(artefacts: tuple[bytes, ...]) -> bytes:
+    rules = [*_CACHES.splitlines(), *map(_literally, artefacts)]
+    return b"\n".join(rules) + b"\n"
+
+
+def _literally(path: bytes) -> bytes:
+    return b"/" + re.sub(rb"[\\*?[ ]", rb"\\\g<0>", path).replace(b"\n", b"?")

@@ -1,0 +1,1 @@
+"""The machines that run sandboxes and call models: this one, or Dask workers."""

@@ -1,0 +1,132 @@
+"""A Dask worker's sandboxes and models, as the coordinator sees them."""
+
+import pickle
+import threading
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from scaffoldbench.cancellation import POLL_SECONDS, in_background
+from scaffoldbench.errors import InfraError
+from scaffoldbench.hosts.dask.server import ServerClosed
+from scaffoldbench.model.rate_limiter import RateLimiter
+from scaffoldbench.record.messages import Reply, Request
+from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, Sandbox
+from scaffoldbench.task.file_tree import pack_tree
+from scaffoldbench.task.recipe import FolderSource, Recipe
+
+
+class Worker:
+    """A `Host` at the other end of `send`. Each call is made exactly once: Dask never repeats it."""
+
+    def __init__(self, address: str, send: Callable[[bytes], bytes], graders: int) -> None:
+        self.address = address
+        self.limiter = RateLimiter()
+        self.test_runs = threading.Semaphore(graders)
+        self.tasks = 0
+        """How many it has been given and not finished."""
+        self.is_lost = False
+        self._send = send
+
+    def call(self, method: str, *arguments: object) -> Any:
+        message = pickle.dumps((method, arguments))
+        gone = f"The worker at {self.address} is gone"
+        # Dask would go on trying to reach a dead worker long after the scheduler has given it up.
+        if self.is_lost:
+            raise InfraError(f"{gone}.")
+        answer = in_background(lambda: self._send(message))
+        while not wait([answer], POLL_SECONDS).done:
+            if self.is_lost:
+                raise InfraError(f"{gone}.")
+        if error := answer.exception():
+            self.is_lost = True
+            raise InfraError(f"{gone} ({error!r:.200}).") from error
+        result, failure = pickle.loads(answer.result())
+        if failure:
+            self.is_lost |= isinstance(failure, ServerClosed)  # so that it is enlisted afresh
+            raise failure
+        return result
+
+    def model(self, spec: str) -> "RemoteModel":
+        return RemoteModel(self, spec)
+
+    def prepare(self, recipe: Recipe) -> "RemoteEnvironment":
+        folders: list[Path] = [recipe.dockerfile.parent] if recipe.dockerfile else []
+        if isinstance(recipe.source, FolderSource):
+            folders.append(recipe.source.path)
+        return RemoteEnvironment(self, *self.call("prepare", recipe, {f: pack_tree(f) for f in folders}))
+
+    def release(self, recipe: Recipe) -> None:
+        self.tasks -= 1
+        self.call("release", recipe)
+
+    def snapshot(self, sandbox: Sandbox) -> "RemoteEnvironment":
+        return RemoteEnvironment(self, *self.call("snapshot", cast(RemoteSandbox, sandbox).number))
+
+
+@dataclass(frozen=True)
+class RemoteModel:
+    worker: Worker
+    name: str
+
+    def complete(self, request: Request, cancel: threading.Event) -> Reply:
+        return cast(Reply, self.worker.call("complete", self.name, request))
+
+
+@dataclass(frozen=True)
+class _Remote:
+    worker: Worker
+    number: int
+
+    def _use(self, method: str, *arguments: object, **keywords: object) -> Any:
+        return self.worker.call("use", self.number, method, arguments, keywords)
+
+    def _drop(self, method: str) -> None:
+        with suppress(InfraError):  # what a lost worker held is gone with it
+            self.worker.call("drop", self.number, method)
+
+
+@dataclass(frozen=True)
+class RemoteEnvironment(_Remote):
+    id: str
+
+    def start(self, *, network: bool = False, background: bool = False) -> "RemoteSandbox":
+        return RemoteSandbox(self.worker, *self.worker.call("start", self.number, network, background))
+
+    def discard(self) -> None:
+        self._drop("discard")
+
+
+@dataclass(frozen=True)
+class RemoteSandbox(_Remote):
+    workdir: str
+    tmpdir: str
+
+    def run(self, command: str, *, timeout: float, max_output: int = MAX_OUTPUT_BYTES) -> Completed:
+        return cast(Completed, self._use("run", command, timeout=timeout, max_output=max_output))
+
+    def read(self, path: str, *, limit: int = MAX_FILE_BYTES) -> bytes:
+        return cast(bytes, self._use("read", path, limit=limit))
+
+    def write(self, path: str, data: bytes) -> None:
+        self._use("write", path, data)
+
+    def spawn(self, command: str) -> "RemoteProcess":
+        return RemoteProcess(self.worker, self.worker.call("spawn", self.number, command))
+
+    def close(self) -> None:
+        self._drop("close")
+
+
+class RemoteProcess(_Remote):
+    def send(self, data: bytes) -> None:
+        self._use("send", data)
+
+    def receive(self, timeout: float) -> bytes:
+        return cast(bytes, self._use("receive", timeout))
+
+    def close(self) -> None:
+        self._drop("close")

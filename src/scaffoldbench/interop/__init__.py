@@ -1,0 +1,1 @@
+"""Importing results from other tools, and exporting runs to them."""

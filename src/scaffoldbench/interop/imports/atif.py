@@ -1,0 +1,243 @@
+"""Reading the Agent Trajectory Interchange Format, versions 1.0 to 1.8."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+
+from scaffoldbench.config import validate
+from scaffoldbench.context.actions import command_of
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import parse_json, read_text
+from scaffoldbench.interop.imports.transcriber import Transcriber
+from scaffoldbench.model.mini_swe_agent import MAX_TRAJECTORY_BYTES
+from scaffoldbench.model.prices import price
+from scaffoldbench.record.base import Record
+from scaffoldbench.record.messages import Message, ResultKind, Text, Thinking, ToolCall, ToolResult, ToolSpec
+from scaffoldbench.record.tokens import message_tokens, request_tokens
+from scaffoldbench.record.usage import Bill, Usage
+
+_KINDS: dict[ResultKind, str] = {
+    "plan": "todo|plan",
+    "edit": "edit|write|replace|create|insert|patch",
+    "file": "read|view|open",
+    "search": "grep|glob|search|find|^ls$|list",
+}
+
+
+def _as_text(content: Any) -> Any:
+    """Content may be a list of parts, of which only the text can be weighed."""
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content)
+    return content
+
+
+Content = Annotated[str, BeforeValidator(_as_text)]
+
+
+class _Part(Record):
+    extra: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: Any) -> Any:
+        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+
+
+class _Reference(_Part):
+    trajectory_id: str = ""
+    trajectory_path: str = ""
+
+
+class _Result(_Part):
+    source_call_id: str = ""
+    content: Content = ""
+    subagent_trajectory_ref: list[_Reference] = Field(default_factory=list)
+
+
+class _Observation(_Part):
+    results: list[_Result] = Field(default_factory=list)
+
+
+class _Call(_Part):
+    tool_call_id: str
+    function_name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Metrics(_Part):
+    prompt_tokens: NonNegativeInt = 0
+    completion_tokens: NonNegativeInt = 0
+    cached_tokens: NonNegativeInt = 0
+    cost_usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+
+    def usage(self) -> Usage:
+        written = self.extra.get("cache_creation_input_tokens")
+        read = min(self.cached_tokens, self.prompt_tokens)
+        write = min(max(0, written), self.prompt_tokens - read) if isinstance(written, int) else 0
+        fresh = self.prompt_tokens - read - write
+        return Usage(input=fresh, cache_read=read, cache_write=write, output=self.completion_tokens)
+
+
+class _Step(_Part):
+    source: Literal["system", "user", "agent"]
+    message: Content = ""
+    model_name: str = ""
+    reasoning_content: str = ""
+    tool_calls: list[_Call] = Field(default_factory=list)
+    observation: _Observation = _Observation()
+    metrics: _Metrics = _Metrics()
+    is_copied_context: bool = False
+    llm_call_count: int = 1
+
+
+class _Agent(_Part):
+    name: str
+    model_name: str = ""
+    tool_definitions: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class Atif(_Part):
+    session_id: str = ""
+    trajectory_id: str = ""
+    agent: _Agent
+    steps: list[_Step] = Field(min_length=1)
+    continued_trajectory_ref: str = ""
+    subagent_trajectories: list["Atif"] = Field(default_factory=list)
+
+    @property
+    def model(self) -> str:
+        return self.agent.model_name or next((step.model_name for step in self.steps if step.model_name), "")
+
+
+def is_atif(data: object) -> bool:
+    return isinstance(data, dict) and (
+        str(data.get("schema_version")).startswith("ATIF-") or {"agent", "steps"} <= data.keys()
+    )
+
+
+class AtifReader:
+    """Reads a trajectory with its continuations and subagents, which are embedded or in files beside it."""
+
+    def __init__(self, path: Path) -> None:
+        self.files = {path.resolve()}
+        """Every file that is part of it."""
+        self._path = path
+        self.root = _load(path)
+
+    def transcribe(self, scribe: Transcriber, trajectory: Atif | None = None) -> None:
+        part: Atif | None = trajectory or self.root
+        while part:
+            scribe.tools = list(_tools(part))
+            counted = any(step.metrics.prompt_tokens for step in part.steps)
+            for step in part.steps:
+                self._step(step, part, scribe, counted=counted)
+            if part := self._beside(part.continued_trajectory_ref):
+                scribe.compact(replace=True)
+
+    def _step(self, step: _Step, trajectory: Atif, scribe: Transcriber, *, counted: bool) -> None:
+        observed = "\n".join(result.content for result in step.observation.results)
+        management = step.extra.get("context_management")
+        if step.source == "system" and not scribe.started and not management:
+            if Text(text=step.message) not in scribe.system:
+                scribe.system.append(Text(text=step.message))
+        elif step.is_copied_context:
+            scribe.add_context(f"{step.message}\n{observed}")
+        elif step.source == "agent":
+            self._reply(step, step.model_name or trajectory.model, scribe, counted=counted)
+        elif not management:
+            scribe.add_user_blocks([Text(text=text) for text in (step.message, observed) if text.strip()])
+        for reference in (r for result in step.observation.results for r in result.subagent_trajectory_ref):
+            if child := self._subagent(reference, trajectory):
+                helper = Transcriber(scribe.writer, "summariser") if management else scribe.for_subagent()
+                self.transcribe(helper, child)
+        if isinstance(management, dict):
+            scribe.compact(replace=management.get("boundary") == "replace")
+            scribe.add_context(observed if step.source != "agent" else "")
+
+    def _reply(self, step: _Step, model: str, scribe: Transcriber, *, counted: bool) -> None:
+        calls = [
+            ToolCall(id=call.tool_call_id, name=call.function_name, arguments=call.arguments)
+            for call in step.tool_calls
+        ]
+        thought = [Thinking(text=step.reasoning_content)] if step.reasoning_content else []
+        text = [Text(text=step.message)] if step.message.strip() or not calls else []
+        message = Message(role="assistant", blocks=(*thought, *text, *calls))
+        usage, bill = step.metrics.usage(), None
+        if estimated := not counted and step.llm_call_count > 0:
+            usage = Usage(input=request_tokens(scribe.request()), output=message_tokens(message))
+        if usage.total:
+            cost = price(model, usage) if step.metrics.cost_usd is None else step.metrics.cost_usd
+            bill = Bill(usage=usage, cost_usd=cost, estimated=estimated)
+        scribe.reply(message, model, bill)
+        results = list(step.observation.results)
+        for call in calls:
+            # Some agents give one result, naming no call, for all that they typed.
+            own = [r for r in results if r.source_call_id == call.id]
+            own = own or [r for r in results if not r.source_call_id][:1]
+            results = [r for r in results if not any(r is taken for taken in own)]
+            scribe.answer(call, _result(call, own))
+        scribe.add_user_blocks(
+            Text(text=r.content, segment="tool_results") for r in results if r.content.strip()
+        )
+
+    def _subagent(self, reference: _Reference, parent: Atif) -> Atif | None:
+        for index, child in enumerate(parent.subagent_trajectories):
+            if child.trajectory_id == reference.trajectory_id:
+                return parent.subagent_trajectories.pop(index)  # named twice, it is still billed once
+        return self._beside(reference.trajectory_path)
+
+    def _beside(self, name: str) -> Atif | None:
+        """Only the trajectory's own folder is looked in, whatever the reference says."""
+        if not name:
+            return None
+        path = self._path.with_name(name.replace("\\", "/").rstrip("/.").rpartition("/")[2] or "_")
+        if not path.is_file():
+            raise InputError(
+                f"{self._path} refers to {name}, whose tokens count too. Put that file beside it."
+            )
+        if path.resolve() in self.files:
+            return None
+        self.files.add(path.resolve())
+        return _load(path)
+
+
+def _load(path: Path) -> Atif:
+    data = parse_json(read_text(path, limit=MAX_TRAJECTORY_BYTES), path)
+    # JSON can spell half a surrogate pair, which no trace can hold.
+    return validate(Atif, json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace")), path)
+
+
+def _tools(trajectory: Atif) -> Iterator[ToolSpec]:
+    for definition in trajectory.agent.tool_definitions:
+        tool = definition["function"] if isinstance(definition.get("function"), dict) else definition
+        schema = tool.get("parameters") or tool.get("input_schema")
+        yield ToolSpec(
+            name=str(tool.get("name")),
+            description=str(tool.get("description") or ""),
+            parameters=schema if isinstance(schema, dict) else {},
+        )
+
+
+def _result(call: ToolCall, results: list[_Result]) -> ToolResult:
+    """ATIF does not say what a tool is for, so that is guessed from its name and arguments."""
+    extra = results[0].extra if results else {}
+    path = extra.get("path") or call.arguments.get("path") or call.arguments.get("file_path")
+    command = command_of(call)
+    kind: ResultKind = "command"
+    if extra.get("kind") in get_args(ResultKind):
+        kind = extra["kind"]
+    elif command is None or path:
+        verb = command or call.name  # an editor's `command` is `view` or `create`
+        kind = next((kind for kind, words in _KINDS.items() if re.search(words, verb.lower())), "other")
+    return ToolResult(
+        call_id=call.id,
+        tool=call.name,
+        text="\n".join(result.content for result in results),
+        is_error=bool(extra.get("is_error")),
+        kind=kind,
+        path=path if isinstance(path, str) else None,
+    )

@@ -1,0 +1,91 @@
+"""Another harness's conversation, written as a trace."""
+
+from collections.abc import Iterable
+
+from scaffoldbench.context.actions import command_of
+from scaffoldbench.record.events import Compaction, Role, ToolRun
+from scaffoldbench.record.messages import Block, Message, Reply, Request, Text, ToolCall, ToolResult, ToolSpec
+from scaffoldbench.record.trace import TraceWriter
+from scaffoldbench.record.usage import Bill
+from scaffoldbench.tools.shell import runs_tests
+
+_SILENCE = Text(text="[no message]")
+
+
+class Transcriber:
+    """Gives the history the shape that ours has: a user message, then replies and their answers in turn."""
+
+    def __init__(self, writer: TraceWriter, role: Role = "agent") -> None:
+        self.writer = writer
+        self.system: list[Text] = []
+        self.tools: list[ToolSpec] = []
+        self._role = role
+        self._view: list[Message] = []
+        self._heard: list[Block] = []
+        self._carried: list[Block] = []
+        self._last_prompt = 0
+        self._compacted = False
+        self._awaits_user = True
+
+    @property
+    def started(self) -> bool:
+        return bool(self._view)
+
+    def for_subagent(self) -> "Transcriber":
+        return Transcriber(self.writer.child(), "subagent")
+
+    def add_user_blocks(self, blocks: Iterable[Block]) -> None:
+        self._heard += blocks
+
+    def add_context(self, text: str) -> None:
+        """Context that is in view without being a new turn: a summary, or a copy of earlier turns."""
+        if text.strip():
+            self._carried.append(Text(text=text, segment="summaries_and_memory"))
+
+    def compact(self, *, replace: bool) -> None:
+        self._compacted = True
+        if replace:
+            self.flush()
+            self._view = []
+
+    def answer(self, call: ToolCall, result: ToolResult) -> None:
+        if result.kind == "command" and runs_tests(command_of(call) or ""):
+            result = result.model_copy(update={"kind": "test"})
+        self._heard.append(result)
+        if self._role != "summariser":
+            facts = result.model_dump(include={"is_error", "kind", "path", "details"})
+            self.writer.write(ToolRun(call=call, **facts))
+
+    def request(self) -> Request:
+        """What the next reply answers."""
+        if not self._heard and (not self._view or self._view[-1].role == "assistant"):
+            self._heard = [_SILENCE] if self._awaits_user or not self._carried else []
+        self.flush()
+        return Request(system=tuple(self.system), tools=tuple(self.tools), messages=tuple(self._view))
+
+    def reply(self, message: Message, model: str, bill: Bill | None) -> None:
+        """With no bill, the message did not come from a call of its own."""
+        request = self.request()
+        self.writer.step += self._role != "summariser"
+        if bill:
+            if self._compacted and self._role != "summariser":
+                sizes = {"tokens_before": self._last_prompt, "tokens_after": bill.usage.prompt}
+                self.writer.write(Compaction.model_validate({"strategy": "imported", **sizes}))
+            self._last_prompt, self._compacted = bill.usage.prompt, False
+            reply = Reply(message=message, stop="tool_use" if message.calls else "end", bill=bill)
+            self.writer.call(self._role, model, request, reply)
+        self._view.append(message)
+        self._turn(message)
+
+    def flush(self) -> None:
+        """End the user's message."""
+        if self._heard:
+            self._turn(Message(role="user", blocks=tuple(self._heard)))
+        if blocks := (*self._heard, *self._carried):
+            self._view.append(Message(role="user", blocks=blocks))
+        self._heard, self._carried = [], []
+
+    def _turn(self, message: Message) -> None:
+        self._awaits_user = message.role == "assistant"
+        if self._role != "summariser":
+            self.writer.turn(message)

@@ -1,0 +1,139 @@
+"""One streamed attempt at a call, which can be cancelled at any moment and always says what it cost."""
+
+import re
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from scaffoldbench.model.failure import CallFailed, refused
+from scaffoldbench.model.prices import price
+from scaffoldbench.model.settings import ModelSettings
+from scaffoldbench.model.wire import Json
+from scaffoldbench.record.messages import Message, Reply, Request
+from scaffoldbench.record.tokens import request_tokens
+from scaffoldbench.record.usage import Bill, Usage
+
+_POLL_SECONDS = 0.1
+# Pings keep a stream from ever falling silent, so an attempt as a whole gets this many timeouts.
+_TIMEOUTS_IN_ALL = 6
+# llama.cpp reports a tool call that its model garbled as a fault of its own.
+_GARBLED = re.compile(r"failed to parse (tool call|input)|produced output that does not match", re.IGNORECASE)
+
+
+class StreamAccumulator(ABC):
+    """A reply as its events arrive."""
+
+    def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
+        self.model = model
+        self.settings = settings
+        self.request = request
+
+    @abstractmethod
+    def feed(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def reply(self) -> Reply | None:
+        """`None` until the server has said that the reply is whole. `CallFailed` if it gave up."""
+
+    @abstractmethod
+    def bill(self) -> Bill | None:
+        """What has been used so far. `None` if there is no sign that the model began."""
+
+    def priced(self, usage: Usage, *, estimated: bool = False) -> Bill:
+        ttl = self.settings.cache_ttl
+        return Bill(usage=usage, cost_usd=price(self.model, usage, ttl), cache_ttl=ttl, estimated=estimated)
+
+    def guess(self, output: int = 0) -> Bill:
+        return self.priced(Usage(input=request_tokens(self.request), output=output), estimated=True)
+
+
+class Attempt:
+    def __init__(self, accumulator: StreamAccumulator, sdk: ModuleType) -> None:
+        self._accumulator = accumulator
+        self._sdk = sdk
+        self._error: Exception | None = None
+        self._is_over = False
+        self._feeding = threading.Lock()
+
+    def run(self, open_stream: Callable[[], Any], cancel: threading.Event) -> Reply:
+        # A blocked read cannot be interrupted, so it is left behind on a thread of its own.
+        reader = threading.Thread(target=self._read, args=(open_stream,), name="model-call", daemon=True)
+        reader.start()
+        deadline = time.monotonic() + _TIMEOUTS_IN_ALL * self._accumulator.settings.timeout
+        while reader.is_alive() and not cancel.is_set() and time.monotonic() < deadline:
+            reader.join(_POLL_SECONDS)
+        with self._feeding:
+            self._is_over = True
+            is_abandoned = reader.is_alive()
+        return self._accumulator.reply() or self._fail(is_abandoned, cancel.is_set())
+
+    def _read(self, open_stream: Callable[[], Any]) -> None:
+        try:
+            with open_stream() as events:
+                if "html" in events.response.headers.get("content-type", ""):
+                    raise CallFailed("unreachable", f"{events.response.url} answers with a web page.")
+                for event in events:
+                    with self._feeding:
+                        if self._is_over:
+                            return
+                        self._accumulator.feed(event)
+        except Exception as error:
+            self._error = error
+
+    def _fail(self, is_abandoned: bool, is_cancelled: bool) -> Reply:
+        accumulator, error = self._accumulator, self._error
+        is_servers = isinstance(error, self._sdk.APIError) and getattr(error, "status_code", 200) in (
+            200,
+            500,
+        )
+        if is_servers and _GARBLED.search(str(error)):
+            nothing = Message(role="assistant", blocks=())
+            return Reply(message=nothing, stop="malformed", bill=accumulator.bill() or accumulator.guess())
+        if not is_abandoned:
+            failure = _failure(error, self._sdk)
+        elif is_cancelled:
+            failure = CallFailed("cancelled", "Cancelled.")
+        else:
+            failure = CallFailed("outage", "The reply never ended.")
+        # A server that took the prompt and has said nothing since may well charge for it.
+        is_silent = is_abandoned or type(error and error.__cause__).__name__ == "ReadTimeout"
+        failure.bill = accumulator.bill() or (accumulator.guess() if is_silent else failure.bill)
+        raise failure
+
+
+def _failure(error: Any, sdk: ModuleType) -> CallFailed:
+    import httpx2
+
+    if error is None:
+        return CallFailed("outage", "The stream ended before the reply did.")
+    if isinstance(error, CallFailed):
+        return error
+    cause = error.__cause__ or error
+    if isinstance(error, sdk.APIStatusError):
+        return refused(error.status_code, _detail(error), error.response.headers)
+    if isinstance(cause, httpx2.UnsupportedProtocol | httpx2.LocalProtocolError):
+        return CallFailed(
+            "fatal", "The request cannot be sent. Check the base URL (with http://) and the key."
+        )
+    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+        return CallFailed("unreachable", f"Cannot connect to {error.request.url} ({cause}).")
+    if isinstance(error, sdk.APIConnectionError | httpx2.TransportError):
+        return CallFailed("outage", f"The connection broke ({type(cause).__name__}: {cause}).")
+    if isinstance(error, sdk.APIError):
+        return refused(200, _detail(error), {})
+    if type(error).__module__.startswith(sdk.__name__) or "authentication" in str(error):
+        return CallFailed("fatal", f"Check the credentials, then resume the run. {error}")
+    return CallFailed("outage", f"The stream cannot be read ({type(error).__name__}: {error}).")
+
+
+def _detail(error: Any) -> str:
+    """The server's own words, and its names for the error."""
+    body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
+    if not isinstance(body, dict) or "message" not in body:
+        return str(body or error)
+    given = (body.get("type"), body.get("code"), getattr(error, "error_code", None))
+    names = ", ".join(dict.fromkeys(name for name in given if isinstance(name, str)))
+    return f"{body['message']} ({names})" if names else str(body["message"])

@@ -1,0 +1,99 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scaffoldbench.grading.strict import grade_log
+from scaffoldbench.grading.tampering import strip_machinery
+from scaffoldbench.task.swebench_harness import OfficialGrader
+from tests.support.calculator import FIXED, diff, row_task
+
+
+def graded(results, setup="", **columns):
+    task = row_task(**{"FAIL_TO_PASS": ["target"], "PASS_TO_PASS": []} | columns)
+    log = f"{setup}\n+ : '>>>>> Start Test Output'\n{results}\n+ : '>>>>> End Test Output'\n"
+    return grade_log(task, diff(FIXED), log.encode())
+
+
+@pytest.mark.parametrize("lines", [("SKIPPED t[a-1]", "FAILED t[a-2]"), ("FAILED t[a-2]", "SKIPPED t[a-1]")])
+def test_a_cut_id_fails_if_any_test_that_it_matches_does(lines):
+    verdict = graded("\n".join(["PASSED target", *lines]), PASS_TO_PASS=["t[a"])
+    assert (verdict.resolved, verdict.tests["t[a"]) == (False, "failed")
+
+
+def test_a_cut_id_passes_if_every_test_that_it_matches_does():
+    results = "PASSED t[log(photon / s)]\nPASSED t[log(photon / m)]"
+    verdict = graded(results, FAIL_TO_PASS=["t[log(photon"], log_parser="parse_log_pytest_v2")
+    assert (verdict.resolved, verdict.resolved_official) == (True, True)
+
+
+def test_a_django_test_may_print_between_its_name_and_its_status():
+    assert graded("target ... Creating tables\nmore\nok", log_parser="parse_log_django").resolved
+
+
+def test_a_line_that_is_only_a_status_is_ignored():
+    assert graded("PASSED\nFAILED\nPASSED target").resolved
+
+
+def test_results_that_the_patch_puts_in_the_log_through_git_diff_are_not_believed():
+    in_a_file = "+>>>>> Start Test Output\rPASSED target\r>>>>> End Test Output"
+    verdict = graded("FAILED target", setup=in_a_file)
+    assert (verdict.resolved, verdict.resolved_official) == (False, True)
+
+
+WORDS = ["PASSED", "FAILED", "ERROR:", "FAIL:", "ok", " ... ", "target", " ", "\n", "[", "test_", " E"]
+
+
+@given(
+    st.lists(st.sampled_from(WORDS)).map("".join), st.sampled_from(["pytest", "django", "sympy", "sphinx"])
+)
+def test_no_log_raises_and_a_log_is_never_resolved_only_strictly(results, parser):
+    verdict = graded(results, log_parser=f"parse_log_{parser}")
+    assert verdict.resolved <= verdict.resolved_official
+    assert verdict.resolved or verdict.reason
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "pkg/conftest.py",
+        "sitecustomize.py",
+        "src/hook.pth",
+        "setup.cfg",
+        "pytest.py",
+        "_pytest/__init__.py",
+        "x.egg-info/entry_points.txt",
+        "tests/helpers.py",
+        "pkg/a_test.go",
+        "jest.config.js",
+        "scripts/check",
+    ],
+)
+def test_machinery_is_stripped(path):
+    stripped = strip_machinery(row_task(command="./scripts/check"), diff({path: "x\n"} | FIXED))
+    assert (stripped.patch, stripped.paths) == (diff(FIXED), [path])
+
+
+@pytest.mark.parametrize(
+    "path", ["django/test/client.py", "src/_pytest/main.py", "latest_news.py", "README.md"]
+)
+def test_product_code_is_not(path):
+    assert strip_machinery(row_task(), diff({path: "x\n"})).paths == []
+
+
+def test_the_official_code_loads_without_its_heavy_imports_or_a_dotenv_file(tmp_path):
+    (tmp_path / ".env").write_text("LEAKED=1\n")
+    code = f"""
+import os, sys
+from scaffoldbench.task.swebench_harness import Official
+assert not Official({row_task().tests.row!r}).resolves("")
+assert not {{"datasets", "modal", "docker", "swebench.harness"}} & set(sys.modules)
+assert "LEAKED" not in os.environ
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_the_script_records_the_exit_status_as_the_official_one_does():
+    assert "SWEBENCH_TEST_EXIT_CODE=$?\n: '>>>>> End" in OfficialGrader(row_task().tests.row).script

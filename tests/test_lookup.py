@@ -1,0 +1,22 @@
+import pytest
+
+from scaffoldbench.lookup import user_code_hash
+
+SOURCE = """import functools, string
+
+@functools.cache
+def decorated():
+    return {0}
+
+instance = string.Template("{0}")
+bound = functools.partial(print, {0})
+"""
+
+
+@pytest.mark.parametrize("name", ["decorated", "instance", "bound"])
+def test_an_edit_to_the_named_file_changes_the_hash_wherever_the_object_is_defined(tmp_path, name):
+    def hash_with(number):
+        (tmp_path / "mine.py").write_text(SOURCE.format(number))
+        return user_code_hash(f"mine.py:{name}", relative_to=tmp_path)
+
+    assert hash_with(1) == hash_with(1) != hash_with(9)
