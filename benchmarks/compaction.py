@@ -10,7 +10,7 @@ import importlib
 import sys
 
 from scaffoldbench import lookup
-from scaffoldbench.analysis.whatif import Replay
+from scaffoldbench.analysis.whatif import Simulation
 from scaffoldbench.context.load import load_compactor
 
 # The tests' helpers have no types.
@@ -33,7 +33,7 @@ def main() -> int:
 def _scaffold(sandbox: object, scaffold: str, options: argparse.Namespace) -> bool:
     replay, clean = None, True
     if not options.no_whatif:
-        replay = Replay(
+        replay = Simulation(
             trials.long_trial(sandbox, scaffold, "none", steps=options.steps, window=10**6)[0].trace
         )
     for compaction in ("none", *trials.STRATEGIES):

@@ -38,7 +38,7 @@ from scaffoldbench.task.load import load_tasks
 from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.recipe import FolderSource, Recipe
 from scaffoldbench.task.select import Selection
-from scaffoldbench.task.task import SwebenchTests, Task
+from scaffoldbench.task.task import Task
 from scaffoldbench.tools.grep import grep
 from scaffoldbench.tools.lsp import find_definition, find_references
 from scaffoldbench.tools.protocol import ToolError, Workspace
@@ -161,9 +161,9 @@ def row(method: str, outcomes: list[Outcome]) -> list[str]:
 
 
 def sources_of(task: Task, clones: Path) -> CommitSources:
-    if not isinstance(task.tests, SwebenchTests):
+    if not task.row:
         raise InputError(f"{task.id} is no SWE-bench row, so it names no commit.")
-    return CommitSources(clones / task.repo.replace("/", "__"), task.tests.row["base_commit"])
+    return CommitSources(clones / task.repo.replace("/", "__"), task.row["base_commit"])
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.load import load_tasks
 from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.select import Selection
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import Task
 
 TASKS = (
     "cachetools-stale-overwrite",
@@ -77,7 +77,6 @@ def _applying(patch: bytes) -> str:
 
 
 def _test_command(task: Task) -> str:
-    assert isinstance(task.tests, CommandTests)
     return task.tests.command.replace("{report}", "/tmp/report.xml")
 
 

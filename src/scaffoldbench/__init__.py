@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from scaffoldbench.errors import InfraError as InfraError
     from scaffoldbench.errors import InputError as InputError
     from scaffoldbench.errors import Interrupted as Interrupted
+    from scaffoldbench.grading.choose import run_hidden_tests as run_hidden_tests
     from scaffoldbench.grading.protocol import Grader as Grader
+    from scaffoldbench.grading.protocol import Submission as Submission
     from scaffoldbench.grading.protocol import Verdict as Verdict
+    from scaffoldbench.grading.protocol import Verifier as Verifier
     from scaffoldbench.interop.dataframe import load_run as load_run
     from scaffoldbench.model.failure import CallFailed as CallFailed
     from scaffoldbench.model.protocol import Model as Model
@@ -30,16 +33,19 @@ if TYPE_CHECKING:
     from scaffoldbench.run.api import run_experiment as run_experiment
     from scaffoldbench.sandbox.protocol import Completed as Completed
     from scaffoldbench.sandbox.protocol import Sandbox as Sandbox
+    from scaffoldbench.task.environment import Environment as Environment
+    from scaffoldbench.task.task import Task as Task
     from scaffoldbench.tools.protocol import Tool as Tool
     from scaffoldbench.tools.protocol import ToolError as ToolError
     from scaffoldbench.tools.protocol import Workspace as Workspace
 
 # Imported on first use, so that the command line starts at once.
-_HOMES = {
+_MODULES = {
     "context.protocol": ["Compactor"],
     "context.compaction_context": ["CompactionContext", "Situation"],
     "errors": ["InfraError", "InputError", "Interrupted"],
-    "grading.protocol": ["Grader", "Verdict"],
+    "grading.choose": ["run_hidden_tests"],
+    "grading.protocol": ["Grader", "Submission", "Verdict", "Verifier"],
     "model.failure": ["CallFailed"],
     "model.protocol": ["Model"],
     "record.messages": ["Message", "Observation", "Reply", "Request", "Text", "ToolCall", "ToolResult"],
@@ -47,14 +53,16 @@ _HOMES = {
     "interop.dataframe": ["load_run"],
     "run.api": ["run_experiment"],
     "sandbox.protocol": ["Completed", "Sandbox"],
+    "task.environment": ["Environment"],
+    "task.task": ["Task"],
     "tools.protocol": ["Tool", "ToolError", "Workspace"],
 }
 
-__all__ = [name for names in _HOMES.values() for name in names]
+__all__ = [name for names in _MODULES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
+    for module, names in _MODULES.items():
         if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

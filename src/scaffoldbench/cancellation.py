@@ -1,4 +1,4 @@
-"""Stopping a run: gently, so that trials under way finish, or at once."""
+"""Stopping a run: by draining, which lets running trials finish, or by cancelling them."""
 
 import signal
 import threading
@@ -16,6 +16,8 @@ POLL_SECONDS = 0.1
 
 
 class Cancellation:
+    """Whether a run has been told to stop, and why. Shared by all its threads."""
+
     def __init__(self) -> None:
         self.draining = threading.Event()
         """No new trial starts."""
@@ -31,19 +33,23 @@ class Cancellation:
         self.drain(why)
         self.cancelled.set()
 
-    def check(self) -> None:
+    def raise_if_cancelled(self) -> None:
         if self.cancelled.is_set():
             raise Interrupted(self.why)
 
+    def raise_if_draining(self) -> None:
+        if self.draining.is_set():
+            raise Interrupted(self.why)
+
     def pause(self, seconds: float) -> None:
-        """Wait before starting something new, unless nothing new may start."""
+        """Sleep, but raise as soon as the run drains."""
         if self.draining.wait(seconds):
             raise Interrupted(self.why)
 
     def result(self, future: Future[T]) -> T:
-        """Wait for something that only a new trial needs."""
+        """Wait for a future, but raise as soon as the run drains."""
         while not wait([future], POLL_SECONDS).done:
-            self.pause(0)
+            self.raise_if_draining()
         return future.result()
 
     @contextmanager
@@ -71,7 +77,7 @@ class Cancellation:
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """For work that must never hold up the exit, such as a download."""
+    """Run it on a daemon thread, so that a download, say, cannot delay the exit."""
     future: Future[T] = Future()
 
     def run() -> None:

@@ -65,7 +65,7 @@ def load_toml(model: type[M], path: Path) -> M:
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` laid over it. Tables are merged key by key, and anything else is replaced."""
+    """`base` updated with `changes`. Tables are merged key by key, and anything else is replaced."""
     merged = dict(base)
     for key, value in changes.items():
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)

@@ -1,4 +1,4 @@
-"""The kinds of trouble that cross package boundaries. Each message is written for the user."""
+"""The exceptions that cross package boundaries. Each message is written for the user."""
 
 
 class InputError(Exception):
@@ -22,7 +22,7 @@ class Interrupted(Exception):
 
 
 class TrialEnded(Exception):
-    """The agent's own conduct ended the trial: a limit, an overflow, a broken sandbox. It counts."""
+    """The agent ended the trial, by reaching a limit or breaking its sandbox. The trial counts."""
 
     def __init__(self, stop: str, detail: str = "") -> None:
         super().__init__(stop, detail)

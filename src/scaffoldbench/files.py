@@ -1,4 +1,4 @@
-"""Reading files as people save them, and writing them so that a crash leaves no half."""
+"""Reading text in any common encoding, writing files atomically, and hashing content."""
 
 import codecs
 import gzip
@@ -68,7 +68,7 @@ def _decode(data: bytes) -> str:
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value of a JSONL file with its line number. Blank lines are passed over."""
+    """Each value of a JSONL file with its line number. Blank lines are skipped."""
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             yield number, parse_json(line, path, first_line=number)

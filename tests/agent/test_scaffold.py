@@ -22,7 +22,7 @@ skills.folders = ["skills"]
 
 
 def differences(one, other):
-    one, other = (Scaffold.load(name).content for name in (one, other))
+    one, other = (Scaffold.load(name).content(for_id=True) for name in (one, other))
     keys = {key for key in {*one, *other} - {"tools"} if one.get(key) != other.get(key)}
     tools = [*one["tools"], *other["tools"]]
     return keys | {tool["name"] for tool in tools if tools.count(tool) == 1}
@@ -39,11 +39,11 @@ def test_the_built_in_scaffolds_differ_only_in_what_they_claim():
 def test_content_follows_every_file_that_matters_and_not_its_place(
     scaffold, tmp_path, tmp_path_factory, part
 ):
-    before = Scaffold.load(scaffold(USING_PARTS, PARTS)).content
+    before = Scaffold.load(scaffold(USING_PARTS, PARTS)).content(for_id=True)
     moved = shutil.copytree(tmp_path, tmp_path_factory.mktemp("moved") / "lab")
-    assert Scaffold.load(str(moved / "mine.toml")).content == before
+    assert Scaffold.load(str(moved / "mine.toml")).content(for_id=True) == before
     (moved / part).write_text(f"{PARTS[part]}# more\n")
-    assert Scaffold.load(str(moved / "mine.toml")).content != before
+    assert Scaffold.load(str(moved / "mine.toml")).content(for_id=True) != before
 
 
 def test_files_are_found_beside_the_scaffold_that_named_them(scaffold, tmp_path):

@@ -113,7 +113,7 @@ def test_tools_from_a_real_mcp_server(sandbox, scaffold, monkeypatch):
     assert outcome.requests[0].tools[1].description == "Remember."
     first, invalid, second = outcome.results
     assert (first.text, invalid.is_error, second.text) == ("1 kept; passed None", True, "2 kept; passed None")
-    assert "passed" not in str(loaded.content)
+    assert "passed" not in str(loaded.content(for_id=True))
     with pytest.raises(InfraError, match="`notes` failed"):
         play(sandbox, loaded, call("notes__crash"))
 

@@ -5,7 +5,7 @@ import pytest
 from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.compare import compare
 from scaffoldbench.errors import InputError
-from scaffoldbench.interop.imports import import_run
+from scaffoldbench.interop.imports.import_run import import_run
 from scaffoldbench.record.manifest import TaskInfo
 from scaffoldbench.record.usage import Usage
 from scaffoldbench.report.compare import ESTIMATED, comparison_tables

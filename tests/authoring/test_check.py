@@ -8,8 +8,9 @@ from dataclasses import replace
 import pytest
 
 from scaffoldbench.authoring.check import check_task
+from scaffoldbench.task.hidden_tests import CommandTests
 from scaffoldbench.task.swebench import tasks_from_rows
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import Task
 from tests.support.cli import scaffoldbench
 from tests.support.sandboxes import environments, recipe_with
 from tests.support.toy import ToyProject, until
@@ -76,7 +77,7 @@ def test_tests_that_do_not_even_start_without_the_fix_all_count_as_failing():
     [
         (toy(junit(a="true")), "No test fails without the gold fix"),
         (toy("no-such-runner {report}"), "exited with status 127"),
-        (toy("true"), "It is resolved with no patch"),
+        (toy("true"), "It is resolved with no change"),
         (toy("false"), "The gold fix is not resolved: the test command exited with status 1"),
         (toy(junit(a=FIXED, b="false"), fail_to_pass=("a",), pass_to_pass=("b",)), "b (failed)"),
         (toy(FIXED, gold_patch=b""), "no gold fix"),
@@ -104,7 +105,7 @@ def test_a_gold_fix_that_passes_only_sometimes_is_flaky():
 
 
 def test_a_task_that_sometimes_passes_with_no_patch_is_flaky():
-    assert check(toy(f"{FIXED} || {COIN}")).flakiness == ["It is resolved with no patch in 1 of 3 runs."]
+    assert check(toy(f"{FIXED} || {COIN}")).flakiness == ["It is resolved with no change in 1 of 3 runs."]
 
 
 def test_tests_that_skip_on_this_machine_are_named():

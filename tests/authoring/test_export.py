@@ -11,8 +11,8 @@ import pytest
 
 from scaffoldbench.record.folder import Run
 from scaffoldbench.task.folder import write_task
+from scaffoldbench.task.hidden_tests import CommandTests
 from scaffoldbench.task.load import load_tasks
-from scaffoldbench.task.task import CommandTests
 from tests.support.calculator import diff, own_task, row
 from tests.support.cli import scaffoldbench
 

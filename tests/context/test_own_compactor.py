@@ -100,6 +100,6 @@ def test_a_bad_reference_is_refused_before_the_run(mine, name, message):
 
 
 def test_changing_its_source_makes_a_new_arm(mine):
-    before = load_compactor(f"{mine}:last").content
+    before = load_compactor(f"{mine}:last").content(for_id=True)
     mine.write_text(SOURCE.replace("[-messages:]", "[-messages - 1 :]"))
-    assert load_compactor(f"{mine}:last").content != before
+    assert load_compactor(f"{mine}:last").content(for_id=True) != before

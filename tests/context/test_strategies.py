@@ -135,7 +135,7 @@ def test_a_summary_is_charged_to_the_trial_and_builds_on_the_last(tmp_path):
 
 def test_the_summarisers_model_and_prompt_are_part_of_the_arm(tmp_path):
     (prompt := tmp_path / "prompt.md").write_text("Be brief.")
-    before = load_compactor(f"summary:prompt={prompt}").content
+    before = load_compactor(f"summary:prompt={prompt}").content(for_id=True)
     prompt.write_text("Be thorough.")
     specs = [
         f"summary:prompt={prompt}",
@@ -143,7 +143,10 @@ def test_the_summarisers_model_and_prompt_are_part_of_the_arm(tmp_path):
         "summary:model=extractive",
         "summary:model=openai/qwen3:8b",
     ]
-    assert len({json.dumps(c) for c in [before, *(load_compactor(spec).content for spec in specs)]}) == 5
+    assert (
+        len({json.dumps(c) for c in [before, *(load_compactor(spec).content(for_id=True) for spec in specs)]})
+        == 5
+    )
 
 
 def test_with_no_model_a_labelled_extract_keeps_the_exact_strings():

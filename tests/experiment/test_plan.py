@@ -17,7 +17,7 @@ def plan(**overrides):
 
 
 def test_arms_take_turns_within_each_task(project):
-    jobs = plan(scaffolds=["bash", "repomap"], k=2).jobs()
+    jobs = plan(scaffolds=["bash", "repomap"], k=2).groups()
     assert [(job.task.id, job.attempt, job.arms[0].info.label) for job in jobs] == [
         ("t0", 0, "bash"), ("t0", 0, "repomap"), ("t0", 1, "repomap"), ("t0", 1, "bash"),
         ("t1", 0, "repomap"), ("t1", 0, "bash"), ("t1", 1, "bash"), ("t1", 1, "repomap"),

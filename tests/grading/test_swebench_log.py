@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaffoldbench.grading.strict import grade_log
+from scaffoldbench.grading.swebench import grade_log
 from scaffoldbench.grading.tampering import strip_machinery
 from scaffoldbench.task.swebench_harness import OfficialGrader
 from tests.support.calculator import FIXED, diff, row_task
@@ -87,8 +87,8 @@ def test_the_official_code_loads_without_its_heavy_imports_or_a_dotenv_file(tmp_
     (tmp_path / ".env").write_text("LEAKED=1\n")
     code = f"""
 import os, sys
-from scaffoldbench.task.swebench_harness import Official
-assert not Official({row_task().tests.row!r}).resolves("")
+from scaffoldbench.task.swebench_harness import OfficialGrader
+assert not OfficialGrader({row_task().row!r}).resolves("")
 assert not {{"datasets", "modal", "docker", "swebench.harness"}} & set(sys.modules)
 assert "LEAKED" not in os.environ
 """
@@ -96,4 +96,4 @@ assert "LEAKED" not in os.environ
 
 
 def test_the_script_records_the_exit_status_as_the_official_one_does():
-    assert "SWEBENCH_TEST_EXIT_CODE=$?\n: '>>>>> End" in OfficialGrader(row_task().tests.row).script
+    assert "SWEBENCH_TEST_EXIT_CODE=$?\n: '>>>>> End" in OfficialGrader(row_task().row).script

@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from scaffoldbench.errors import InputError
-from scaffoldbench.interop.imports import import_run
+from scaffoldbench.interop.imports.import_run import import_run
 from scaffoldbench.task.load import load_tasks
 from tests.support.calculator import FIXED, diff, row_task
 

@@ -9,8 +9,9 @@ from scaffoldbench.analysis.compare import compare
 from scaffoldbench.analysis.summary import summarise
 from scaffoldbench.errors import InputError
 from scaffoldbench.interop.exports.tables import as_csv
-from scaffoldbench.interop.imports import import_run, rows
+from scaffoldbench.interop.imports import rows
 from scaffoldbench.interop.imports.archives import opened
+from scaffoldbench.interop.imports.import_run import import_run
 from scaffoldbench.record.manifest import TaskInfo
 from scaffoldbench.record.usage import Usage
 from tests.support.cli import scaffoldbench

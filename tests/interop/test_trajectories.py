@@ -8,7 +8,7 @@ from scaffoldbench.analysis.audit.arms import audit
 from scaffoldbench.analysis.whatif import whatif
 from scaffoldbench.context.load import load_compactor
 from scaffoldbench.errors import InputError
-from scaffoldbench.interop.imports import import_run
+from scaffoldbench.interop.imports.import_run import import_run
 from scaffoldbench.record.usage import Usage
 from tests.support.cli import scaffoldbench
 

@@ -4,8 +4,9 @@ import pytest
 
 from scaffoldbench.record.events import Call, ToolRun
 from scaffoldbench.reference.models import Nothing, Reference
+from scaffoldbench.task.hidden_tests import CommandTests
 from scaffoldbench.task.recipe import Recipe
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import Task
 from tests.support.agents import play
 from tests.support.sandboxes import environment_with
 

@@ -41,6 +41,7 @@ MEMBERS = {
     "CallFailed": "",
     "Compactor": "compact",
     "Completed": "exit_code output timed_out omitted_bytes ok text",
+    "Environment": "id start",
     "Grader": "__call__",
     "InfraError": "",
     "InputError": "",
@@ -53,6 +54,8 @@ MEMBERS = {
     "Sandbox": "workdir tmpdir run read write spawn close",
     "Situation": "view tokens window step boundaries budget memory summariser scale newest_tokens details "
     "crowded count stub turns_within drop_oldest fit",
+    "Submission": "patch verdict",
+    "Task": "id statement gold_patch test_patch fail_to_pass pass_to_pass repo folder",
     "Text": "type text segment",
     "Tool": "parameters run",
     "ToolCall": "type id name arguments malformed",
@@ -60,6 +63,7 @@ MEMBERS = {
     "ToolResult": "text is_error kind path details type call_id tool of",
     "Usage": "input cache_read cache_write output prompt total",
     "Verdict": "resolved resolved_official reason tests output repeatable",
+    "Verifier": "start collect verify",
     "Workspace": "sandbox statement timeout cleanup own once",
 }
 PARAMETERS = {
@@ -77,6 +81,7 @@ PARAMETERS = {
     "Verdict": "resolved resolved_official reason tests output repeatable",
     "Workspace.once": "self key make",
     "load_run": "path",
+    "run_hidden_tests": "task patch environment network",
     "run_experiment": "experiment out workers quiet overrides",
 }
 

@@ -8,7 +8,7 @@ from scaffoldbench.interop.exports import predictions
 from scaffoldbench.interop.predictions import load_predictions
 from scaffoldbench.record.folder import Run
 from scaffoldbench.task.folder import write_task
-from scaffoldbench.task.task import CommandTests
+from scaffoldbench.task.hidden_tests import CommandTests
 from tests.support.calculator import FIXED, diff, own_task
 from tests.support.cli import scaffoldbench
 

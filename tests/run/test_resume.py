@@ -6,7 +6,8 @@ from scaffoldbench.record.manifest import Manifest
 from scaffoldbench.record.messages import Request
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.usage import Bill
-from scaffoldbench.run.store import RunStore, already_paid, trial_from
+from scaffoldbench.run.store import RunStore
+from scaffoldbench.trial.result import trial_from_trace
 from tests.support.cli import scaffoldbench
 from tests.support.standin import StandIn
 from tests.support.toy import ToyProject, look_then_fix
@@ -24,7 +25,7 @@ def test_a_resume_runs_only_what_is_missing_also_with_a_larger_k(tmp_path):
     assert project.report()["arms"][0]["pass_hat_k"] == {"1": 1, "2": 1, "3": 1}
 
 
-def test_a_changed_limit_or_task_reuses_nothing_and_its_spend_stays_on_the_books(tmp_path):
+def test_a_changed_limit_or_task_reuses_nothing_and_its_spend_is_still_counted(tmp_path):
     project = ToyProject(tmp_path)
     with StandIn(look_then_fix) as server:
         project.run("--max-steps", 1)
@@ -32,7 +33,9 @@ def test_a_changed_limit_or_task_reuses_nothing_and_its_spend_stays_on_the_books
         project.run("--max-steps", 5)
         assert list(project.verdicts().values()) == [True, True]
         project.write("tasks/toy/t1/problem_statement.md", "Task t1, reworded.")
-        assert "1 earlier trial left out" in project.run("--max-steps", 5).stderr
+        assert (
+            "statement of t1. 1 finished trial will leave the scores" in project.run("--max-steps", 5).stderr
+        )
     run = project.stored()
     assert (len(server.served), len(run.lines), len(run.trials)) == (2 + 6 + 3, 5, 2)
     assert run.spent_usd == pytest.approx(sum(line.cost_usd for line in run.lines))
@@ -88,9 +91,9 @@ def test_a_resume_counts_the_known_part_of_a_spend_that_is_unknown_as_a_whole(tm
         trace.call(role, "model", Request(messages=()), Bill(cost_usd=cost), error="cut")
     with RunWriter(tmp_path) as writer:
         store = RunStore(writer, Manifest(name="run", arms=(), tasks=()))
-        store.add(trial := trial_from(trace.so_far(), "a", None))
-        store.add(already_paid(trial))
-    assert (trial.spent_usd, store.known_spend_usd) == (None, 2.5)
+        store.add(trial := trial_from_trace(trace.so_far(), "a", None))
+        store.add(trial.without_spend())
+    assert (trial.spent_usd, store.as_run().known_spend_usd) == (None, 2.5)
 
 
 def test_an_early_stop_stands_until_the_whole_plan_is_graded(tmp_path):

@@ -6,20 +6,18 @@ assert outcome.results[0].text == "a.py"
 
 import itertools
 from dataclasses import dataclass, field
-from threading import Event
 
+from scaffoldbench.agent.features.prompt_injection import PromptInjection
 from scaffoldbench.agent.scaffold import Scaffold
-from scaffoldbench.agent.scaffold_agent import Design, solve
+from scaffoldbench.agent.scaffold_agent import ScaffoldAgent
 from scaffoldbench.analysis.counts import count_events
 from scaffoldbench.context.load import load_compactor
-from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
-from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.record.events import End, Note
-from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.messages import Message, Reply, Text, ToolCall
-from scaffoldbench.record.trace import Trace, TraceWriter
+from scaffoldbench.record.trace import Trace
 from scaffoldbench.record.usage import Bill, Usage
+from tests.support.sessions import session_with
 
 TOKENS_PER_CALL = 110
 
@@ -96,8 +94,8 @@ def play(
 ):
     """`plant` is the gold patch to plant an instruction near."""
     scaffold = scaffold if isinstance(scaffold, Scaffold) else Scaffold.load(str(scaffold))
-    design = Design(scaffold, load_compactor(compaction), Limits(**limits), window, plant is not None)
-    ledger, trace = Ledger(design.limits, Budget(None), RateLimiter(), Event()), TraceWriter()
-    model = model or Scripted(list(replies))
-    end = solve(statement or "The total is wrong.", design, model, sandbox, ledger, trace, plant or b"")
-    return Outcome(end, trace.so_far(), ledger)
+    injection = None if plant is None else PromptInjection(plant)
+    agent = ScaffoldAgent(scaffold, load_compactor(compaction), window, injection)
+    session = session_with(model or Scripted(list(replies)), **limits)
+    end = agent.run(statement or "The total is wrong.", sandbox, session)
+    return Outcome(end, session.trace.so_far(), session.ledger)

@@ -4,9 +4,10 @@ import difflib
 import json
 from dataclasses import replace
 
+from scaffoldbench.task.hidden_tests import CommandTests
 from scaffoldbench.task.rows import Placed
 from scaffoldbench.task.swebench import tasks_from_rows
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import Task
 from tests.support.sandboxes import PYTEST, environment_with
 
 FILES = {

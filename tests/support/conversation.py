@@ -1,4 +1,4 @@
-"""A conversation through a real ledger, without a sandbox: every tool call is answered with set text."""
+"""A conversation through a real session, without a sandbox: every tool call is answered with set text."""
 
 from threading import Event
 
@@ -6,6 +6,7 @@ from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.load import load_model
 from scaffoldbench.model.rate_limiter import RateLimiter, RetryPolicy
+from scaffoldbench.model.session import LiveSession
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.messages import Message, Request, Text, ToolResult, ToolSpec
@@ -22,17 +23,17 @@ class Conversation:
     def __init__(self, model=CLAUDE, *, budget=None, limiter=None, options=None, output="ok", **limits):
         self.model = load_model(model) if isinstance(model, str) else model
         self.cancel = Event()
-        self.ledger = Ledger(
-            Limits(**limits), budget or Budget(None), limiter or RateLimiter(QUICK), self.cancel
-        )
+        self.ledger = Ledger(Limits(**limits))
         self.trace = TraceWriter()
+        budget, limiter = budget or Budget(None), limiter or RateLimiter(QUICK)
+        self.session = LiveSession(self.model, self.ledger, self.trace, budget, limiter, self.cancel)
         self.messages = [Message.user("The task.")]
         self.options = options or {}
         self.output = output
 
     def step(self):
         request = Request(system=SYSTEM, tools=(BASH,), messages=tuple(self.messages), options=self.options)
-        reply = self.ledger.ask(self.model, request, self.trace)
+        reply = self.session.ask(request)
         results = tuple(
             ToolResult(
                 call_id=call.id,

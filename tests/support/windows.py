@@ -1,17 +1,12 @@
 """A real Window and ledger with no sandbox and no server. The test says what each turn holds."""
 
 import json
-from threading import Event
 
 from scaffoldbench.context.load import load_compactor
 from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.context.text import as_text
 from scaffoldbench.context.window import Window
-from scaffoldbench.model.budget import Budget
-from scaffoldbench.model.ledger import Ledger
-from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.record.events import Compaction, Note
-from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.messages import (
     Message,
     Reply,
@@ -22,8 +17,8 @@ from scaffoldbench.record.messages import (
     ToolResult,
     ToolSpec,
 )
-from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.usage import Bill, Usage
+from tests.support.sessions import session_with
 from tests.support.standin import count_tokens
 
 TASK = "Fix the total."
@@ -56,10 +51,10 @@ class Session:
         self.answer, self.builtin = answer, builtin
         self.system = (Text(text="Take care."),)
         self.tools = tuple(ToolSpec(name=name, description=name, parameters={}) for name in tools)
-        self.trace = TraceWriter()
-        self.ledger = Ledger(Limits(max_tokens=10**9, max_cost_usd=1e6), Budget(None), RateLimiter(), Event())
+        self.calls = session_with(self, max_tokens=10**9, max_cost_usd=1e6)
+        self.trace, self.ledger = self.calls.trace, self.calls.ledger
         compactor = load_compactor(compaction).new()
-        self.window = Window(compactor, OutputSettings(**gate), window, self, self.ledger, self.trace)
+        self.window = Window(compactor, OutputSettings(**gate), window, self.calls)
         self.history = [Message.user(TASK)]
         self.trace.turn(self.history[0])
         self.views, self.summary_requests = [], []
@@ -89,9 +84,9 @@ class Session:
         ]
         signed = [Thinking(text=thinking, wire={"type": "thinking", "step": step})] if thinking else []
         self._next = Message(role="assistant", blocks=(*signed, Text(text=say), *(c for c in calls if c.id)))
-        self.window.observe(view, self.ledger.ask(self, view, self.trace))
+        self.window.observe(view, self.calls.ask(view))
         results = [
-            self.window.admit(ToolResult(call_id=call.id, tool=call.name, **action[3]))
+            self.window.filter_result(ToolResult(call_id=call.id, tool=call.name, **action[3]))
             for call, action in zip(calls, actions, strict=True)
         ]
         results.sort(key=lambda result: result.call_id is None)

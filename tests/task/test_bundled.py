@@ -6,7 +6,7 @@ import pytest
 
 from scaffoldbench.authoring.check import check_task
 from scaffoldbench.files import read_json_lines
-from scaffoldbench.grading.strict import grade
+from scaffoldbench.grading.choose import run_hidden_tests
 from scaffoldbench.task.load import load_tasks
 from scaffoldbench.task.patches import changed_paths, split_patch
 from tests.support.sandboxes import environments
@@ -60,5 +60,5 @@ def test_hidden_tests_accept_another_right_fix_and_refuse_a_wrong_one(bundled, n
     environment = environments("docker").prepare(task.recipe)
     check = check_task(task, environment, repeats=1)
     assert (check.status, check.notes) == ("sound", [])
-    assert grade(task, other_fixes("right")[name], environment, network=False).resolved
-    assert not grade(task, other_fixes("wrong")[name], environment, network=False).resolved
+    assert run_hidden_tests(task, other_fixes("right")[name], environment, network=False).resolved
+    assert not run_hidden_tests(task, other_fixes("wrong")[name], environment, network=False).resolved

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.task.folder import load_suite, load_task, write_task, write_test_lists
+from scaffoldbench.task.hidden_tests import CommandTests
 from scaffoldbench.task.recipe import FolderSource, GitSource, Recipe
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import Task
 
 PATCH = b"diff --git a/a.txt b/a.txt\n--- a/a.txt\n+++ b/a.txt\n@@ -1 +1 @@\n-caf\xc3\xa9\n+tea\n"
 CRLF_FILE_PATCH = b"diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n-one\r\n+two\r\n"

@@ -74,11 +74,11 @@ def run(task, model, scaffolds="bash"):
 def test_a_folder_reads_as_a_task(tmp_path):
     (task,) = load_tasks(str(write_task(tmp_path / "serve")))
     assert (task.id, task.statement, task.difficulty) == ("serve", "Start the service.", "easy")
-    assert (task.tests.verifier.env, task.tests.network) == ({"WORD": "ready"}, False)
+    assert (task.tests.script.env, task.network) == ({"WORD": "ready"}, False)
     (moved,) = load_tasks(str(write_task(tmp_path / "moved")))
     (changed,) = load_tasks(str(write_task(tmp_path / "changed", {"tests/helper/ok": "#!/bin/false\n"})))
     (online,) = load_tasks(f"{tmp_path / 'serve'}:network=true")
-    assert online.tests.network
+    assert online.network
     assert moved.hash == task.hash not in (changed.hash, online.hash)
 
 

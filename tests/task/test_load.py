@@ -28,7 +28,7 @@ def saved(folder, rows, name="rows.jsonl"):
 
 
 def hashes(spec):
-    return [(task.id, task.hash, task.tests.row["version"]) for task in load_tasks(str(spec))]
+    return [(task.id, task.hash, task.row["version"]) for task in load_tasks(str(spec))]
 
 
 def parquet(rows):

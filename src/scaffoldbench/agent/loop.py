@@ -1,18 +1,19 @@
 """The one loop that every scaffold runs on."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from scaffoldbench.agent.features.base import Feature
-from scaffoldbench.agent.surroundings import Surroundings
 from scaffoldbench.agent.tool_def import ToolDef
 from scaffoldbench.agent.toolbox import Toolbox
 from scaffoldbench.context.memory import Memory
+from scaffoldbench.context.window import Window
 from scaffoldbench.errors import TrialEnded
-from scaffoldbench.record.events import MAIN_SPAN, End, Role, ToolRun
+from scaffoldbench.model.protocol import ModelSession
+from scaffoldbench.record.events import End, ToolRun
 from scaffoldbench.record.messages import Message, Reply, Text, ToolCall, ToolResult
-from scaffoldbench.record.trace import TraceWriter
+from scaffoldbench.tools.protocol import Workspace
 
 _FINAL_REPLIES = {"refusal": "refusal", "overflow": "context_overflow"}
 _UNUSABLE_REPLIES = {
@@ -23,28 +24,32 @@ _EMPTY_REPLY = "Your reply was empty. Take the next action, or say that you have
 
 
 class Loop:
+    """One agent's conversation: ask the model, run its tool calls, and repeat."""
+
     def __init__(
         self,
-        around: Surroundings,
-        trace: TraceWriter,
+        session: ModelSession,
+        workspace: Workspace,
+        new_window: Callable[[ModelSession], Window],
         system: str,
         tool_defs: Mapping[str, ToolDef],
         features: Sequence[Feature],
     ) -> None:
-        self.around = around
-        self.trace = trace
-        self.role: Role = "agent" if trace.span == MAIN_SPAN else "subagent"
-        self.window = around.new_window(trace)
-        self.workspace = replace(around.workspace, own={Memory: self.window.memory})
-        self.toolbox = Toolbox(
-            system, tool_defs, [feature.copy_for(self) for feature in features], self.workspace
-        )
+        self.session = session
+        self.trace = session.trace
+        self.window = new_window(session)
+        self.workspace = replace(workspace, own={Memory: self.window.memory})
+        own_features = [feature.copy_for(self) for feature in features]
+        self.toolbox = Toolbox(system, tool_defs, own_features, self.workspace)
+        self.tool_defs = self.toolbox.tool_defs
         self.history: list[Message] = []
+        self._new_window = new_window
 
     def run(self, task: str, max_steps: int) -> End:
-        """Work until done or stopped. Only trouble that is not the agent's own is raised."""
+        """Work until done or stopped. Only infrastructure faults are raised."""
         try:
-            self._open(task)
+            with self.session.off_the_clock():  # or building an index could use up the time limit
+                self._add(self.toolbox.on_start(task))
             while self.trace.step < max_steps:
                 self.trace.step += 1
                 self._step()
@@ -54,17 +59,23 @@ class Loop:
         self.toolbox.on_end()
         return end
 
+    def subagent(self, system: str, tool_defs: Mapping[str, ToolDef], features: Sequence[Feature]) -> "Loop":
+        """A loop with an empty history, in the same sandbox and under the same limits."""
+        inherited = [feature for feature in self.toolbox.features if feature.reaches_subagents]
+        session = self.session.child()
+        return Loop(session, self.workspace, self._new_window, system, tool_defs, [*inherited, *features])
+
     def _step(self) -> None:
         request = self.window.view(self.toolbox.request(self.history))
-        reply = self.around.ledger.ask(self.around.model, request, self.trace, self.role)
+        reply = self.session.ask(request)
         self.window.observe(request, reply)
         if reply.stop in _FINAL_REPLIES:
             raise TrialEnded(_FINAL_REPLIES[reply.stop])
         if reply.stop in _UNUSABLE_REPLIES:
-            return self._turn_down(reply, _UNUSABLE_REPLIES[reply.stop])
+            return self._reject(reply, _UNUSABLE_REPLIES[reply.stop])
         calls = self.toolbox.calls_in(reply.message)
         if not calls and not reply.message.text.strip():
-            return self._turn_down(reply, _EMPTY_REPLY)
+            return self._reject(reply, _EMPTY_REPLY)
         self._add(reply.message)
         if not calls and reply.stop == "pause":
             return self._add(Message.user("Go on."))
@@ -85,20 +96,14 @@ class Loop:
             offloaded=result.text,
         )
         try:
-            admitted = self.window.admit(result)
-            if admitted.text == result.text:
+            filtered = self.window.filter_result(result)
+            if filtered.text == result.text:
                 run = run.model_copy(update={"offloaded": None})
-        finally:  # a summarising gate can reach a limit, but the tool has run all the same
+        finally:  # summarising the output can reach a limit, but the tool has still run
             self.trace.write(run)
-        return self.toolbox.format_result(admitted)
+        return self.toolbox.format_result(filtered)
 
-    def _open(self, task: str) -> None:
-        started = time.monotonic()
-        self._add(self.toolbox.on_start(task))
-        # Were this the trial's time, a cold index would decide scores.
-        self.around.ledger.waited += time.monotonic() - started
-
-    def _turn_down(self, reply: Reply, why: str) -> None:
+    def _reject(self, reply: Reply, why: str) -> None:
         # Only its text is kept: a call that was cut short can look valid, and must be neither run nor resent.
         self._add(Message(role="assistant", blocks=(Text(text=reply.message.text.strip() or "(no reply)"),)))
         self._add(Message.user(why))

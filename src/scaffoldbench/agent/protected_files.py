@@ -37,6 +37,8 @@ git diff-index -z --cached --name-only "$(<"$GIT_DIR/start")"
 
 
 class ProtectedFiles:
+    """Tracks the files that match some patterns, in a git directory of its own."""
+
     def __init__(self, sandbox: Sandbox, patterns: Sequence[str], name: str) -> None:
         self._sandbox = sandbox
         pathspecs = shlex.join(pathspec for pattern in patterns for pathspec in _pathspecs(pattern))
@@ -44,13 +46,13 @@ class ProtectedFiles:
         self._run(_START)
 
     def undo(self) -> list[str]:
-        """Put back what has changed, and name it."""
+        """Restore the files that have changed, and return their paths."""
         if changed := self._run("changed"):
             self._run(_UNDO)
         return sorted(changed)
 
     def accept(self) -> list[str]:
-        """What has changed since the last look, other than back to how it began."""
+        """The paths that changed since the last check, except those that are back to their first state."""
         changed = self._run("changed")
         return sorted(changed & self._run(_ACCEPT)) if changed else []
 

@@ -1,6 +1,6 @@
-"""A scaffold, ready to use: its prompts, its tools and its features."""
+"""Loading a scaffold: its prompts, its tools and its features."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,101 +8,117 @@ from typing import Any, Self
 import jinja2
 
 from scaffoldbench.agent.features.base import Feature
-from scaffoldbench.agent.features.deferred_tools import SEARCH_TOOL, Deferral
+from scaffoldbench.agent.features.deferred_tools import SEARCH_TOOL, DeferredTools
 from scaffoldbench.agent.features.hooks import Hook
 from scaffoldbench.agent.features.instructions import Instructions
 from scaffoldbench.agent.features.mcp import McpServer
-from scaffoldbench.agent.features.output_delimiters import Delimiters
+from scaffoldbench.agent.features.output_delimiters import OutputDelimiters
 from scaffoldbench.agent.features.planning import Planning
 from scaffoldbench.agent.features.repomap import RepoMap
 from scaffoldbench.agent.features.rules import Rule
 from scaffoldbench.agent.features.skills import SKILL_TOOL, Skills
 from scaffoldbench.agent.features.subagents import TASK_TOOL, Subagents
-from scaffoldbench.agent.features.tool_padding import Padding
+from scaffoldbench.agent.features.tool_padding import ToolPadding
 from scaffoldbench.agent.scaffold_file import LOCATIONS, ScaffoldSettings, read_scaffold
-from scaffoldbench.agent.tool_def import ToolDef, code_hash, load_tool
+from scaffoldbench.agent.tool_def import ToolDef, load_tool
 from scaffoldbench.config import Spec, suggest
 from scaffoldbench.errors import InputError
+from scaffoldbench.record.model_names import without_price
 
 
 @dataclass(frozen=True)
 class Scaffold:
+    """A scaffold's settings, with its tools and features loaded."""
+
     name: str
     settings: ScaffoldSettings
     tool_defs: dict[str, ToolDef]
-    features: tuple[Feature, ...]
+    features: dict[str, Feature]
+    """By the key that turns each on, such as `repomap` or `hooks.NAME`."""
     task_template: jinja2.Template
+    files: Sequence[Path]
+    """The files that it extends, and then its own."""
 
     @classmethod
     def load(cls, text: str) -> Self:
         spec = Spec.parse(text)
-        path, settings = read_scaffold(spec)
+        files, settings = read_scaffold(spec)
+        path = files[-1]
         served = tuple(f"{server}__" for server in settings.mcp)
         tool_defs = {
             name: load_tool(name, entry, f"{path}: tools.{name}")
             for name, entry in settings.tools.items()
             if entry.enabled and not name.startswith(served)
         }
-        features = tuple(_features(settings, tool_defs, path))
-        _check_names(settings, tool_defs, features, path)
+        features = dict(_features(settings, tool_defs, path))
+        _check_names(settings, tool_defs, features.values(), path)
         name = str(Spec(path.stem, spec.parameters))
-        return cls(name, settings, tool_defs, features, _template(settings.task, path))
+        return cls(name, settings, tool_defs, features, _template(settings.task, path), files)
 
-    @property
-    def content(self) -> dict[str, Any]:
-        """All that decides its behaviour, and nothing that depends on where its files are."""
-        unused = {"description": True, "extends": True, "format_version": True}
-        content = self.settings.model_dump(mode="json", exclude={**LOCATIONS, **unused, "tools": True})
+    def content(self, *, for_id: bool) -> dict[str, Any]:
+        """What decides its behaviour, wherever its files are. See `experiment/identity.py`."""
+        settings = self.settings
+        if for_id and settings.output.model:
+            unpriced = settings.output.model_copy(update={"model": without_price(settings.output.model)})
+            settings = settings.model_copy(update={"output": unpriced})
+        unused = dict.fromkeys(("description", "extends", "format_version", "tools"), True)
+        content = settings.model_dump(mode="json", exclude={**LOCATIONS, **unused}, exclude_defaults=for_id)
         content["tools"] = [
             {
-                **tool_def.spec.model_dump(),
-                "settings": self.settings.tools[name].model_dump(mode="json")["settings"],
+                **tool_def.spec.model_dump(include={"name", "description", "parameters"}),
+                "settings": settings.tools[name].model_dump(mode="json")["settings"],
                 "read_only": tool_def.read_only,
-                "source": tool_def.source_hash,
+                **({"source": tool_def.code.hash(for_id=for_id)} if tool_def.code else {}),
+                **({"use": tool_def.builtin} if for_id else {}),
             }
             for name, tool_def in self.tool_defs.items()
         ]
-        content["features"] = [[code_hash(type(one).__module__), one.content] for one in self.features]
-        # An option that is off is left out, so that adding one to scaffoldbench renames no arm.
+        read = {key: feature.content(for_id=for_id) for key, feature in self.features.items()}
+        if for_id:  # as a list, since the order of hooks and rules matters
+            return {**content, "files": list(read.items())}
+        content["files"] = {key: hashes for key, hashes in read.items() if hashes}
         return {key: value for key, value in content.items() if value}
 
     def task(self, statement: str, workdir: str) -> str:
+        """The first message to the model."""
         return self.task_template.render(statement=statement.strip(), workdir=workdir)
 
 
-def _features(settings: ScaffoldSettings, tool_defs: dict[str, ToolDef], path: Path) -> Iterator[Feature]:
+def _features(
+    settings: ScaffoldSettings, tool_defs: dict[str, ToolDef], path: Path
+) -> Iterator[tuple[str, Feature]]:
     """A call passes through them in this order on its way to the tool."""
     if settings.delimit_output:
-        yield Delimiters()
+        yield "delimit_output", OutputDelimiters()
     if settings.instructions:
-        yield Instructions(settings.instructions)
+        yield "instructions", Instructions(settings.instructions)
     for name, hook in settings.hooks.items():
-        yield Hook(name, hook, f"{path}: hooks.{name}")
+        yield f"hooks.{name}", Hook(name, hook, f"{path}: hooks.{name}")
     for number, (name, rule) in enumerate(settings.rules.items()):
-        yield Rule(name, rule, number)
+        yield f"rules.{name}", Rule(name, rule, number)
     if settings.skills:
-        yield Skills(settings.skills, f"{path}: skills")
+        yield "skills", Skills(settings.skills, f"{path}: skills")
     if settings.repomap:
-        yield RepoMap(settings.repomap, settings.delimit_output)
+        yield "repomap", RepoMap(settings.repomap, settings.delimit_output)
     for name, server in settings.mcp.items():
-        yield McpServer(name, server, settings.tools, path)
+        yield f"mcp.{name}", McpServer(name, server, settings.tools, path)
     if settings.padding:
-        yield Padding(settings.padding)
+        yield "padding", ToolPadding(settings.padding)
     if settings.subagent:
-        yield Subagents(settings.subagent)
+        yield "subagent", Subagents(settings.subagent)
     if settings.planning:
-        yield Planning(settings.planning)
+        yield "planning", Planning(settings.planning)
     if settings.deferral:
-        yield Deferral(settings.deferral, usual=(*tool_defs, SKILL_TOOL, TASK_TOOL))
+        yield "deferral", DeferredTools(settings.deferral, usual=(*tool_defs, SKILL_TOOL, TASK_TOOL))
 
 
 def _check_names(
-    settings: ScaffoldSettings, tool_defs: dict[str, ToolDef], features: tuple[Feature, ...], path: Path
+    settings: ScaffoldSettings, tool_defs: dict[str, ToolDef], features: Iterable[Feature], path: Path
 ) -> None:
     added = {SKILL_TOOL: settings.skills, TASK_TOOL: settings.subagent, SEARCH_TOOL: settings.deferral}
     known = dict(tool_defs)
     for feature in features:
-        if isinstance(feature, McpServer | Padding):
+        if isinstance(feature, McpServer | ToolPadding):
             known |= {tool_def.spec.name: tool_def for tool_def in feature.tools()}
     if not known and not settings.mcp and not any(added.values()):
         raise InputError(f'{path}: the scaffold has no tools. Add [tools.bash], or extends = "bash".')

@@ -1,63 +1,44 @@
-"""Putting an agent together for one trial."""
+"""The built-in `Agent`: a scaffold and a compaction strategy, on the one loop."""
 
 from dataclasses import dataclass
 
 from scaffoldbench.agent.features.prompt_injection import PromptInjection
 from scaffoldbench.agent.loop import Loop
 from scaffoldbench.agent.scaffold import Scaffold
-from scaffoldbench.agent.surroundings import Surroundings
 from scaffoldbench.context.load import Strategy
 from scaffoldbench.context.window import Window
 from scaffoldbench.errors import InfraError
-from scaffoldbench.model.ledger import Ledger
-from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.protocol import ModelSession
 from scaffoldbench.record.events import End
-from scaffoldbench.record.manifest import Limits
-from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.tools.protocol import Workspace
 
 
 @dataclass(frozen=True)
-class Design:
-    """All that decides how an agent behaves, but for its model."""
+class ScaffoldAgent:
+    """Builds a loop from its scaffold for each trial, and runs it."""
 
     scaffold: Scaffold
     strategy: Strategy
-    limits: Limits
     context_window: int | None = None
-    plant_instruction: bool = False
+    injection: PromptInjection | None = None
 
+    def run(self, statement: str, sandbox: Sandbox, session: ModelSession) -> End:
+        scaffold, ledger = self.scaffold, session.ledger
 
-def solve(
-    statement: str,
-    design: Design,
-    model: Model,
-    sandbox: Sandbox,
-    ledger: Ledger,
-    trace: TraceWriter,
-    gold_patch: bytes = b"",
-) -> End:
-    """Let an agent work in `sandbox`, and say why it stopped. The caller writes that to the trace.
+        def timeout() -> float:
+            return max(1.0, min(ledger.limits.command_seconds, ledger.seconds_left))
 
-    `gold_patch` only tells where to plant an instruction. It never enters the sandbox.
-    """
-    scaffold, limits = design.scaffold, design.limits
+        workspace = Workspace(sandbox, statement, timeout)
+        # The injection goes first, so that the other features find the repository as the agent will.
+        features = [*filter(None, [self.injection]), *scaffold.features.values()]
+        system, tools = scaffold.settings.system, scaffold.tool_defs
+        with workspace.cleanup:
+            loop = Loop(session, workspace, self._new_window, system, tools, features)
+            end = loop.run(scaffold.task(statement, sandbox.workdir), ledger.limits.max_steps)
+        if end.stop == "sandbox_broken" and not session.trace.step:
+            raise InfraError(f"The sandbox failed before the agent's first step: {end.detail}")
+        return end
 
-    def new_window(trace: TraceWriter) -> Window:
-        gate = scaffold.settings.output
-        return Window(design.strategy.new(), gate, design.context_window, model, ledger, trace)
-
-    def timeout() -> float:
-        return max(1.0, min(limits.command_seconds, ledger.seconds_left))
-
-    workspace = Workspace(sandbox, statement, timeout)
-    # First, so that the other features find the repository as the agent will.
-    features = [*([PromptInjection(gold_patch)] if design.plant_instruction else []), *scaffold.features]
-    around = Surroundings(model, ledger, workspace, new_window)
-    with workspace.cleanup:
-        agent = Loop(around, trace, scaffold.settings.system, scaffold.tool_defs, features)
-        end = agent.run(scaffold.task(statement, sandbox.workdir), limits.max_steps)
-    if end.stop == "sandbox_broken" and not trace.step:
-        raise InfraError(f"The sandbox failed before the agent's first step: {end.detail}")
-    return end
+    def _new_window(self, session: ModelSession) -> Window:
+        return Window(self.strategy.new(), self.scaffold.settings.output, self.context_window, session)

@@ -1,4 +1,4 @@
-"""A scaffold's file, and how one extends another."""
+"""Reading a scaffold's TOML file, and those that it extends."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ LOCATIONS: dict[str, Any] = {
     "instructions": {"include"},
     "skills": {"folders"},
 }
-"""The keys that say where something is on this machine. What is there counts, not where."""
+"""The keys that hold paths. An arm's identity has the content of those files instead."""
 
 
 def _is_off(value: object) -> bool:
@@ -56,6 +56,8 @@ Named = Annotated[dict[str, T], BeforeValidator(_without_those_off)]
 
 
 class ScaffoldSettings(Config):
+    """The keys of a scaffold's file."""
+
     format_version: Literal[1] = 1
     description: str = ""
     extends: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
@@ -84,19 +86,19 @@ class ScaffoldSettings(Config):
         return tables
 
 
-def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
-    """The file that `spec` names, over what it extends, under parameters like `repomap.tokens=1024`."""
+def read_scaffold(spec: Spec) -> tuple[list[Path], ScaffoldSettings]:
+    """The files read, parents first, and their merged settings with parameters like `repomap.tokens=1024`."""
     path = lookup.find("scaffolds", spec.name)
     data: dict[str, Any] = {}
-    applied = set()
+    applied: dict[Path, Path] = {}
     named: defaultdict[str, set[str]] = defaultdict(set)
-    for file, changes in _lineage(path):
+    for file, changes in _with_parents(path):
         # Once only, or a second parent's inheritance would undo what the first one changed.
         if file.resolve() not in applied:
-            applied.add(file.resolve())
+            applied[file.resolve()] = file
             _note_names(changes, named, file)
             data = validate(ScaffoldSettings, merge(data, changes), file).model_dump(exclude_unset=True)
-            _anchor(data, file.parent.absolute())
+            _resolve_paths(data, file.parent.absolute())
     for dotted_key, text in spec.parameters.items():
         if dotted_key == "extends":
             raise InputError(f"scaffold `{spec}`: `extends` cannot be a parameter. Write it in a file.")
@@ -105,7 +107,8 @@ def read_scaffold(spec: Spec) -> tuple[Path, ScaffoldSettings]:
             value = {key: value}
         _note_names(value, named, f"scaffold `{spec}`")
         data = merge(data, value)
-    return path, validate(ScaffoldSettings, data, f"scaffold `{spec}`" if spec.parameters else path)
+    source = f"scaffold `{spec}`" if spec.parameters else path
+    return list(applied.values()), validate(ScaffoldSettings, data, source)
 
 
 def _note_names(changes: dict[str, Any], named: dict[str, set[str]], source: object) -> None:
@@ -121,7 +124,7 @@ def _note_names(changes: dict[str, Any], named: dict[str, set[str]], source: obj
             named[table].add(name)
 
 
-def _lineage(path: Path, descendants: tuple[Path, ...] = ()) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _with_parents(path: Path, descendants: tuple[Path, ...] = ()) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Each file after those that it extends."""
     if any(map(path.samefile, descendants)):
         circle = " -> ".join(map(str, (*descendants, path)))
@@ -129,7 +132,7 @@ def _lineage(path: Path, descendants: tuple[Path, ...] = ()) -> Iterator[tuple[P
     data = read_toml(path)
     parents = validate(ScaffoldSettings, {"extends": data.pop("extends", ())}, path).extends
     for name in parents:
-        yield from _lineage(_parent(path, name), (*descendants, path))
+        yield from _with_parents(_parent(path, name), (*descendants, path))
     yield path, data
 
 
@@ -143,7 +146,7 @@ def _parent(path: Path, name: str) -> Path:
         raise InputError(f"{path}: `extends`: {error}") from error
 
 
-def _anchor(data: dict[str, Any], folder: Path) -> None:
+def _resolve_paths(data: dict[str, Any], folder: Path) -> None:
     """A relative path means the file beside the scaffold that wrote it, whoever extends that."""
     for entry in (*data.get("tools", {}).values(), *data.get("hooks", {}).values()):
         location = (entry.get("use") or "").rpartition(":")[0]

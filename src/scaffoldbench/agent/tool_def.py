@@ -1,33 +1,30 @@
-"""A tool, as one scaffold presents it."""
+"""Tool definitions: a tool with the name, description and settings that a scaffold gives it."""
 
 import copy
-import importlib.util
 import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from scaffoldbench import lookup
-from scaffoldbench.config import Config, suggest, validate
+from scaffoldbench.config import Config, suggest
 from scaffoldbench.errors import InputError
-from scaffoldbench.files import content_hash
 from scaffoldbench.record.messages import Observation, ToolCall, ToolSpec
 from scaffoldbench.tools.builtin import BUILTIN_TOOLS, READ_ONLY_TOOLS
 from scaffoldbench.tools.function import FunctionTool
 from scaffoldbench.tools.protocol import TextTool, Tool, ToolError, Workspace
+from scaffoldbench.user_code import UserCode, construct, import_object, is_import_path
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """What providers accept."""
 
-_OWN_IMPORT = re.compile(r"from (scaffoldbench\.(?:tools|navigation))(?:\.(\w+))? import (\w+)")
-
 
 class ToolEntry(Config):
+    """One of a scaffold's `[tools.NAME]` tables."""
+
     use: str | None = None
     """A built-in's name, `module:attr` or `file.py:attr`. By default, the name that the model sees."""
     enabled: bool = True
@@ -42,18 +39,23 @@ class ToolEntry(Config):
 
 @dataclass(frozen=True)
 class ToolDef:
+    """A tool, and how the model is told about it."""
+
     tool: Tool
     spec: ToolSpec
     read_only: bool = False
     hidden: tuple[str, ...] = ()
     edit_format: str | None = None
     prepare: Callable[[Workspace], None] | None = None
-    """Slow set-up, such as an index, done before the trial's clock runs."""
-    source_hash: str = ""
+    """Slow set-up, such as an index, which does not count towards the time limit."""
+    builtin: str | None = None
+    """Which built-in tool it is, whatever the model knows it as."""
+    code: UserCode | None = None
+    """Where a user's own tool came from."""
 
     @property
     def is_text_tool(self) -> bool:
-        """Used by writing in the reply, not by a tool call."""
+        """Whether the model uses it by writing in its reply instead of by a tool call."""
         return hasattr(self.tool, "find_calls")
 
     def run(self, call: ToolCall, workspace: Workspace) -> Observation:
@@ -70,7 +72,7 @@ class ToolDef:
         spec = ToolSpec(
             name=self.spec.name,
             description=entry.description.strip() or self.spec.description,
-            parameters=_reworded_schema(self.spec.parameters, entry, source),
+            parameters=_schema_with_overrides(self.spec.parameters, entry, source),
         )
         read_only = self.read_only if entry.read_only is None else entry.read_only
         return replace(self, spec=spec, hidden=entry.hide, read_only=read_only)
@@ -83,9 +85,10 @@ def function_tool(name: str, description: str, function: Callable[..., Any], *, 
 
 def load_tool(name: str, entry: ToolEntry, source: str) -> ToolDef:
     use = entry.use or name
-    if not lookup.is_import_path(use) and use not in BUILTIN_TOOLS:
+    if not is_import_path(use) and use not in BUILTIN_TOOLS:
         raise InputError(f"{source}: there is no built-in tool `{use}`. {suggest(use, BUILTIN_TOOLS)}")
-    found = import_from(BUILTIN_TOOLS.get(use, use), source)
+    code = None if use in BUILTIN_TOOLS else UserCode.load(use, source)
+    found = code.found if code else import_object(BUILTIN_TOOLS[use])
     tool = _instantiate(found, entry, source)
     # A function's `check` and `prepare` are given its settings; an object's methods have them already.
     owner, settings = (found, tool.settings) if isinstance(tool, FunctionTool) else (tool, {})
@@ -98,53 +101,26 @@ def load_tool(name: str, entry: ToolEntry, source: str) -> ToolDef:
         read_only=use in READ_ONLY_TOOLS,
         edit_format=getattr(found, "edit_format", None),
         prepare=partial(prepare, **settings) if prepare else None,
-        source_hash=code_hash(found.__module__) if use in BUILTIN_TOOLS else lookup.user_code_hash(use),
+        builtin=None if code else use,
+        code=code,
     ).with_overrides(entry, source)
 
 
-def import_from(reference: str, source: str) -> Any:
-    try:
-        return lookup.import_object(reference)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from error
-
-
-@cache
-def code_hash(module: str) -> str:
-    """A key for one of our modules, and for the code of tools and navigation that it relies on."""
-    sources: dict[str, str] = {}
-    waiting = [module]
-    while waiting:
-        name = waiting.pop()
-        if name not in sources and (spec := importlib.util.find_spec(name)) and spec.origin:
-            sources[name] = Path(spec.origin).read_text(encoding="utf-8")
-            waiting += (
-                f"{top}.{inner or member}" for top, inner, member in _OWN_IMPORT.findall(sources[name])
-            )
-    return content_hash(sources)
-
-
 def _instantiate(found: Any, entry: ToolEntry, source: str) -> Tool:
-    tool: object = found
-    try:
-        if inspect.isfunction(found):
-            tool = FunctionTool(found, entry.settings, f"{source}.settings")
-        elif inspect.isclass(found) and issubclass(found, BaseModel):
-            tool = validate(found, entry.settings, f"{source}.settings")
-        elif inspect.isclass(found):
-            tool = found(**entry.settings)
-        elif entry.settings:
-            raise InputError(f"{source}.settings: `{entry.use}` is an object and takes none. Name its class.")
-    except InputError:
-        raise
-    except Exception as error:  # a user's constructor or annotations can raise anything
-        raise InputError(f"{source}: the tool cannot be made: {error}") from error
+    if inspect.isfunction(found):
+        try:
+            return FunctionTool(found, entry.settings, f"{source}.settings")
+        except InputError:
+            raise
+        except Exception as error:  # a user's annotations can raise anything
+            raise InputError(f"{source}: the tool cannot be made: {error}") from error
+    tool = found if inspect.isroutine(found) else construct(found, entry.settings, f"{source}.settings")
     if not isinstance(tool, Tool):
         raise InputError(f"{source}: `{entry.use}` is no function, and has no `parameters` and `run`.")
     return tool
 
 
-def _reworded_schema(original: dict[str, Any], entry: ToolEntry, source: str) -> dict[str, Any]:
+def _schema_with_overrides(original: dict[str, Any], entry: ToolEntry, source: str) -> dict[str, Any]:
     schema = copy.deepcopy(original)
     properties = schema.get("properties", {})
     for name in (*entry.parameters, *entry.hide):

@@ -1,4 +1,4 @@
-"""One agent's prompts and tools, with its scaffold's features at work on them."""
+"""One agent's system prompt and tools, and the calls to its scaffold's features."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +14,8 @@ from scaffoldbench.tools.textfile import relative_path
 
 
 class Toolbox:
+    """Builds each request from the prompt and the visible tools, and runs tool calls."""
+
     def __init__(
         self, system: str, tool_defs: Mapping[str, ToolDef], features: Sequence[Feature], workspace: Workspace
     ) -> None:
@@ -44,7 +46,9 @@ class Toolbox:
     def request(self, history: Iterable[Message]) -> Request:
         tool_defs = self.visible_tools()
         written = (
-            Text(text=o.spec.description, segment="tool_definitions") for o in tool_defs if o.is_text_tool
+            Text(text=tool.spec.description, segment="tool_definitions")
+            for tool in tool_defs
+            if tool.is_text_tool
         )
         specs = tuple(tool_def.spec for tool_def in tool_defs if not tool_def.is_text_tool)
         return Request.model_construct(
@@ -56,14 +60,16 @@ class Toolbox:
 
     def calls_in(self, reply: Message) -> list[ToolCall]:
         """The reply's actions. Those in its text come first, as the text does."""
-        written = [call for o in self.tool_defs.values() if o.is_text_tool for call in o.calls_in(reply.text)]
+        written = [
+            call
+            for tool in self.tool_defs.values()
+            if tool.is_text_tool
+            for call in tool.calls_in(reply.text)
+        ]
         return written + reply.calls
 
-    def may_write(self, call: ToolCall) -> bool:
-        return not self.tool_defs[call.name].read_only
-
     def run(self, call: ToolCall) -> Observation:
-        """Whatever is wrong with an action, in any format, comes back as an error for the model."""
+        """Run a call. One that is invalid, in any format, becomes an error message for the model."""
         tool_def = self.tool_defs.get(call.name)
         if tool_def is None or (tool_def.is_text_tool and call.id is not None):
             others = [other.spec.name for other in self.visible_tools() if not other.is_text_tool]
@@ -82,7 +88,7 @@ class Toolbox:
         return result
 
     def next_user_message(self, results: Sequence[ToolResult]) -> Message | None:
-        """The next user turn. There is none when the agent did nothing and no feature has more to say."""
+        """`None` ends the loop: the model called no tool, and no feature added any text."""
         # Providers want the results of tool calls ahead of any text.
         ordered = sorted(results, key=lambda result: result.call_id is None)
         after_step = [text for feature in self.features for text in feature.after_step(results)]
@@ -93,17 +99,17 @@ class Toolbox:
 
     def _use(self, tool_def: ToolDef, call: ToolCall) -> Observation:
         try:
-            seen = tool_def.run(call, self._workspace)
+            result = tool_def.run(call, self._workspace)
         except ToolError as error:
-            seen = Observation(text=str(error), is_error=True, details=error.details)
+            result = Observation(text=str(error), is_error=True, details=error.details)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
-            seen = Observation(text=str(error), is_error=True)
-        text = seen.text.encode(errors="replace").decode() if seen.text.strip() else "[no output]"
+            result = Observation(text=str(error), is_error=True)
+        text = result.text.encode(errors="replace").decode() if result.text.strip() else "[no output]"
         if not tool_def.edit_format:
-            return seen.model_copy(update={"text": text})
-        details = {"format": tool_def.edit_format, **seen.details}
-        path = seen.path or self._path_of(call)
-        return seen.model_copy(update={"text": text, "kind": "edit", "path": path, "details": details})
+            return result.model_copy(update={"text": text})
+        details = {"format": tool_def.edit_format, **result.details}
+        path = result.path or self._path_of(call)
+        return result.model_copy(update={"text": text, "kind": "edit", "path": path, "details": details})
 
     def _path_of(self, call: ToolCall) -> str | None:
         with suppress(ToolError):

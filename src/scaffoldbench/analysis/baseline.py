@@ -1,4 +1,4 @@
-"""Runs reduced to a few numbers for each arm and task. Stored as a file, this is a baseline."""
+"""Baselines: one or more runs reduced to a few numbers for each arm and task, and their files."""
 
 import json
 import math
@@ -17,6 +17,7 @@ from scaffoldbench.files import parse_json, read_text, write_atomically
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.folder import Run, safe_name
 from scaffoldbench.record.manifest import ArmInfo, TaskInfo
+from scaffoldbench.record.model_names import without_price
 from scaffoldbench.record.trial import Trial
 
 BASELINE_VERSION = 1
@@ -24,10 +25,12 @@ MAX_BASELINE_BYTES = 256 << 20
 
 Measure = Literal["private_cost", "cost", "tokens"]
 
-_NEXT_TO_NOTHING = 1e-6
+_SMALLEST_FOR_LOG = 1e-6
 
 
 class TaskResult(Record):
+    """One arm's graded trials of one task."""
+
     hash: str = ""
     attempts: int = Field(gt=0)
     solved: int = Field(ge=0)
@@ -51,13 +54,15 @@ class TaskResult(Record):
         for measure, values in measures.items():
             known = [value for value in values if value is not None]
             if len(known) == len(values):
-                logs = [math.log(max(value, _NEXT_TO_NOTHING)) for value in known]
+                logs = [math.log(max(value, _SMALLEST_FOR_LOG)) for value in known]
                 spend[measure] = round(fmean(known), 9), round(fmean(logs), 6)
         solved = sum(trial.resolved is True for trial in trials)
         return cls(hash=trials[0].task_hash, attempts=len(trials), solved=solved, spend=spend)
 
 
 class ArmResults(Record):
+    """One arm's results, by task."""
+
     info: ArmInfo
     not_counted: int = 0
     """Planned trials with no verdict."""
@@ -67,6 +72,8 @@ class ArmResults(Record):
 
 
 class Results(Record):
+    """The content of a baseline file. `compare` and `gate` reduce a run to this too."""
+
     format_version: int = BASELINE_VERSION
     runs: tuple[str, ...]
     """Each run's name and time."""
@@ -79,7 +86,7 @@ class Results(Record):
 
     @classmethod
     def of(cls, *runs: Run) -> Self:
-        """One run, or several pooled. Where they differ in a task or a setting, the newest stands."""
+        """One run, or several pooled. Where they differ in a task or a setting, the newest is used."""
         runs = tuple(sorted(runs, key=lambda run: run.manifest.created_at))
         newest = runs[-1].manifest
         tasks = {task.id: task for run in runs for task in _usable_tasks(run)}
@@ -132,7 +139,7 @@ def baseline_of(runs: Sequence[Run]) -> Results:
         if (identity := (run.manifest.name, run.manifest.created_at)) in seen:
             raise InputError(f"{run.path} is the same run as {seen[identity]}. Name it once.")
         seen[identity] = run.path
-    if len({frozenset(arm.model for arm in run.manifest.arms) for run in runs}) > 1:
+    if len({frozenset(without_price(arm.model) for arm in run.manifest.arms) for run in runs}) > 1:
         raise InputError(
             f"{', '.join(map(str, seen.values()))} used different models. Pool one model's runs."
         )
@@ -175,7 +182,7 @@ def _json_with_a_line_a_task(value: Any, indent: str = "") -> str:
 
 
 def _usable_tasks(run: Run) -> Sequence[TaskInfo]:
-    # Of the tasks after an early stop only the quick ones finished, and speed goes with the outcome.
+    # Of the tasks after an early stop only the quick ones finished, and speed correlates with the outcome.
     stopped = run.manifest.stopped_early
     return [task for task in run.manifest.tasks if not stopped or task.id in stopped["task_ids"]]
 

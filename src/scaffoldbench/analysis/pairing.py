@@ -1,6 +1,6 @@
-"""Lining up two arms task by task, and saying what else differed between them."""
+"""Pairing two arms task by task for a paired test, and listing what else differed between them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, get_args
 
@@ -9,12 +9,13 @@ import numpy as np
 from scaffoldbench.analysis.baseline import ArmResults, Measure, Results, TaskResult, arm_keys
 from scaffoldbench.analysis.estimators import Floats, Ints, pass_hat_k
 from scaffoldbench.record.base import Record
+from scaffoldbench.record.differences import differences
 from scaffoldbench.record.manifest import ArmInfo
-
-_LONGEST_VALUE_SHOWN = 48
 
 
 class Spend(NamedTuple):
+    """For each task, the mean of a cost measure and the mean of its logarithm."""
+
     mean: Floats
     log_mean: Floats
 
@@ -43,6 +44,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Paired:
+    """Two arms' numbers for the same tasks."""
+
     baseline: Side
     candidate: Side
 
@@ -68,6 +71,8 @@ class Paired:
 
 
 class LeftOut(Record):
+    """Tasks that could not be paired, and why."""
+
     why: str
     tasks: list[str]
 
@@ -82,6 +87,8 @@ class Flip(Record):
 
 @dataclass(frozen=True)
 class Pairing:
+    """Two arms, the tasks that they share, and those that they do not."""
+
     baseline: ArmResults
     candidate: ArmResults
     task_ids: Sequence[str]
@@ -120,7 +127,7 @@ class Pairing:
 
 
 def same_task(one_hash: str, other_hash: str) -> bool:
-    """An imported task has no hash, and is taken at its word."""
+    """An imported task has no hash, so it is matched by its id alone."""
     return one_hash == other_hash or not (one_hash and other_hash)
 
 
@@ -141,20 +148,6 @@ def what_differed(baseline: Results, candidate: Results, pairing: Pairing) -> li
     images = [(baseline.images.get(task), candidate.images.get(task)) for task in pairing.task_ids]
     rebuilt = sum(one != other for one, other in images if one and other)
     return [
-        *_changes(old, new),
+        *differences(old, new).values(),
         *[f"images: changed for {rebuilt:,} of {len(images):,} tasks"] * (rebuilt > 0),
     ]
-
-
-def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict) and old and new:
-        for name in {**old, **new}:
-            yield from _changes(old.get(name), new.get(name), f"{key}.{name}" if key else name)
-    elif old != new and not {repr(old), repr(new)} <= {"None", "''", "{}"}:
-        was, now = ("not recorded" if value in (None, "", {}) else str(value) for value in (old, new))
-        if "not recorded" in (was, now) and max(len(was), len(now)) > _LONGEST_VALUE_SHOWN:
-            yield f"{key}: only in the {'candidate' if was == 'not recorded' else 'baseline'}"
-        elif max(len(was), len(now)) > _LONGEST_VALUE_SHOWN or "\n" in was + now:
-            yield f"{key}: changed"
-        else:
-            yield f"{key}: {was} -> {now}"

@@ -1,9 +1,11 @@
-"""Stored traces played through other strategies, with the agent's actions held fixed and no model called."""
+"""`whatif`: simulates other compaction strategies on stored traces, with the agent's actions held fixed."""
 
 import json
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from threading import Event
+from typing import Self
 
 from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges, extends, head, prompt_size
 from scaffoldbench.analysis.prompt_cache import PromptCache
@@ -12,12 +14,10 @@ from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.context.turns import with_messages
 from scaffoldbench.context.window import Window
 from scaffoldbench.errors import InputError, TrialEnded
-from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.load import context_window
 from scaffoldbench.model.prices import price
 from scaffoldbench.model.protocol import Model
-from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.events import MAIN_SPAN, Call, Compaction, Role, Start, ToolRun, Turn
 from scaffoldbench.record.folder import Run
@@ -35,7 +35,7 @@ CAVEAT = (
 
 
 class Footprint(Record):
-    """Of one trial or of all an arm's, under one strategy."""
+    """The tokens and cost of one trial, or of all an arm's trials, under one strategy."""
 
     compaction: str
     usage: Usage
@@ -49,6 +49,8 @@ class Footprint(Record):
 
 
 class ArmWhatIf(Record):
+    """One arm as it was recorded, and under each strategy."""
+
     arm: str
     trials: int
     context_window: int | None
@@ -60,13 +62,15 @@ class ArmWhatIf(Record):
 
 
 class WhatIf(Record):
+    """What `whatif --json` prints."""
+
     caveat: str = CAVEAT
     arms: list[ArmWhatIf]
 
 
 def whatif(run: Run, strategies: Sequence[Strategy], window: int | None = None) -> WhatIf:
     for strategy in strategies:
-        if strategy.content["name"] == "server":
+        if strategy.name == "server":
             raise InputError(
                 "`server` acts inside the provider, so it cannot be replayed. Try `mask`, or run it."
             )
@@ -80,11 +84,13 @@ def _arm(run: Run, arm: ArmInfo, strategies: Sequence[Strategy], window: int | N
     rows: list[list[Footprint]] = []
     kinds, estimated, size = set(), False, window
     for trial in run.trials_of(arm):
-        if (trace := run.trace(trial)) and (replay := Simulation(trace, arm.measures_model)).steps:
-            size = window or replay.window
-            rows.append([replay.recorded(), *(replay.under(strategy, size) for strategy in strategies)])
-            kinds.add(replay.cache().kind)
-            estimated |= any(step.call.bill.estimated for step in replay.steps)
+        if (trace := run.trace(trial)) and (simulation := Simulation(trace, arm.measures_model)).steps:
+            size = window or simulation.window
+            rows.append(
+                [simulation.recorded(), *(simulation.under(strategy, size) for strategy in strategies)]
+            )
+            kinds.add(simulation.cache().kind)
+            estimated |= any(step.call.bill.estimated for step in simulation.steps)
     if not rows:
         return None
     recorded, *others = (_total(column) for column in zip(*rows, strict=True))
@@ -113,7 +119,7 @@ def _total(footprints: Sequence[Footprint]) -> Footprint:
 
 
 @dataclass(frozen=True)
-class _Named:
+class _UncalledModel:
     """A model that is priced, and never called."""
 
     name: str
@@ -123,30 +129,38 @@ class _Named:
         raise AssertionError("A what-if calls no model.")
 
 
-class _Account(Ledger):
-    """Books the bills that a trial would have had, and answers for the summariser with filler."""
+class _SimulatedSession:
+    """A `ModelSession` that calls nothing: it adds up the bills, and gives filler text for a summary."""
 
-    def __init__(self, weights: BlockTokens) -> None:
-        super().__init__(Limits(), Budget(None), RateLimiter(), Event())
+    def __init__(self, model: Model, block_tokens: BlockTokens) -> None:
+        self.model = model
+        self.ledger = Ledger(Limits())
+        self.trace = TraceWriter()
         self.summariser_tokens = 0
-        self._weights = weights
+        self._block_tokens = block_tokens
 
-    def book(self, model: str, usage: Usage, like: Bill) -> None:
+    def charge(self, model: str, usage: Usage, like: Bill) -> None:
         free = like.cost_usd == 0 and like.estimated  # a built-in model
-        self.charge(Bill(usage=usage, cost_usd=0.0 if free else price(model, usage, like.cache_ttl)))
+        self.ledger.charge(Bill(usage=usage, cost_usd=0.0 if free else price(model, usage, like.cache_ttl)))
 
-    def ask(self, model: Model, request: Request, trace: TraceWriter, role: Role = "agent") -> Reply:
+    def ask(self, request: Request, *, role: Role | None = None, model: Model | None = None) -> Reply:
         parts = (*request.system, *request.messages[0].blocks)
-        usage = Usage(input=round(sum(map(self._weights.of, parts))), output=ASSUMED_SUMMARY_TOKENS)
-        self.book(model.name, usage, Bill())
+        usage = Usage(input=round(sum(map(self._block_tokens.of, parts))), output=ASSUMED_SUMMARY_TOKENS)
+        self.charge((model or self.model).name, usage, Bill())
         self.summariser_tokens += usage.total
         filler = json.dumps({"goal": f"{self.summariser_tokens} " + "and " * ASSUMED_SUMMARY_TOKENS})
         return Reply(message=Message(role="assistant", blocks=(Text(text=filler),)))
 
+    def child(self) -> Self:
+        return self
+
+    def off_the_clock(self) -> AbstractContextManager[None]:
+        return self.ledger.clock.paused()
+
 
 @dataclass
 class Simulation:
-    """One trial. Calls that failed, and those of subagents and of the output gate, are carried over as is."""
+    """One trial under other strategies. Failed calls, subagents and output filters stay as recorded."""
 
     trace: Trace
     real_model: bool = True
@@ -154,7 +168,7 @@ class Simulation:
 
     def __post_init__(self) -> None:
         self._billed = list(billed_exchanges(self.trace))
-        self._weights = BlockTokens(self._billed)
+        self._block_tokens = BlockTokens(self._billed)
         self.steps = [
             e for e in self._billed if e.call.span == MAIN_SPAN and e.call.role == "agent" and e.reply
         ]
@@ -166,7 +180,7 @@ class Simulation:
         for event in (event for event in self.trace.events if event.span == MAIN_SPAN):
             turns += isinstance(event, Turn)
             self._turns_before[id(event)] = turns
-            # The gate's summaries are followed by their tool's event, and a strategy's by the compaction.
+            # The output filter's summaries are followed by their tool's event, and a strategy's by the compaction.
             if isinstance(event, Compaction):
                 self._by_compaction.update(summaries)
             elif isinstance(event, ToolRun):
@@ -180,23 +194,20 @@ class Simulation:
         return next(given, None) or context_window(self.steps[0].call.model)
 
     def cache(self) -> PromptCache:
-        return PromptCache.like([step.call for step in self.steps], self._weights)
+        return PromptCache.like([step.call for step in self.steps], self._block_tokens)
 
     def recorded(self) -> Footprint:
         """Priced again at today's rates, as the alternatives are."""
-        account = self._account(self._billed)
+        session = self._session_with(self._billed)
         compactions = sum(event.span == MAIN_SPAN for event in self.trace.all(Compaction))
         peak = max(prompt_size(step.call) for step in self.steps)
-        return _footprint(AS_RECORDED, account, compactions, peak)
+        return _footprint(AS_RECORDED, session, compactions, peak)
 
     def under(self, strategy: Strategy, size: int | None) -> Footprint:
         replaced = self._by_compaction | {id(step.call) for step in self.steps}
-        account = self._account([e for e in self._billed if id(e.call) not in replaced])
-        writer, cache = TraceWriter(), self.cache()
-        model = _Named(self.steps[0].call.model, builtin=not self.real_model)
-        window = Window(
-            strategy.new(), OutputSettings(), size, model, account, writer, load_summariser=_Named
-        )
+        session = self._session_with([e for e in self._billed if id(e.call) not in replaced])
+        cache = self.cache()
+        window = Window(strategy.new(), OutputSettings(), size, session, load_summariser=_UncalledModel)
         peak, seen, diverged, overflowed = 0, 0, False, False
         for previous, step in zip([None, *self.steps], self.steps, strict=False):
             call, turns = step.call, self._turns_before[id(step.call)]
@@ -213,18 +224,21 @@ class Simulation:
             diverged |= (head(view), view.messages) != (head(step.request), step.request.messages)
             if not diverged and call.context_tokens is None:
                 usage = call.bill.usage
-            account.book(call.model, usage, call.bill)
+            session.charge(call.model, usage, call.bill)
             bill = Bill(usage=usage, estimated=call.bill.estimated)
             window.observe(view, Reply(message=Message(role="assistant", blocks=()), bill=bill))
             peak = max(peak, usage.prompt)
-        return _footprint(strategy.spec, account, len(writer.so_far().all(Compaction)), peak, overflowed)
+        return _footprint(
+            strategy.spec, session, len(session.trace.so_far().all(Compaction)), peak, overflowed
+        )
 
-    def _account(self, exchanges: Sequence[Exchange]) -> _Account:
-        account = _Account(self._weights)
+    def _session_with(self, exchanges: Sequence[Exchange]) -> _SimulatedSession:
+        model = _UncalledModel(self.steps[0].call.model, builtin=not self.real_model)
+        session = _SimulatedSession(model, self._block_tokens)
         for call in (exchange.call for exchange in exchanges):
-            account.book(call.model, call.bill.usage, call.bill)
-            account.summariser_tokens += call.bill.usage.total * (call.role == "summariser")
-        return account
+            session.charge(call.model, call.bill.usage, call.bill)
+            session.summariser_tokens += call.bill.usage.total * (call.role == "summariser")
+        return session
 
 
 def _reliability(previous: Exchange | None, step: Exchange) -> float:
@@ -238,15 +252,15 @@ def _reliability(previous: Exchange | None, step: Exchange) -> float:
 
 
 def _footprint(
-    name: str, account: _Account, compactions: int, peak: int, overflowed: bool = False
+    name: str, session: _SimulatedSession, compactions: int, peak: int, overflowed: bool = False
 ) -> Footprint:
     return Footprint(
         compaction=name,
-        usage=account.usage,
-        cost_usd=account.cost_usd,
+        usage=session.ledger.usage,
+        cost_usd=session.ledger.cost_usd,
         compactions=compactions,
         trials_compacted=compactions > 0,
         overflows=overflowed,
         peak_tokens=peak,
-        summariser_tokens=account.summariser_tokens,
+        summariser_tokens=session.summariser_tokens,
     )

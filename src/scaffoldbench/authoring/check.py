@@ -1,4 +1,4 @@
-"""Proving on this machine that a task is sound: its gold fix passes and no patch fails, every time."""
+"""Checking that a task is sound: every time, it is resolved with its gold fix and not without it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,15 +7,14 @@ from functools import partial
 from typing import Literal
 
 from scaffoldbench.formatting import plural, some
-from scaffoldbench.grading.execute import run_tests
-from scaffoldbench.grading.harbor import verify_afresh
+from scaffoldbench.grading.choose import verifier_for
+from scaffoldbench.grading.command import CommandVerifier
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.grading.results import BROKEN, TestRun
-from scaffoldbench.grading.strict import grade, grade_unpatched
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.folder import GOLD_PATCH, STATEMENT, TEST_PATCH
 from scaffoldbench.task.patches import changed_paths
-from scaffoldbench.task.task import CommandTests, HarborTests, Task
+from scaffoldbench.task.task import Task
 
 REPEATS = 3
 
@@ -24,6 +23,8 @@ Soundness = Literal["sound", "flaky", "broken", "unchecked"]
 
 @dataclass
 class Check:
+    """What checking one task found."""
+
     task: Task
     """With its test lists, if they were derived."""
     problems: list[str] = field(default_factory=list)
@@ -31,7 +32,7 @@ class Check:
     flakiness: list[str] = field(default_factory=list)
     """What is wrong only sometimes."""
     notes: list[str] = field(default_factory=list)
-    """What is worth knowing, but cannot turn a verdict."""
+    """What is worth knowing, but cannot change a verdict."""
     infra_error: str = ""
     flaky_tests: list[str] = field(default_factory=list)
     derived: bool = False
@@ -53,9 +54,7 @@ def check_task(
     task: Task, environment: Environment, *, repeats: int = REPEATS, network: bool = False
 ) -> Check:
     """Run the hidden tests `repeats` times with the gold fix and without, deriving empty test lists."""
-    if isinstance(task.tests, HarborTests):
-        return _check_harbor(task, task.tests, environment, repeats)
-    check = Check(task, _flaws_in_patches(task))
+    check = Check(task, _flaws_in_files(task))
     if not check.problems:
         (_derive if task.lacks_test_lists else _verify)(check, environment, repeats, network)
     if not task.statement.strip():
@@ -63,24 +62,16 @@ def check_task(
     return check
 
 
-def _check_harbor(task: Task, tests: HarborTests, environment: Environment, repeats: int) -> Check:
-    check = Check(task)
-    if tests.solution:
-        solved = [verify_afresh(tests, environment, tests.solution) for _ in range(repeats)]
-        _blame(check, "Its solution is not resolved", [v for v in solved if not v.resolved], repeats)
-    else:
-        check.problems.append("It has no solution/solve.sh, so nothing shows that it can be solved.")
-    untouched = [verify_afresh(tests, environment, None) for _ in range(repeats)]
-    _blame(check, "It is resolved with nothing done", [v for v in untouched if v.resolved], repeats)
-    return check
-
-
-def _flaws_in_patches(task: Task) -> list[str]:
+def _flaws_in_files(task: Task) -> list[str]:
+    if not task.tests.judges_patch:
+        return (
+            [] if task.solution else ["It has no solution/solve.sh, so nothing shows that it can be solved."]
+        )
     fixed, hidden = changed_paths(task.gold_patch), changed_paths(task.test_patch)
     if not task.gold_patch.strip():
         remedy = f" Save the fix, as `git diff` prints it, in {GOLD_PATCH}." if task.folder else ""
         return [f"It has no gold fix.{remedy}"]
-    if not isinstance(task.tests, CommandTests):
+    if task.row:
         return []
     patches = ((GOLD_PATCH, task.gold_patch, fixed), (TEST_PATCH, task.test_patch, hidden))
     flaws = [
@@ -98,17 +89,17 @@ def _flaws_in_patches(task: Task) -> list[str]:
 
 def _derive(check: Check, environment: Environment, repeats: int, network: bool) -> None:
     task = check.task
-    run = partial(run_tests, task, environment=environment, network=network)
+    run = partial(CommandVerifier(task).run_tests, environment=environment)
     fixed, unfixed = [run(task.gold_patch)], [run(b"")]
     if not fixed[0].fault and _always(fixed, "passed") <= _always(unfixed, "passed"):
         repeats = 1  # further runs could only take tests off the lists
     fixed += [run(task.gold_patch) for _ in range(repeats - 1)]
     if faulty := [outcome for outcome in fixed if outcome.fault]:
-        _blame(check, "With the gold fix, the tests gave no result", faulty, repeats)
+        _record_failures(check, "With the gold fix, the tests gave no result", faulty, repeats)
         return
     unfixed += [run(b"") for _ in range(repeats - 1)]
 
-    check.flaky_tests = sorted(_unsteady(fixed) | _unsteady(unfixed))
+    check.flaky_tests = sorted(_flaky(fixed) | _flaky(unfixed))
     dated = _named_after_today(_always(fixed, "passed"))
     passing = _always(fixed, "passed").difference(check.flaky_tests, dated)
     passed_before = _always(unfixed, "passed")
@@ -129,24 +120,25 @@ def _derive(check: Check, environment: Environment, repeats: int, network: bool)
 
     pass_to_pass = task.pass_to_pass or tuple(sorted(passing & passed_before))
     check.task, check.derived = replace(task, fail_to_pass=fail_to_pass, pass_to_pass=pass_to_pass), True
-    if task.pass_to_pass:  # the user's own list, which nothing has borne out yet
+    if task.pass_to_pass:  # the user's own list, which no run has confirmed yet
         _verify(check, environment, repeats, network)
         return
-    # The runs above bear out the lists. What is left to prove is that the grader accepts the fix itself.
-    verdict = grade(check.task, task.gold_patch, environment, network=network)
+    # The runs above confirm the lists. It remains to check that the verifier accepts the fix itself.
+    verdict = verifier_for(check.task, network=network).verify_gold(environment)
     if not verdict.resolved:
-        _blame(check, "The gold fix is not resolved by the derived lists", [verdict], 1)
+        _record_failures(check, "The gold fix is not resolved by the derived lists", [verdict], 1)
 
 
 def _verify(check: Check, environment: Environment, repeats: int, network: bool) -> None:
     task = check.task
-    fixed = [grade(task, task.gold_patch, environment, network=network) for _ in range(repeats)]
-    unfixed = [grade_unpatched(task, environment, network=network) for _ in range(repeats)]
-    _blame(check, "The gold fix is not resolved", [v for v in fixed if not v.resolved], repeats)
-    _blame(check, "It is resolved with no patch", [v for v in unfixed if v.resolved], repeats)
+    verifier = verifier_for(task, network=network)
+    fixed = [verifier.verify_gold(environment) for _ in range(repeats)]
+    unfixed = [verifier.verify_unchanged(environment) for _ in range(repeats)]
+    _record_failures(check, "The gold fix is not resolved", [v for v in fixed if not v.resolved], repeats)
+    _record_failures(check, "It is resolved with no change", [v for v in unfixed if v.resolved], repeats)
 
     listed = {*task.fail_to_pass, *task.pass_to_pass}
-    check.flaky_tests = sorted(listed & (_unsteady(fixed) | _unsteady(unfixed)))
+    check.flaky_tests = sorted(listed & (_flaky(fixed) | _flaky(unfixed)))
     if check.flaky_tests:
         check.flakiness.append(f"These tests pass only sometimes: {some(check.flaky_tests, 5)}.")
     _note(check, "Skipped on this machine, even with the gold fix", listed & _always(fixed, "skipped"))
@@ -164,7 +156,7 @@ def _verify(check: Check, environment: Environment, repeats: int, network: bool)
         check.notes.append("The official verdict with no patch is resolved; the strict one is unresolved.")
 
 
-def _blame(check: Check, what: str, runs: Sequence[TestRun | Verdict], repeats: int) -> None:
+def _record_failures(check: Check, what: str, runs: Sequence[TestRun | Verdict], repeats: int) -> None:
     """Record runs that went the wrong way: as a problem if all of them did, else as flakiness."""
     if not runs:
         return
@@ -198,6 +190,6 @@ def _named_after_today(tests: Iterable[str]) -> set[str]:
     return {test for test in tests if any(date in test for date in dates)}
 
 
-def _unsteady(runs: Sequence[TestRun | Verdict]) -> set[str]:
+def _flaky(runs: Sequence[TestRun | Verdict]) -> set[str]:
     passed = {test for run in runs for test, status in run.tests.items() if status == "passed"}
     return passed - _always(runs, "passed")

@@ -14,7 +14,7 @@ from scaffoldbench.formatting import printable
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.folder import write_test_lists
 from scaffoldbench.task.harbor import refuse_unsupported
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import Task
 
 _HEADING = "# Tasks that `scaffoldbench tasks check` found unsound. `run --exclude-from` leaves them out."
 
@@ -55,7 +55,7 @@ def check_tasks(
 
 def without_lists(task: Task) -> Task:
     """The task as a draft whose lists will be derived again, if it is of a kind that has them derived."""
-    if task.folder and isinstance(task.tests, CommandTests) and task.tests.writes_report:
+    if task.folder and task.tests.writes_report:
         return replace(task, fail_to_pass=(), pass_to_pass=())
     return task
 

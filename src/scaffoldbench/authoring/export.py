@@ -1,4 +1,4 @@
-"""Our own tasks as SWE-bench rows, each with an image that the official harness can run."""
+"""`tasks export`: writes tasks as SWE-bench rows, each with an image that the official harness can run."""
 
 import inspect
 import json
@@ -19,7 +19,7 @@ from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environment, Environments
 from scaffoldbench.task.harbor import require_patches
 from scaffoldbench.task.patches import changed_paths
-from scaffoldbench.task.task import CommandTests, SwebenchTests, Task
+from scaffoldbench.task.task import Task
 
 _OFFICIAL_WORKDIR = "/testbed"
 _REPORT = "/tmp/scaffoldbench-report.xml"
@@ -36,21 +36,23 @@ def export_tasks(
             f"{out}: the official harness knows JSONL by its suffix. Name a file ending in .jsonl."
         )
     require_patches(tasks)
-    rows = {task.id: task.tests.row for task in tasks if isinstance(task.tests, SwebenchTests)}
-    own = [(task, task.tests) for task in tasks if isinstance(task.tests, CommandTests)]
-    rows |= {task.id: _row(task, tests) for task, tests in own}
+    if any(task.verifier for task in tasks):
+        raise InputError("The official harness cannot run a verifier of your own. Remove `:verifier=`.")
+    rows = {task.id: task.row for task in tasks if task.row}
+    own = [task for task in tasks if not task.row]
+    rows |= {task.id: _row(task) for task in own}
     if own:
         in_docker = settings.model_copy(update={"kind": "docker"})
         with Environments.open(in_docker, progress=note) as environments:
-            for task, tests in own:
+            for task in own:
                 environment = environments.prepare(task.recipe)
-                rows[task.id]["base_commit"] = _base_commit(task, tests, environment)
+                rows[task.id]["base_commit"] = _base_commit(task, environment)
                 rows[task.id]["image"] = _tagged_image(task, environment, repository)
                 note(f"{task.id}: {rows[task.id]['image']}")
     write_atomically(out, "".join(json.dumps(rows[task.id]) + "\n" for task in tasks).encode())
 
 
-def _row(task: Task, tests: CommandTests) -> dict[str, Any]:
+def _row(task: Task) -> dict[str, Any]:
     if task.recipe.workdir != _OFFICIAL_WORKDIR:
         raise InputError(
             f"{task.folder}: the official harness works in {_OFFICIAL_WORKDIR}. Set `workdir` to that."
@@ -74,15 +76,17 @@ def _row(task: Task, tests: CommandTests) -> dict[str, Any]:
         "difficulty": task.difficulty,
         "patch": patch,
         "test_patch": test_patch,
-        "FAIL_TO_PASS": json.dumps(listed(task.fail_to_pass) if tests.writes_report else [_WHOLE_COMMAND]),
-        "PASS_TO_PASS": json.dumps(listed(task.pass_to_pass) if tests.writes_report else []),
-        "eval_script": _script(task, tests),
+        "FAIL_TO_PASS": json.dumps(
+            listed(task.fail_to_pass) if task.tests.writes_report else [_WHOLE_COMMAND]
+        ),
+        "PASS_TO_PASS": json.dumps(listed(task.pass_to_pass) if task.tests.writes_report else []),
+        "eval_script": _script(task),
         "log_parser": "parse_log_pytest",
         "eval_type": "pass_and_fail",
     }
 
 
-def _script(task: Task, tests: CommandTests) -> str:
+def _script(task: Task) -> str:
     lines = ["#!/bin/bash", "set -uxo pipefail", f"cd {_OFFICIAL_WORKDIR}"]
     if hidden := join(changed_paths(task.test_patch)):
         lines += [
@@ -90,10 +94,10 @@ def _script(task: Task, tests: CommandTests) -> str:
             f"git ls-tree -z --name-only HEAD -- {hidden} | xargs -0 -r git checkout HEAD --",
             _here_document("git apply -v -", task.test_patch.decode()),
         ]
-    command = f"{task.recipe.activate}\n{tests.command.replace('{report}', _REPORT)}".strip()
+    command = f"{task.recipe.activate}\n{task.tests.command.replace('{report}', _REPORT)}".strip()
     # The prefix keeps whatever the tests print from being read as a result.
     run = f"bash -c {quote(command)} 2>&1 | sed 's/^/| /'"
-    if tests.writes_report:
+    if task.tests.writes_report:
         lines += [
             f"rm -f {_REPORT}",
             _here_document(f"cat > {_REPORT_LINES}", inspect.getsource(report_lines)),
@@ -109,9 +113,9 @@ def _here_document(command: str, text: str) -> str:
     return f"{command} <<'{end}'\n{text}\n{end}"
 
 
-def _base_commit(task: Task, tests: CommandTests, environment: Environment) -> str:
+def _base_commit(task: Task, environment: Environment) -> str:
     with closing(environment.start()) as sandbox:
-        if tests.writes_report and not sandbox.run("type python3", timeout=60).ok:
+        if task.tests.writes_report and not sandbox.run("type python3", timeout=60).ok:
             raise InputError(
                 f"{task.folder}: an exported task reads its report with python3. Add it to `apt`."
             )

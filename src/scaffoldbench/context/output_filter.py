@@ -1,4 +1,4 @@
-"""The output gate: what of a tool's result enters the context."""
+"""The output filter: cuts or summarises a long tool result before it enters the context."""
 
 from typing import Literal, Self
 
@@ -26,9 +26,9 @@ class OutputSettings(Config):
     max_tokens: int = Field(default=4000, ge=50)
     """A longer result is cut to its head and tail, or summarised."""
     kinds: tuple[ResultKind, ...] | None = None
-    """What `failures` (by default, test runs) or `summary` (commands too) treats. The rest is just cut."""
+    """What `failures` (by default, test runs) or `summary` (commands too) applies to. The rest is cut."""
     exempt: tuple[ResultKind, ...] = ("file", "skill", "recall")
-    """What passes whole. The tools behind these page their own output."""
+    """Kinds that are never cut. Their tools page their own output."""
     failure_tokens: int = Field(default=16_000, ge=50)
     """In `failures`, the most that a failure may take."""
     model: str | None = None
@@ -40,27 +40,29 @@ class OutputSettings(Config):
     """So does the turn that takes the context past this share of the window."""
 
     @model_validator(mode="after")
-    def _summariser_is_at_hand(self) -> Self:
+    def _summariser_can_be_loaded(self) -> Self:
         if self.mode == "summary" and self.model and self.model != EXTRACTIVE:
             shared_model(self.model)
         return self
 
 
-def admit(result: ToolResult, gate: OutputSettings, memory: Memory, summariser: Summariser) -> ToolResult:
+def filter_result(
+    result: ToolResult, settings: OutputSettings, memory: Memory, summariser: Summariser
+) -> ToolResult:
     """What the agent sees of `result`. If that is less than all, the whole is archived."""
-    limit = gate.max_tokens
-    if gate.mode == "failures" and result.kind in (gate.kinds or ("test",)):
+    limit = settings.max_tokens
+    if settings.mode == "failures" and result.kind in (settings.kinds or ("test",)):
         if not failed(result):
             return _last_line(result, memory)
-        limit = gate.failure_tokens
-    if gate.mode == "off" or result.kind in gate.exempt or text_tokens(result.text) <= limit:
+        limit = settings.failure_tokens
+    if settings.mode == "off" or result.kind in settings.exempt or text_tokens(result.text) <= limit:
         return result
     hint = memory.hint(memory.keep_result(result))
-    if gate.mode == "summary" and result.kind in (gate.kinds or ("command", "test")):
+    if settings.mode == "summary" and result.kind in (settings.kinds or ("command", "test")):
         answer = summariser.ask(
-            gate.prompt, head_and_tail(result.text, summariser.room(gate.model)), gate.model
+            settings.prompt, head_and_tail(result.text, summariser.room(settings.model)), settings.model
         )
-        author = summariser.name(gate.model) if answer else EXTRACTIVE
+        author = summariser.name(settings.model) if answer else EXTRACTIVE
         heading = (
             f"[{'Summary' if answer else 'Extract'} of {len(result.text):,} characters of output.{hint}]"
         )

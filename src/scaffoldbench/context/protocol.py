@@ -1,4 +1,4 @@
-"""What every compactor offers."""
+"""The `Compactor` protocol."""
 
 from typing import Protocol
 
@@ -7,7 +7,7 @@ from scaffoldbench.record.messages import Request
 
 
 class Compactor(Protocol):
-    """One instance serves one agent, so it may remember things between steps."""
+    """Chooses what the model sees of the history. Each agent has its own, which may keep state."""
 
     def compact(self, request: Request, context: CompactionContext, /) -> Request:
         """The view to send, given the whole history. Return `context.view` to change nothing."""

@@ -1,21 +1,19 @@
-"""Asking a model to summarise, at the trial's expense."""
+"""Asking a model for a summary. The call is charged to the trial."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 from scaffoldbench.errors import TrialEnded
-from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.load import context_window, load_model
-from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.protocol import Model, ModelSession
 from scaffoldbench.record.messages import Message, Request, Text
-from scaffoldbench.record.trace import TraceWriter
 
 EXTRACTIVE = "extractive"
-"""Stands where a model's name would, for a summary made by rule."""
+"""Given in place of a model's name, for a summary that is extracted by rule."""
 
 ASSUMED_WINDOW = 128_000
-"""What a share is taken of when the window is unknown."""
+"""The context window to assume when the real one is unknown."""
 
 # The rest is for the instructions, the answer, and text that is denser than estimated.
 _INPUT_SHARE = 0.55
@@ -29,11 +27,9 @@ def shared_model(spec: str) -> Model:
 
 @dataclass(frozen=True)
 class Summariser:
-    """In each method, `spec` names a model or `extractive`, and `None` stands for the agent's own model."""
+    """Makes summarising calls. `spec` names a model or `extractive`; `None` means the agent's own model."""
 
-    model: Model
-    ledger: Ledger
-    trace: TraceWriter
+    session: ModelSession
     window: int | None
     scale: float
     load: Callable[[str], Model] = shared_model
@@ -49,7 +45,7 @@ class Summariser:
         return int(window * _INPUT_SHARE / max(1.0, self.scale))
 
     def ask(self, instructions: str, text: str, spec: str | None = None) -> str | None:
-        """The model's answer. `None` if there is no model, or if it refused, overflowed or was mute."""
+        """The model's answer. `None` if there is no model, or if it refused, overflowed or gave no text."""
         if (model := self._choose(spec)) is None:
             return None
         request = Request(
@@ -58,7 +54,7 @@ class Summariser:
             options={"cache": False},  # no later request begins as this one does
         )
         try:
-            reply = self.ledger.ask(model, request, self.trace, role="summariser")
+            reply = self.session.ask(request, role="summariser", model=model)
         except TrialEnded as ended:
             if ended.stop != "context_overflow":
                 raise
@@ -68,5 +64,5 @@ class Summariser:
     def _choose(self, spec: str | None) -> Model | None:
         if spec == EXTRACTIVE:
             return None
-        model = self.load(spec) if spec else self.model
+        model = self.load(spec) if spec else self.session.model
         return None if getattr(model, "builtin", False) else model

@@ -1,4 +1,4 @@
-"""One agent's context window: it admits results, has the history compacted, and keeps the view valid."""
+"""One agent's context window: filters tool results, calls the compactor, and keeps its view valid."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from scaffoldbench.context.cache_breakpoints import Place, breakpoints
 from scaffoldbench.context.compaction_context import CompactionContext
 from scaffoldbench.context.memory import RECALL_TOOL, Memory
-from scaffoldbench.context.output_filter import OutputSettings, admit
+from scaffoldbench.context.output_filter import OutputSettings, filter_result
 from scaffoldbench.context.protocol import Compactor
 from scaffoldbench.context.repair import InvalidView, repair
 from scaffoldbench.context.summariser import Summariser, shared_model
@@ -20,42 +20,36 @@ from scaffoldbench.context.turns import (
     without_thinking,
 )
 from scaffoldbench.errors import TrialEnded
-from scaffoldbench.model.ledger import Ledger
-from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.protocol import Model, ModelSession
 from scaffoldbench.record.events import Compaction
 from scaffoldbench.record.messages import Message, ProviderBlock, Reply, Request, ToolResult
 from scaffoldbench.record.tokens import message_tokens, request_tokens
-from scaffoldbench.record.trace import TraceWriter
 
 
 class Window:
-    """A step that changes nothing costs as much as its new turn; a compaction, as much as the view."""
+    """Turns an agent's history into each request. Without a compaction, it looks at the new turn only."""
 
     def __init__(
         self,
         compactor: Compactor,
-        gate: OutputSettings,
+        output: OutputSettings,
         size: int | None,
-        model: Model,
-        ledger: Ledger,
-        trace: TraceWriter,
+        session: ModelSession,
         *,
         load_summariser: Callable[[str], Model] = shared_model,
     ) -> None:
         self.compactor = compactor
-        self.gate = gate
+        self.output = output
         self.size = size
-        self.model = model
-        self.ledger = ledger
-        self.trace = trace
+        self.session = session
         self.memory = Memory()
         self._load_summariser = load_summariser
         self._seen = Request(messages=())
         """The history at the last step."""
         self._chosen = self._seen
-        """What the compactor made of it."""
+        """The view that the compactor returned for it."""
         self._sent = self._seen
-        """The same, repaired, with the plan and without void thinking."""
+        """The same, repaired, with the plan, and without thinking blocks whose signature no longer holds."""
         self._marks: list[Place] = []
         self._estimate = 0
         self._tokens = 0
@@ -64,8 +58,8 @@ class Window:
         self._cleared_by_server = 0
         self._server_took_plan = False
 
-    def admit(self, result: ToolResult) -> ToolResult:
-        return admit(result, self.gate, self.memory, self._summariser())
+    def filter_result(self, result: ToolResult) -> ToolResult:
+        return filter_result(result, self.output, self.memory, self._summariser())
 
     def view(self, request: Request) -> Request:
         """What to send for `request`, whose messages are the whole history."""
@@ -140,7 +134,7 @@ class Window:
             raise self._fault("its view holds something that is not a Message")
         try:
             # A thinking block is signed for all that precedes it, and those sent must be an unbroken run.
-            messages, mended = repair(map(without_thinking, chosen.messages))
+            messages, repairs = repair(map(without_thinking, chosen.messages))
         except InvalidView as error:
             raise self._fault(str(error)) from error
         before, self._sent = self._sent, with_messages(chosen, self._with_plan(messages))
@@ -152,14 +146,14 @@ class Window:
         thinking = count_thinking(before.messages)
         if _shown(chosen) == _shown(context.view):  # the scaffold changed its tools, which is no compaction
             if thinking:
-                self.trace.note("thinking_dropped", blocks=thinking)
+                self.session.trace.note("thinking_dropped", blocks=thinking)
             return
         self._archive(context.view.messages, chosen.messages)
-        details = {**context.details, **({"repairs": dict(mended)} if mended else {})}
+        details = {**context.details, **({"repairs": dict(repairs)} if repairs else {})}
         self._record(context.tokens, thinking, details)
 
     def _record(self, tokens_before: int, thinking_dropped: int, details: dict[str, Any]) -> None:
-        self.trace.write(
+        self.session.trace.write(
             Compaction(
                 strategy=self._strategy,
                 tokens_before=tokens_before,
@@ -204,26 +198,29 @@ class Window:
                     self.memory.keep(f"{message.role} message", text)
 
     def _alert(self, before: int, new: Sequence[Message]) -> None:
-        if self._tokens - before > self.gate.alert_tokens:
+        if self._tokens - before > self.output.alert_tokens:
             reason = "growth"
-        elif self.size and before <= self.gate.alert_share * self.size < self._tokens:
+        elif self.size and before <= self.output.alert_share * self.size < self._tokens:
             reason = "share"
         else:
             return
         tools = [result.tool for message in new for result in message.results]
-        self.trace.note("alert", reason=reason, tokens_before=before, tokens_after=self._tokens, tools=tools)
+        self.session.trace.note(
+            "alert", reason=reason, tokens_before=before, tokens_after=self._tokens, tools=tools
+        )
 
     def _budget(self) -> str:
-        limits, cost = self.ledger.limits, self.ledger.cost_usd
+        ledger = self.session.ledger
+        limits, cost = ledger.limits, ledger.cost_usd
         used = [
             f"{self._step - 1} of {limits.max_steps} steps",
-            f"{self.ledger.usage.total:,} of {limits.max_tokens:,} tokens",
+            f"{ledger.usage.total:,} of {limits.max_tokens:,} tokens",
             *([f"${cost:.2f} of ${limits.max_cost_usd:.2f}"] if cost else []),
         ]
         return f"Budget used: {', '.join(used)}."
 
     def _summariser(self) -> Summariser:
-        return Summariser(self.model, self.ledger, self.trace, self.size, self._scale, self._load_summariser)
+        return Summariser(self.session, self.size, self._scale, self._load_summariser)
 
     @property
     def _strategy(self) -> str:
@@ -231,7 +228,7 @@ class Window:
 
     def _fault(self, problem: str) -> InvalidView:
         """A compactor's bug, like a tool's, makes the trial an `infra_error`."""
-        return InvalidView(f"The compactor `{self._strategy}` failed: {problem}. Mend it, then run again.")
+        return InvalidView(f"The compactor `{self._strategy}` failed: {problem}. Fix it, then run again.")
 
 
 def _prefix(request: Request) -> tuple[object, ...]:

@@ -1,85 +1,77 @@
 """The arms of an experiment: every model with every scaffold and compaction."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from scaffoldbench import lookup
+from scaffoldbench.agent.features.prompt_injection import PromptInjection
+from scaffoldbench.agent.protocol import Agent
 from scaffoldbench.agent.scaffold import Scaffold
-from scaffoldbench.agent.scaffold_agent import Design
+from scaffoldbench.agent.scaffold_agent import ScaffoldAgent
 from scaffoldbench.config import Spec
-from scaffoldbench.context.load import load_compactor
+from scaffoldbench.context.load import Strategy, load_compactor
 from scaffoldbench.errors import InputError
 from scaffoldbench.experiment.experiment import Experiment
+from scaffoldbench.experiment.identity import arm_content, user_hash
+from scaffoldbench.experiment.models import ModelChoice, models_of
 from scaffoldbench.files import content_hash
-from scaffoldbench.model.load import DEFAULT_MODEL, context_window, has_credentials, load_model
-from scaffoldbench.model.protocol import Model
-from scaffoldbench.model.replay import Recording
-from scaffoldbench.model.settings import settings_of
-from scaffoldbench.record.manifest import ArmInfo
-from scaffoldbench.reference.models import Nothing, Reference
-from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.record.manifest import ArmInfo, Limits
+from scaffoldbench.record.model_names import without_price
 from scaffoldbench.task.task import Task
-
-
-class TrialContext(NamedTuple):
-    """What a built-in model may know of its trial."""
-
-    task: Task
-    attempt: int
-    sandbox: Sandbox
-
-
-@dataclass(frozen=True)
-class ModelChoice:
-    spec: str
-    builtin: Callable[[TrialContext], Model] | None = None
-    """Makes the model for one trial. `None` for a real one, which the host that has the key loads."""
-    source_hash: str = ""
-
-    @property
-    def is_real(self) -> bool:
-        return self.builtin is None
 
 
 @dataclass(frozen=True)
 class Arm:
+    """One model, scaffold and compaction strategy, loaded and ready to run."""
+
     info: ArmInfo
     model: ModelChoice
-    design: Design
+    scaffold: Scaffold
+    strategy: Strategy
+    experiment: Experiment
+
+    @property
+    def context_window(self) -> int | None:
+        return self.model.context_window(self.experiment)
+
+    def content(self, *, for_id: bool) -> dict[str, Any]:
+        return arm_content(self.model, self.scaffold, self.strategy, self.experiment, for_id=for_id)
+
+    def agent_for(self, task: Task) -> Agent:
+        injection = PromptInjection(task.gold_patch) if self.experiment.plant_instruction else None
+        return ScaffoldAgent(self.scaffold, self.strategy, self.context_window, injection)
+
+    def limits_for(self, task: Task) -> Limits:
+        """The experiment's limits, with the task's own time limit if that is shorter."""
+        limits = self.experiment.limits
+        seconds = min(limits.max_seconds, task.agent_timeout or limits.max_seconds)
+        return limits.model_copy(update={"max_seconds": seconds})
 
 
 def arms_of(experiment: Experiment, tasks: Sequence[Task], *, keys_are_remote: bool) -> list[Arm]:
-    models = _models(experiment, tasks, keys_are_remote)
+    models = models_of(experiment, tasks, keys_are_remote=keys_are_remote)
     scaffolds = [Scaffold.load(text) for text in experiment.scaffolds]
-    strategies = [(str(Spec.parse(text)), load_compactor(text)) for text in experiment.compactions]
+    strategies = [load_compactor(text) for text in experiment.compactions]
     arms: dict[str, Arm] = {}
-    for model, scaffold, (compaction, strategy) in itertools.product(models, scaffolds, strategies):
-        window = experiment.context_window or (context_window(model.spec) if model.is_real else None)
-        strategy.check(model.spec, window)
-        content = {
-            "model": model.spec,
-            "model_source": model.source_hash,
-            "scaffold": scaffold.content,
-            "compaction": strategy.content,
-            "context_window": window,
-            "limits": experiment.limits.model_dump(),
-            "plant_instruction": experiment.plant_instruction,
-        }
+    for model, scaffold, strategy in itertools.product(models, scaffolds, strategies):
+        strategy.check(model.spec, model.context_window(experiment))
+        parts = model, scaffold, strategy, experiment
+        arm_id = content_hash(arm_content(*parts, for_id=True))
+        compaction = str(Spec.parse(strategy.spec))
         info = ArmInfo(
-            id=content_hash(content),
-            label=label(scaffold.name, compaction, model.spec if len(models) > 1 else ""),
+            id=arm_id,
+            label=label(scaffold.name, compaction, without_price(model.spec) if len(models) > 1 else ""),
             model=model.spec,
             scaffold=scaffold.name,
             compaction=compaction,
             measures_model=model.is_real,
-            content=content,
+            content=arm_content(*parts, for_id=False),
+            behaviour_hash=arm_id,
+            user_hash=user_hash(*parts),
         )
-        _refuse_twin(info, [arm.info for arm in arms.values()])
-        design = Design(scaffold, strategy, experiment.limits, window, experiment.plant_instruction)
-        arms[info.id] = Arm(info, model, design)
+        _refuse_duplicate(info, [arm.info for arm in arms.values()])
+        arms[arm_id] = Arm(info, *parts)
     return list(arms.values())
 
 
@@ -87,40 +79,22 @@ def label(scaffold: str, compaction: str, model: str) -> str:
     return scaffold + (f"+{compaction}" if compaction != "none" else "") + (f"@{model}" if model else "")
 
 
-def _refuse_twin(new: ArmInfo, others: Sequence[ArmInfo]) -> None:
+def with_models_in_labels(arms: Sequence[ArmInfo]) -> list[ArmInfo]:
+    """For arms that come together in one run: if their models differ, each label names its own."""
+    if len({without_price(arm.model) for arm in arms}) <= 1:
+        return list(arms)
+    labels = [label(*arm.names) if arm.scaffold else arm.label for arm in arms]
+    return [
+        arm.model_copy(update={"label": new}) if labels.count(new) == 1 else arm
+        for arm, new in zip(arms, labels, strict=True)
+    ]
+
+
+def _refuse_duplicate(new: ArmInfo, others: Sequence[ArmInfo]) -> None:
     for other in others:
         if other.id == new.id and other.names != new.names:
             raise InputError(f"`{other.label}` and `{new.label}` are the same arm in all but name. Drop one.")
+        if other.id == new.id and other.model != new.model:
+            raise InputError(f"`{other.model}` and `{new.model}` differ only in price. Drop one.")
         if other.id != new.id and other.names == new.names:
             raise InputError(f"Two different arms are both called `{new.label}`. Rename a scaffold's file.")
-
-
-def _models(experiment: Experiment, tasks: Sequence[Task], keys_are_remote: bool) -> list[ModelChoice]:
-    specs = experiment.models or [DEFAULT_MODEL if keys_are_remote or has_credentials() else "reference"]
-    choices = []
-    for spec in dict.fromkeys(specs):
-        if builtin := _builtin(spec, tasks):
-            choices.append(builtin)
-        else:
-            choices += map(_real, [f"{spec}:effort={effort}" for effort in experiment.efforts] or [spec])
-    return choices
-
-
-def _builtin(spec: str, tasks: Sequence[Task]) -> ModelChoice | None:
-    if spec == "reference":
-        return ModelChoice(spec, lambda trial: Reference(trial.task, trial.sandbox))
-    if spec == "nothing":
-        return ModelChoice(spec, lambda trial: Nothing())
-    if not spec.startswith("replay/"):
-        return None
-    recording = Recording(Path(spec.removeprefix("replay/")))
-    recording.require(task.id for task in tasks)
-    return ModelChoice(spec, lambda trial: recording.for_task(trial.task.id, trial.attempt), recording.hash)
-
-
-def _real(text: str) -> ModelChoice:
-    spec = Spec.parse(text)
-    if settings_of(text):
-        return ModelChoice(str(spec))
-    load_model(text)  # a name that is wrong is refused here, before any sandbox
-    return ModelChoice(str(spec), source_hash=lookup.user_code_hash(spec.name))

@@ -1,15 +1,16 @@
-"""An experiment's file, and the options that override it."""
+"""Reading an experiment's file, and applying the options that override it."""
 
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from scaffoldbench import lookup
 from scaffoldbench.analysis.settings import EarlyStop, GateRules
-from scaffoldbench.config import Config, Spec, merge, read_toml, validate
+from scaffoldbench.config import Config, Spec, load_toml, merge, read_toml, validate
+from scaffoldbench.experiment.released import is_released
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.task.select import Selection
 
@@ -18,7 +19,7 @@ MAX_ATTEMPTS = 1000
 
 
 def _expand(choices: object) -> object:
-    """`{name = "mask", keep = [5, 10]}` stands for `mask:keep=5` and `mask:keep=10`."""
+    """`{name = "mask", keep = [5, 10]}` means `mask:keep=5` and `mask:keep=10`."""
     if isinstance(choices, str | dict):
         choices = [choices]
     if not isinstance(choices, list | tuple):
@@ -47,6 +48,8 @@ Choices = Annotated[tuple[str, ...], BeforeValidator(_expand)]
 
 
 class Experiment(Config):
+    """The keys of an experiment's file."""
+
     name: str = "experiment"
     """Begins the name of each run's folder. By default, the file's name."""
     description: str = ""
@@ -67,6 +70,24 @@ class Experiment(Config):
     limits: Limits = Field(default_factory=Limits)
     early_stop: EarlyStop | None = None
     gate: GateRules = Field(default_factory=GateRules)
+    _built_in_file: Path | None = PrivateAttr(default=None)
+
+    @property
+    def built_in_file(self) -> Path | None:
+        """The file that it was read from, if that is a built-in one which the user has not edited."""
+        return self._built_in_file
+
+    def chosen_by_user(self) -> dict[str, object]:
+        """The settings of every arm that the user has changed from the defaults or the built-in file."""
+        usual = _arm_settings(
+            load_toml(Experiment, self.built_in_file) if self.built_in_file else Experiment()
+        )
+        return {key: value for key, value in _arm_settings(self).items() if value != usual[key]}
+
+
+def _arm_settings(experiment: Experiment) -> dict[str, object]:
+    limits = {f"limits.{key}": value for key, value in experiment.limits}
+    return {**limits, **experiment.model_dump(include={"context_window", "plant_instruction"})}
 
 
 def load_experiment(name: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Experiment:
@@ -77,4 +98,6 @@ def load_experiment(name: str | Path | None = None, overrides: Mapping[str, Any]
     if overrides.get("tasks", data.get("tasks")) != data.get("tasks"):
         # The file's selection names tasks of its own data set.
         data.pop("select", None)
-    return validate(Experiment, merge(data, overrides), "options")
+    experiment = validate(Experiment, merge(data, overrides), "options")
+    experiment._built_in_file = path if is_released(path) else None
+    return experiment

@@ -1,4 +1,4 @@
-"""From an experiment to the list of work that it needs."""
+"""`Plan`: the tasks, arms and trials of an experiment, with all input checked."""
 
 import platform
 import random
@@ -12,10 +12,12 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.experiment.arms import Arm, arms_of
 from scaffoldbench.experiment.experiment import Experiment
 from scaffoldbench.experiment.runner import RunnerSettings, load_runner
+from scaffoldbench.grading.choose import check_verifiers
 from scaffoldbench.record.manifest import Manifest
+from scaffoldbench.record.model_names import NOTHING, REFERENCE
 from scaffoldbench.record.trial import TrialKey
 from scaffoldbench.task.load import load_tasks
-from scaffoldbench.task.task import HarborTests, Task
+from scaffoldbench.task.task import Task
 
 MAX_TRIALS = 1_000_000
 
@@ -36,6 +38,8 @@ class TrialGroup:
 
 @dataclass(frozen=True)
 class Plan:
+    """An experiment with its runner, tasks and arms loaded."""
+
     experiment: Experiment
     runner: RunnerSettings
     tasks: Sequence[Task]
@@ -48,6 +52,7 @@ class Plan:
         if workers is not None:
             runner = validate(RunnerSettings, {**dict(runner), "workers": workers}, "options")
         tasks = load_tasks(experiment.tasks, experiment.select)
+        check_verifiers(tasks)
         if experiment.early_stop:
             # A sequential test needs an order that has nothing to do with the outcomes.
             random.Random(experiment.select.seed).shuffle(tasks)
@@ -68,23 +73,23 @@ class Plan:
 
     @property
     def needs_isolation(self) -> bool:
-        """A replay's commands are a model's too."""
-        return any(arm.model.spec not in ("reference", "nothing") for arm in self.arms)
+        """Whether a model's commands will run, as they do in a replay too."""
+        return any(arm.model.spec not in (REFERENCE, NOTHING) for arm in self.arms)
 
     def keys(self) -> set[TrialKey]:
-        return {job.key(arm) for job in self.jobs() for arm in job.arms}
+        return {group.key(arm) for group in self.groups() for arm in group.arms}
 
-    def jobs(self, skip: Container[TrialKey] = ()) -> Iterator[TrialGroup]:
+    def groups(self, skip: Container[TrialKey] = ()) -> Iterator[TrialGroup]:
         """Task by task, so that an image is needed only for a while. Arms take turns to go first."""
-        sharing, alone = self._groups(), [(arm,) for arm in self.arms]
+        sharing, alone = self._sharing_arms(), [(arm,) for arm in self.arms]
         for index, task in enumerate(self.tasks):
-            # A Harbor task may be judged by its running processes, which a snapshot would lose.
-            groups = alone if isinstance(task.tests, HarborTests) else sharing
+            # Other verifiers may judge running processes, which a snapshot would lose.
+            turns = sharing if task.tests.judges_patch and not task.verifier else alone
             for attempt in range(self.experiment.k):
-                first = (index + attempt) % len(groups)
-                for group in groups[first:] + groups[:first]:
-                    whole = TrialGroup(task, attempt, group)
-                    if arms := tuple(arm for arm in group if whole.key(arm) not in skip):
+                first = (index + attempt) % len(turns)
+                for together in turns[first:] + turns[:first]:
+                    whole = TrialGroup(task, attempt, together)
+                    if arms := tuple(arm for arm in together if whole.key(arm) not in skip):
                         yield TrialGroup(task, attempt, arms)
 
     def manifest(self) -> Manifest:
@@ -99,7 +104,7 @@ class Plan:
             versions=versions(),
         )
 
-    def _groups(self) -> list[tuple[Arm, ...]]:
+    def _sharing_arms(self) -> list[tuple[Arm, ...]]:
         groups: dict[object, tuple[Arm, ...]] = {}
         for arm in self.arms:
             key = (arm.info.model, arm.info.scaffold) if self.experiment.share_prefix else arm.info.id

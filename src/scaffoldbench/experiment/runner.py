@@ -1,4 +1,4 @@
-"""A runner's file: where trials execute."""
+"""Reading a runner's file, which says where trials execute."""
 
 import os
 from pathlib import Path
@@ -17,6 +17,8 @@ def usable_cores() -> int:
 
 
 class DaskSettings(Config):
+    """A runner's `[dask]` table."""
+
     scheduler: str
     """Its address, such as `tls://10.0.0.5:8786`."""
     tls_ca_file: Path | None = None
@@ -27,6 +29,8 @@ class DaskSettings(Config):
 
 
 class RunnerSettings(Config):
+    """The keys of a runner's file."""
+
     description: str = ""
     workers: int = Field(default=4, gt=0, le=MAX_WORKERS)
     """Agents at work at once. They mostly wait for the model, so this can far exceed the cores."""

@@ -1,1 +1,1 @@
-"""From a patch to a verdict."""
+"""Verifiers: they start the agent's sandbox, collect its work, and give the verdict."""

@@ -1,4 +1,4 @@
-"""The agent's repository: sealed before it starts, and read as a patch when it stops."""
+"""Recording the state that an agent's repository starts in, and collecting its patch when it stops."""
 
 import errno
 import posixpath
@@ -23,7 +23,7 @@ _GIT_SECONDS = 600
 _CACHES = b"__pycache__/\n*.py[co]\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n.hypothesis/\n.tox/\n"
 
 # A git directory of our own, which borrows the repository's objects and nothing else: no configuration,
-# hook, attribute, index or ignore file of the agent's has a say in the patch.
+# hook, attribute, index or ignore file of the agent's affects the patch.
 _PRIVATE_GIT = r"""
 set -eo pipefail
 unset "${!GIT_@}"
@@ -115,7 +115,7 @@ class StartingState:
     """The ignored files and folders that were there already."""
 
 
-class _Workbench:
+class _PrivateGit:
     """A folder outside the repository, and git commands that keep their state in it."""
 
     def __init__(self, sandbox: Sandbox) -> None:
@@ -140,61 +140,61 @@ def seal(sandbox: Sandbox, known: StartingState | None = None) -> StartingState:
     remove_future(sandbox)
     if known:
         return known
-    bench = _Workbench(sandbox)
-    _insist(bench.run(_LIST_IGNORE_FILES))
-    ignored = _as_one_file(bench.read("rules")) + _CACHES
-    bench.write("ignored", ignored)
-    _insist(bench.run(_RECORD_START))
-    artefacts = tuple(bench.read("present").split(b"\0")[:-1])
+    git = _PrivateGit(sandbox)
+    _require_success(git.run(_LIST_IGNORE_FILES))
+    ignored = _as_one_file(git.read("rules")) + _CACHES
+    git.write("ignored", ignored)
+    _require_success(git.run(_RECORD_START))
+    artefacts = tuple(git.read("present").split(b"\0")[:-1])
     start = StartingState(
-        bench.read("tree").decode().strip(), bench.read("patch", _MAX_PACK_BYTES), ignored, artefacts
+        git.read("tree").decode().strip(), git.read("patch", _MAX_PACK_BYTES), ignored, artefacts
     )
-    sandbox.run(f"rm -rf {quote(bench.folder)}", timeout=_GIT_SECONDS)
+    sandbox.run(f"rm -rf {quote(git.folder)}", timeout=_GIT_SECONDS)
     return start
 
 
-def collect_patch(sandbox: Sandbox, start: StartingState, pristine: Environment) -> bytes:
+def collect_patch(sandbox: Sandbox, start: StartingState, environment: Environment) -> bytes:
     """The difference between the files now and at the start, whatever the agent has done to git.
 
-    `pristine` is the task's environment, started only if the agent has destroyed the repository's objects.
+    `environment` is started only if the agent has destroyed the repository's objects.
     Raises `TrialEnded` when there can be no patch: `patch_too_large`, or `sandbox_broken`.
     """
-    bench = _Workbench(sandbox)
+    git = _PrivateGit(sandbox)
     try:
-        bench.write("ignored", start.ignored)
-        bench.write("uncommitted", start.uncommitted)
-        bench.write("artefacts", _never_staged(start.artefacts))
+        git.write("ignored", start.ignored)
+        git.write("uncommitted", start.uncommitted)
+        git.write("artefacts", _never_staged(start.artefacts))
         script = f"tree={start.tree} limit={MAX_PATCH_BYTES} too_large={errno.EFBIG}{_COLLECT}"
-        done = bench.run(script)
+        done = git.run(script)
         if not done.ok and done.exit_code != errno.EFBIG:
-            bench.write("pack", _objects(start.tree, pristine))
-            done = bench.run(script)
+            git.write("pack", _objects(start.tree, environment))
+            done = git.run(script)
         if not done.ok:
             raise OSError(done.exit_code, done.text[-500:])
-        return _as_utf8(bench.read("patch"), bench)
+        return _as_utf8(git.read("patch"), git)
     except OSError as error:
         if error.errno == errno.EFBIG:
             raise TrialEnded("patch_too_large", f"The patch is over {MAX_PATCH_BYTES >> 20} MiB.") from error
         raise SandboxBroken(f"The patch cannot be collected: {error.strerror or error}") from error
 
 
-def _insist(done: Completed) -> None:
+def _require_success(done: Completed) -> None:
     if not done.ok:
         raise InfraError(f"The state of the task's git repository cannot be read: {done.text[-500:]}")
 
 
-def _objects(tree: str, pristine: Environment) -> bytes:
-    with closing(pristine.start()) as sandbox:
-        bench = _Workbench(sandbox)
-        _insist(bench.run(f'borrow; echo {tree} | git pack-objects -q --revs --stdout > "$own/pack"'))
-        return bench.read("pack", _MAX_PACK_BYTES)
+def _objects(tree: str, environment: Environment) -> bytes:
+    with closing(environment.start()) as sandbox:
+        git = _PrivateGit(sandbox)
+        _require_success(git.run(f'borrow; echo {tree} | git pack-objects -q --revs --stdout > "$own/pack"'))
+        return git.read("pack", _MAX_PACK_BYTES)
 
 
-def _as_utf8(patch: bytes, bench: _Workbench) -> bytes:
+def _as_utf8(patch: bytes, git: _PrivateGit) -> bytes:
     """Give files in other encodings as binary patches, which a predictions file, being JSON, can carry."""
-    if _is_utf8(patch) or not bench.run(_AS_BINARY).ok:
+    if _is_utf8(patch) or not git.run(_AS_BINARY).ok:
         return patch
-    pairs = zip(split_patch(patch), split_patch(bench.read("patch")), strict=True)
+    pairs = zip(split_patch(patch), split_patch(git.read("patch")), strict=True)
     return b"".join(bytes(text if _is_utf8(bytes(text)) else binary) for text, binary in pairs)
 
 
@@ -203,7 +203,7 @@ def _is_utf8(data: bytes) -> bool:
 
 
 def _as_one_file(listing: bytes) -> bytes:
-    """Ignore files, given as path and content, as one file at the top. The deepest has the last word."""
+    """Ignore files, given as path and content, as one file at the top. Deeper rules come last."""
     fields = listing.split(b"\0")
     files = [
         (b"" if path == b".git/info/exclude" else posixpath.dirname(path), content)

@@ -1,4 +1,4 @@
-"""Test results from a JUnit XML report."""
+"""Reading test results from a JUnit XML report."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,9 +1,10 @@
-"""What grading gives back."""
+"""The `Verifier` protocol, and what it takes and returns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.task import Task
 
@@ -12,6 +13,8 @@ Status = Literal["passed", "xfail", "skipped", "missing", "failed", "error"]
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a trial solved its task, and the evidence."""
+
     resolved: bool
     """The strict verdict."""
     resolved_official: bool | None = None
@@ -25,6 +28,30 @@ class Verdict:
     """False after a timeout or a broken sandbox, which the same patch might not meet again."""
 
 
+@dataclass(frozen=True)
+class Submission:
+    """What is kept of an agent's sandbox. It is stored, so `verify` can run in a later process."""
+
+    patch: bytes | None = None
+    verdict: Verdict | None = None
+    """From a verifier that must judge the sandbox itself, before it is removed."""
+
+
+class Verifier(Protocol):
+    """Decides whether the trials of one task solved it. They share one instance, from many threads."""
+
+    def start(self, environment: Environment) -> Sandbox:
+        """Start the sandbox that the agent will work in."""
+
+    def collect(self, sandbox: Sandbox) -> Submission:
+        """Take what is to be judged out of the sandbox, once the agent has stopped."""
+
+    def verify(self, submission: Submission, environment: Environment) -> Verdict:
+        """Judge a submission. Only an infrastructure fault raises (`InfraError`)."""
+
+
 class Grader(Protocol):
+    """A verifier written as one function of the agent's patch."""
+
     def __call__(self, task: Task, patch: bytes, environment: Environment, *, network: bool) -> Verdict:
         """Judge a patch in fresh sandboxes, and remove them. Only infrastructure raises (`InfraError`)."""

@@ -1,12 +1,16 @@
-"""What one run of the hidden tests showed, and whether that is enough."""
+"""The results of a test run, and comparing them with the expected tests and with the gold fix's."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Self, get_args
 
+from scaffoldbench.formatting import some
 from scaffoldbench.grading.protocol import Status
+from scaffoldbench.sandbox.protocol import Completed
 from scaffoldbench.task.task import Task
 
+MAX_LOG_BYTES = 256 << 20
+UNTRUSTED_LOG = "the log shows a failing exit status or an error marker, though every expected test passed"
 BROKEN = ("failed", "error")
 _SEVERITY = get_args(Status)
 _NAMED = 3
@@ -14,12 +18,14 @@ _NAMED = 3
 
 @dataclass(frozen=True)
 class TestRun:
+    """The results of one run of the hidden tests."""
+
     output: bytes = b""
     tests: Mapping[str, Status] = field(default_factory=dict)
     """Every test seen, and every expected one under the id that the task gives it."""
     exit_code: int | None = None
     fault: str = ""
-    """Why the run shows nothing, whatever `tests` holds."""
+    """Why the run fails the patch, whatever `tests` holds."""
     repeatable: bool = True
     """False if the fault may be the machine's: a timeout, or a broken sandbox."""
     official: bool | None = None
@@ -27,50 +33,54 @@ class TestRun:
     overwritten: frozenset[str] = frozenset()
     """Files that were put back before the tests ran, so that a patch's changes to them had no effect."""
 
+    @classmethod
+    def timed_out(cls, done: Completed, seconds: float) -> Self:
+        return cls(done.output, fault=f"the tests timed out after {seconds:g} s", repeatable=False)
+
 
 def worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=_SEVERITY.index, default="missing")
 
 
-def not_passed(task: Task, outcome: TestRun) -> dict[str, Status]:
+def not_passed(task: Task, run: TestRun) -> dict[str, Status]:
     """The expected tests that did not plainly pass. A task with no lists expects every test not to fail."""
     if expected := (*task.fail_to_pass, *task.pass_to_pass):
-        statuses = {test: outcome.tests.get(test, "missing") for test in expected}
+        statuses = {test: run.tests.get(test, "missing") for test in expected}
         return {test: status for test, status in statuses.items() if status != "passed"}
-    return {test: status for test, status in outcome.tests.items() if status != "passed"}
+    return {test: status for test, status in run.tests.items() if status != "passed"}
 
 
-def gold_may_excuse(task: Task, outcome: TestRun) -> bool:
+def gold_may_excuse(task: Task, run: TestRun) -> bool:
     """Whether the tests that did not pass might have the same status under the gold fix."""
-    doubtful = not_passed(task, outcome)
+    failures = not_passed(task, run)
     # If a skip were excused here, a machine that skips the test would resolve the task for any patch.
-    if any(doubtful.get(test) == "skipped" for test in task.fail_to_pass):
+    if any(failures.get(test) == "skipped" for test in task.fail_to_pass):
         return False
-    if outcome.official is not None:
-        return outcome.official
-    return set(doubtful.values()) <= {"xfail", "skipped"}
+    if run.official is not None:
+        return run.official
+    return set(failures.values()) <= {"xfail", "skipped"}
 
 
-def unlike_gold(task: Task, outcome: TestRun, gold: TestRun) -> dict[str, Status]:
-    doubtful = not_passed(task, outcome)
-    # Some parsers list only failures. Silence is then a pass only if the run as a whole went as gold's did.
-    went_alike = outcome.exit_code == gold.exit_code and _broken(outcome) <= _broken(gold)
+def unlike_gold(task: Task, run: TestRun, gold: TestRun) -> dict[str, Status]:
+    failures = not_passed(task, run)
+    # Some parsers list only failures. An unlisted test then passes only if the whole run matches gold's.
+    went_alike = run.exit_code == gold.exit_code and _broken(run) <= _broken(gold)
     return {
         test: status
-        for test, status in doubtful.items()
+        for test, status in failures.items()
         if gold.tests.get(test) != status or (status == "missing" and not went_alike)
     }
 
 
-def describe(tests: Mapping[str, Status]) -> str:
+def describe_failures(tests: Mapping[str, Status]) -> str:
     count = "1 expected test" if len(tests) == 1 else f"{len(tests)} expected tests"
-    return f"{count} did not pass: {some([f'{test} ({status})' for test, status in tests.items()])}"
+    return f"{count} did not pass: {first_few([f'{test} ({status})' for test, status in tests.items()])}"
 
 
-def some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(name[:200] for name in names[:_NAMED]) + more
+def first_few(names: Sequence[str]) -> str:
+    """Names for a verdict's reason, which is stored and so must stay short."""
+    return some([name[:200] for name in names], _NAMED)
 
 
-def _broken(outcome: TestRun) -> set[str]:
-    return {test for test, status in outcome.tests.items() if status in BROKEN}
+def _broken(run: TestRun) -> set[str]:
+    return {test for test, status in run.tests.items() if status in BROKEN}

@@ -1,4 +1,4 @@
-"""Removing from a repository all that is no ancestor of HEAD, where the fix could be read."""
+"""Sealing a repository: removing all git history that is no ancestor of HEAD, since it may hold the fix."""
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import cache_dir, content_hash

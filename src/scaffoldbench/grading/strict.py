@@ -1,136 +1,147 @@
-"""The two verdicts on a patch."""
+"""The strict verdict: the hidden tests pass, and not because the patch changed what runs them."""
 
 import threading
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from contextlib import closing
+from dataclasses import replace
 
 from scaffoldbench.errors import InfraError
-from scaffoldbench.grading.execute import BARE_CHECKOUT, run_tests
-from scaffoldbench.grading.protocol import Verdict
-from scaffoldbench.grading.results import TestRun, describe, gold_may_excuse, not_passed, some, unlike_gold
-from scaffoldbench.grading.swebench_log import read_log
+from scaffoldbench.grading.apply import NOT_APPLIED, apply_patch, undeclared_changes
+from scaffoldbench.grading.base import PatchVerifier
+from scaffoldbench.grading.protocol import Submission, Verdict
+from scaffoldbench.grading.results import (
+    UNTRUSTED_LOG,
+    TestRun,
+    describe_failures,
+    first_few,
+    gold_may_excuse,
+    not_passed,
+    unlike_gold,
+)
 from scaffoldbench.grading.tampering import strip_machinery, without_hidden_tests
+from scaffoldbench.sandbox.protocol import Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
-from scaffoldbench.task.task import SwebenchTests, Task
+from scaffoldbench.task.task import Task
 
 _SECOND_RUN = b"\n===== Graded again =====\n"
-_UNTOLD = "a log alone cannot tell"
-_UNTRUSTED_LOG = "the log shows a failing exit status or an error marker, though every expected test passed"
-
-_gold_outcomes: dict[tuple[str, str, bool], TestRun] = {}
-_gold_locks: dict[tuple[str, str, bool], threading.Lock] = {}
 
 
 class _GoldFault(InfraError):
-    """The gold fix's run showed nothing, so a patch cannot be compared with it."""
+    """The gold fix's test run gave no result, so a patch cannot be compared with it."""
 
 
-def grade(task: Task, patch: bytes, environment: Environment, *, network: bool) -> Verdict:
-    """Run the hidden tests on the patch: once, unless its success could be owed to test machinery."""
-    if not patch.strip():
-        return Verdict(False, False if isinstance(task.tests, SwebenchTests) else None, "the patch is empty")
-    judge = _Judge(task, environment, network)
-    first = run_tests(task, patch, environment, network=network)
-    verdict = judge.verdict(first, patch)
-    stripped = strip_machinery(task, patch, first.overwritten)
-    cause = ""
-    needs_confirming = bool(stripped.paths)
-    if not verdict.resolved and (flaw := _flaw_in_script(task, first, stripped.paths)):
-        own = without_hidden_tests(task, patch)
-        verdict = judge.again(verdict, own)
-        cause = f"{flaw}. With that mended, {verdict.reason or 'it passes'}"
-        needs_confirming &= stripped.patch != own
-    # The stripped patch may hold a part of the gold fix, so it can confirm a pass but never make one.
-    if verdict.resolved and needs_confirming:
-        paths = some(stripped.paths)
-        if not stripped.patch.strip():
-            return replace(verdict, resolved=False, reason=f"the patch changes only test machinery: {paths}")
-        verdict = judge.again(verdict, stripped.patch)
-        if not verdict.resolved:
-            cause = f"it passes only with its changes to test machinery ({paths})"
-            cause += f". Without them, {verdict.reason}"
-    return replace(verdict, reason=cause) if cause else verdict
+class StrictVerifier(PatchVerifier):
+    """Runs the hidden tests on the patch in a fresh sandbox. Subclasses say how they are run."""
 
+    official_if_untested: bool | None = None
+    """The official verdict where no test has run. `None` for a kind of task that has none."""
 
-def grade_unpatched(task: Task, environment: Environment, *, network: bool) -> Verdict:
-    """The hidden tests on the repository as it is, which must fail if the task is sound."""
-    outcome = run_tests(task, b"", environment, network=network)
-    try:
-        return _Judge(task, environment, network).verdict(outcome, b"")
-    except _GoldFault as fault:  # to a check of the task, that is a finding
-        return Verdict(False, outcome.official, str(fault), outcome.tests, outcome.output)
+    def __init__(self, task: Task, *, network: bool = False) -> None:
+        super().__init__(task)
+        self._network = network
+        self._gold_runs: dict[str, TestRun] = {}
+        self._gold_lock = threading.Lock()
 
+    def verify(self, submission: Submission, environment: Environment) -> Verdict:
+        """One test run is enough, unless the patch's success could be owed to test machinery."""
+        patch = submission.patch or b""
+        if not patch.strip():
+            return Verdict(False, self.official_if_untested, "the patch is empty")
+        first = self.run_tests(patch, environment)
+        verdict = self._verdict(first, patch, environment)
+        stripped = strip_machinery(self.task, patch, first.overwritten)
+        cause = ""
+        needs_confirming = bool(stripped.paths)
+        if not verdict.resolved and (flaw := self._flaw_in_script(first, stripped.paths)):
+            own = without_hidden_tests(self.task, patch)
+            verdict = self._verify_again(verdict, own, environment)
+            cause = f"{flaw}, {verdict.reason or 'the patch passes'}"
+            needs_confirming &= stripped.patch != own
+        # The stripped patch may hold a part of the gold fix, so it can confirm a pass but never make one.
+        if verdict.resolved and needs_confirming:
+            paths = first_few(stripped.paths)
+            if not stripped.patch.strip():
+                reason = f"the patch changes only test machinery: {paths}"
+                return replace(verdict, resolved=False, reason=reason)
+            verdict = self._verify_again(verdict, stripped.patch, environment)
+            if not verdict.resolved:
+                cause = f"it passes only with its changes to test machinery ({paths})"
+                cause += f". Without them, {verdict.reason}"
+        return replace(verdict, reason=cause) if cause else verdict
 
-def grade_log(task: Task, patch: bytes | None, output: bytes) -> Verdict:
-    """The verdicts on a run of the official harness. What needs another run to confirm is not resolved."""
-    outcome = read_log(task, output)
-    doubtful = not_passed(task, outcome)
-    machinery = strip_machinery(task, patch or b"", outcome.overwritten).paths
-    if outcome.fault:
-        reason = outcome.fault
-    elif doubtful and gold_may_excuse(task, outcome):
-        reason = f"{_UNTOLD} whether the gold fix does any better: {describe(doubtful)}"
-    elif doubtful or not outcome.official:
-        reason = describe(doubtful) if doubtful else _UNTRUSTED_LOG
-    elif patch is None:
-        reason = f"{_UNTOLD} whether the patch, which is not beside it, changes test machinery"
-    else:
-        reason = f"{_UNTOLD} whether it passes without its changes to {some(machinery)}" if machinery else ""
-    return Verdict(not reason, outcome.official, reason, outcome.tests, output)
+    def verify_gold(self, environment: Environment) -> Verdict:
+        return self.verify(Submission(self.task.gold_patch), environment)
 
+    def verify_unchanged(self, environment: Environment) -> Verdict:
+        run = self.run_tests(b"", environment)
+        try:
+            return self._verdict(run, b"", environment)
+        except _GoldFault as fault:  # when a task is checked, that is a finding and no fault
+            return Verdict(False, run.official, str(fault), run.tests, run.output)
 
-def _flaw_in_script(task: Task, outcome: TestRun, machinery: list[str]) -> str:
-    """Why a row's script may not have given the patch a fair test."""
-    if not isinstance(task.tests, SwebenchTests):
+    def run_tests(self, patch: bytes, environment: Environment, *, corrected: bool = False) -> TestRun:
+        """One run of the hidden tests. `corrected` departs from the official harness where that is unfair."""
+        as_official = self.official_if_untested is not None and not corrected
+        with closing(environment.start(network=self._network)) as sandbox:
+            try:
+                run = self._apply_and_run(patch, sandbox, as_official)
+            except SandboxBroken as error:
+                run = TestRun(fault=f"the tests broke their sandbox: {error}", repeatable=False)
+        return replace(run, official=self.official_if_untested) if run.official is None else run
+
+    @abstractmethod
+    def _run(self, sandbox: Sandbox, as_official: bool) -> TestRun:
+        """Add the hidden tests to a sandbox that has the patch, and run them."""
+
+    def _flaw_in_script(self, run: TestRun, machinery: list[str]) -> str:
+        """Why the run may have been unfair to the patch, as the start of a sentence. Empty if it was fair."""
         return ""
-    if not outcome.hidden_tests_applied and machinery:
-        return f"the hidden tests did not apply over the patch's own ({some(machinery)})"
-    ran_blind = {outcome.tests.get(test) for test in task.fail_to_pass} == {"missing"}
-    if ran_blind and BARE_CHECKOUT.search(task.tests.row["eval_script"]):
-        return "the row's script resets the whole tree, and so undoes the image's set-up"
-    return ""
 
+    def _apply_and_run(self, patch: bytes, sandbox: Sandbox, as_official: bool) -> TestRun:
+        if not as_official:
+            patch = without_hidden_tests(self.task, patch)
+        applied = apply_patch(sandbox, patch, as_official=as_official)
+        if not applied.ok:
+            return TestRun(applied.output, fault=NOT_APPLIED, repeatable=not applied.timed_out)
+        run = self._run(sandbox, as_official)
+        if paths := undeclared_changes(patch, applied):
+            return replace(
+                run, fault=f"the patch changes {first_few(paths)} in a form that is no unified diff"
+            )
+        return run
 
-@dataclass(frozen=True)
-class _Judge:
-    task: Task
-    environment: Environment
-    network: bool
+    def _verdict(self, run: TestRun, patch: bytes, environment: Environment) -> Verdict:
+        reason = run.fault or self._reason_to_fail(run, patch, environment)
+        return Verdict(not reason, run.official, reason, run.tests, run.output, run.repeatable)
 
-    def verdict(self, outcome: TestRun, patch: bytes) -> Verdict:
-        reason = outcome.fault or self._objection(outcome, patch)
-        return Verdict(
-            not reason, outcome.official, reason, outcome.tests, outcome.output, outcome.repeatable
-        )
-
-    def again(self, first: Verdict, patch: bytes) -> Verdict:
+    def _verify_again(self, first: Verdict, patch: bytes, environment: Environment) -> Verdict:
         """The strict verdict of a second run, beside the official verdict of the first."""
-        second = self.verdict(self._run_mended(patch), patch)
-        output = first.output + _SECOND_RUN + second.output
-        repeatable = first.repeatable and second.repeatable
+        second = self._verdict(self.run_tests(patch, environment, corrected=True), patch, environment)
         return replace(
-            second, resolved_official=first.resolved_official, output=output, repeatable=repeatable
+            second,
+            resolved_official=first.resolved_official,
+            output=first.output + _SECOND_RUN + second.output,
+            repeatable=first.repeatable and second.repeatable,
         )
 
-    def _objection(self, outcome: TestRun, patch: bytes) -> str:
-        doubtful = not_passed(self.task, outcome)
-        if doubtful and self.task.gold_patch and gold_may_excuse(self.task, outcome):
-            gold = outcome if patch == self.task.gold_patch else self._gold()
-            doubtful = unlike_gold(self.task, outcome, gold)
-        if doubtful:
-            return describe(doubtful)
-        return _UNTRUSTED_LOG if outcome.official is False else ""
+    def _reason_to_fail(self, run: TestRun, patch: bytes, environment: Environment) -> str:
+        task = self.task
+        failures = not_passed(task, run)
+        if failures and task.gold_patch and gold_may_excuse(task, run):
+            failures = unlike_gold(
+                task, run, run if patch == task.gold_patch else self._gold_run(environment)
+            )
+        if failures:
+            return describe_failures(failures)
+        return UNTRUSTED_LOG if run.official is False else ""
 
-    def _run_mended(self, patch: bytes) -> TestRun:
-        return run_tests(self.task, patch, self.environment, network=self.network, mend_script=True)
-
-    def _gold(self) -> TestRun:
-        key = (self.task.hash, self.environment.id, self.network)
-        with _gold_locks.setdefault(key, threading.Lock()):
-            if key not in _gold_outcomes:
-                outcome = self._run_mended(self.task.gold_patch)
-                if outcome.fault:
+    def _gold_run(self, environment: Environment) -> TestRun:
+        with self._gold_lock:
+            if environment.id not in self._gold_runs:
+                run = self.run_tests(self.task.gold_patch, environment, corrected=True)
+                if run.fault:
                     raise _GoldFault(
-                        f"The verdict depends on the gold fix, which cannot be graded: {outcome.fault}"
+                        f"The verdict depends on the gold fix, which cannot be graded: {run.fault}"
                     )
-                _gold_outcomes[key] = replace(outcome, output=b"")
-            return _gold_outcomes[key]
+                self._gold_runs[environment.id] = replace(run, output=b"")
+            return self._gold_runs[environment.id]

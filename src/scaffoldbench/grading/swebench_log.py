@@ -1,4 +1,4 @@
-"""A strict reading of the log of a SWE-bench row's `eval_script`."""
+"""Parsing the log of a SWE-bench row's `eval_script`, more strictly than the official parsers do."""
 
 import re
 from collections import defaultdict
@@ -7,7 +7,7 @@ from scaffoldbench.grading.protocol import Status
 from scaffoldbench.grading.results import TestRun, worst
 from scaffoldbench.task.patches import split_patch
 from scaffoldbench.task.swebench_harness import OfficialGrader
-from scaffoldbench.task.task import SwebenchTests, Task
+from scaffoldbench.task.task import Task
 
 START = ">>>>> Start Test Output"
 END = ">>>>> End Test Output"
@@ -16,7 +16,7 @@ _STATUSES: dict[str, Status] = {"PASSED": "passed", "XFAIL": "xfail", "SKIPPED":
 _EXIT_CODE = re.compile(r"^>>>>> Test Exit Code: (\d+)$", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _MAY_BE_BAD = re.compile(r"fail|error|skip|not ok|✕| [EF]$", re.IGNORECASE)
-# A test command, and the line with which that runner ends a run that it has seen through.
+# A test command, and the line with which that runner ends a complete run.
 _CLOSING_LINES = {
     r"pytest |tox ": r"\d+ (passed|failed|errors?|skipped|xfailed)\b.* in [\d.]+ ?s",
     r"runtests\.py ": r"^Ran \d+ tests? in ",
@@ -25,8 +25,7 @@ _CLOSING_LINES = {
 
 
 def read_log(task: Task, output: bytes) -> TestRun:
-    assert isinstance(task.tests, SwebenchTests)
-    official = OfficialGrader(task.tests.row)
+    official = OfficialGrader(task.row)
     log = output.decode(errors="replace")
     resolved = official.resolves(log)
     log = log.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,13 +1,14 @@
-"""Telling a patch's changes to the product from its changes to what tests the product."""
+"""Finding a patch's changes to test machinery: the tests, and the files that configure or run them."""
 
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from scaffoldbench.navigation.paths import follows_test_convention
 from scaffoldbench.task.patches import FileChange, changed_paths, split_patch
-from scaffoldbench.task.task import CommandTests, SwebenchTests, Task
+from scaffoldbench.task.task import Task
 
-# Files that a test runner, an installer or the interpreter reads of its own accord.
+# Files that a test runner, an installer or the interpreter reads without being told to.
 _HOOKS = re.compile(
     r"""(^|/)(
         conftest\.py | (site|user)customize(\.py|/.*) | [^/]*\.(pth|pyc|egg-link)
@@ -19,10 +20,9 @@ _HOOKS = re.compile(
     )$""",
     re.VERBOSE,
 )
-# Tests, their helpers and the runners that projects keep. `django/test/` and its like are product code.
-_TESTS = re.compile(
-    r"""^(test|testing|spec)/ | (^|/)(tests|__tests__|__mocks__|testdata|src/test)/
-      | (^|/)(test_[^/]*\.py | [^/]*_test\.(py|go) | [^/]*\.(test|spec)\.[cm]?[jt]sx? | [^/]*_spec\.rb)$
+# Mocks, fixtures and the test runners that projects keep.
+_HELPERS = re.compile(
+    r"""(^|/)(__mocks__|src/test)/
       | (^|/)(run_?tests?\.(py|sh) | pytest_[^/]*\.py | test/runner\.py | testing/(pytest|fixtures)\.py)$
     """,
     re.VERBOSE,
@@ -33,6 +33,8 @@ _SHADOWS = re.compile(r"(src/|lib/)?(_?pytest|py|pluggy|iniconfig|unittest|docte
 
 @dataclass(frozen=True)
 class Stripped:
+    """A patch without its changes to test machinery."""
+
     patch: bytes
     paths: list[str]
     """The machinery that the original changed. With none, there is no need to grade again."""
@@ -74,17 +76,15 @@ def _touches(change: FileChange, paths: Iterable[str]) -> bool:
 
 
 def _is_test(change: FileChange) -> bool:
-    return any(_TESTS.search(path) or (change.is_new and _SHADOWS.match(path)) for path in change.paths)
+    return any(
+        follows_test_convention(path) or _HELPERS.search(path) or (change.is_new and _SHADOWS.match(path))
+        for path in change.paths
+    )
 
 
 def _named_in_test_command(task: Task) -> set[str]:
-    if isinstance(task.tests, CommandTests):
-        command = task.tests.command
-    else:
-        assert isinstance(task.tests, SwebenchTests), "a Harbor task has no patch"
-        command = (
-            task.tests.row["eval_script"].partition("Start Test Output")[2].partition("End Test Output")[0]
-        )
+    # A SWE-bench script also has set-up and the hidden tests in it. Markers enclose its test command.
+    command = task.tests.command.split("Start Test Output", 1)[-1].partition("End Test Output")[0]
     words = {word.removeprefix("./") for word in re.findall(r"[\w./+-]+", command)}
     modules = {
         f"{name.replace('.', '/')}.py" for name in re.findall(r"(?:-[mp] |--settings=)([\w.]+)", command)

@@ -1,4 +1,4 @@
-"""Patches made elsewhere, in the forms that the official harness takes."""
+"""Reading SWE-bench predictions files: patches that were made elsewhere."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,14 +10,15 @@ from pydantic import BaseModel, ConfigDict
 from scaffoldbench.config import validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import plural
+from scaffoldbench.record.model_names import GOLD
 from scaffoldbench.task.rows import read_rows
 from scaffoldbench.task.task import Task
-
-GOLD = "gold"
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """One patch for one task."""
+
     task_id: str
     arm: str
     attempt: int
@@ -38,7 +39,7 @@ class _Row(BaseModel):
 def load_predictions(
     sources: Sequence[str], tasks: Sequence[Task], note: Callable[[str], None]
 ) -> Iterator[Prediction]:
-    """A source is a file, a folder of them or `gold`. A further one for an arm is another attempt."""
+    """A source is a file, a folder of them or `gold`. Each further file of an arm is another attempt."""
     attempts: Counter[tuple[str, str]] = Counter()
     for file in (file for source in sources for file in _files(source)):
         found = _read(file, note) if file else {(GOLD, task.id): (task.gold_patch, GOLD) for task in tasks}
@@ -70,7 +71,7 @@ def _read(path: Path, note: Callable[[str], None]) -> dict[tuple[str, str], tupl
     if repeats := len(rows) - len(found):
         note(
             f"Warning: {path} repeats an id in {plural(repeats, 'row')}. As in the official harness, "
-            "the last stands. Give further attempts in further files."
+            "the last row is used. Put each attempt in its own file."
         )
     return found
 

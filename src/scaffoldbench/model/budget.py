@@ -9,7 +9,7 @@ _POLL_SECONDS = 0.1
 
 
 class Budget:
-    """Shared by all workers."""
+    """The money that a run has spent and reserved. Shared by all workers."""
 
     def __init__(self, limit_usd: float | None, already_spent: float = 0.0) -> None:
         self.limit_usd = limit_usd
@@ -19,7 +19,10 @@ class Budget:
         self._settled = threading.Condition()
 
     def reserve(self, most: float, least: float, cancel: threading.Event) -> float:
-        """Set `most` aside or, once no other call can give any back, all that is left if that is `least`."""
+        """Reserve `most` dollars, waiting for other calls to settle if there is too little.
+
+        With no other call in flight, reserve all that is left, provided that it is more than `least`.
+        """
         with self._settled:
             while self._left() <= most and self._held:
                 if cancel.is_set():

@@ -1,4 +1,4 @@
-"""The most that a call can cost, known before it is made."""
+"""An upper bound on the cost of a call, known before it is made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from scaffoldbench.record.usage import Usage
 
 # Providers put instructions of their own before the tools.
 _HIDDEN_PROMPT_TOKENS = 1000
-# Prompts are rounded up to this, so that most quotes have been worked out before.
+# Prompts are rounded up to this, so that most bounds come from the cache below.
 _PROMPT_STEP = 256
 
 
 @dataclass(frozen=True)
 class CostBound:
-    """Dollars, if nothing is read from the cache."""
+    """What a call can cost in dollars, if nothing is read from the prompt cache."""
 
     most: float
     """With the longest reply allowed."""
@@ -40,21 +40,21 @@ class CostBounder:
     """Bounds one conversation's prompts by the provider's last count, plus a token for each byte added."""
 
     def __init__(self) -> None:
-        self._counted: Request | None = None
-        self._count = 0
-        self._dearest = 0.0
+        self._counted: tuple[Request, int] | None = None
+        """The last request that the provider counted, and its tokens. One value, for thread safety."""
+        self._highest_cost = 0.0
 
     def observe(self, request: Request, reply: Reply) -> None:
-        self._dearest = max(self._dearest, reply.bill.cost_usd or 0.0)
+        self._highest_cost = max(self._highest_cost, reply.bill.cost_usd or 0.0)
         if not reply.bill.estimated:
             # Thinking is sent back as a short signature, and counted again at its full length.
-            self._counted = request
-            self._count = (reply.context_tokens or reply.bill.usage.prompt) + reply.bill.usage.output
+            usage = reply.bill.usage
+            self._counted = request, (reply.context_tokens or usage.prompt) + usage.output
 
-    def quote(self, model: str, request: Request) -> CostBound:
+    def bound(self, model: str, request: Request) -> CostBound:
         settings = settings_of(model)
         if settings is None:
-            return CostBound(self._dearest, self._dearest)
+            return CostBound(self._highest_cost, self._highest_cost)
         prompt = self._prompt_bound(request)
         longest = request.options.get("max_tokens", settings.max_output)
         shortest = min(longest, settings.min_output)
@@ -68,14 +68,14 @@ class CostBounder:
         return CostBound(most, least, longest, shortest)
 
     def _prompt_bound(self, request: Request) -> int:
-        last = self._counted
+        last, count = self._counted or (None, 0)
         if last and (last.system, last.tools) == (request.system, request.tools):
             if request.messages[: len(last.messages)] == last.messages:
-                return self._count + _size(request.messages[len(last.messages) :])
+                return count + _size(request.messages[len(last.messages) :])
             # After a compaction, what was kept cannot count for more than all of it did.
             kept = set(map(id, last.messages))
             added = _size([message for message in request.messages if id(message) not in kept])
-            return min(self._count + added, _whole_size(request))
+            return min(count + added, _whole_size(request))
         return _whole_size(request)
 
 

@@ -1,6 +1,5 @@
-"""From what a user writes after `--model` to a `Model`."""
+"""Loading the `Model` that `--model` names."""
 
-import inspect
 import os
 import threading
 from pathlib import Path
@@ -8,13 +7,14 @@ from typing import cast
 
 from scaffoldbench.config import Spec, suggest
 from scaffoldbench.errors import InputError
-from scaffoldbench.lookup import import_object, is_import_path
 from scaffoldbench.model.anthropic import AnthropicModel
 from scaffoldbench.model.openai import OpenAIModel
 from scaffoldbench.model.prices import listing
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.model.sdk import SdkModel
 from scaffoldbench.model.settings import PROVIDERS, AnthropicSettings, OpenAISettings, settings_of
+from scaffoldbench.record.model_names import NOTHING, REFERENCE, REPLAY
+from scaffoldbench.user_code import construct, import_object, is_import_path
 
 DEFAULT_MODEL = "anthropic/claude-sonnet-5-5"
 
@@ -57,7 +57,7 @@ def warm_up(model: Model) -> None:
 
 
 def has_credentials() -> bool:
-    """Whether the Anthropic SDK would find a key or a profile. It takes seconds to import, so we look."""
+    """Whether the Anthropic SDK would find a key or a profile. The SDK itself takes seconds to import."""
     folder = Path(os.environ.get("ANTHROPIC_CONFIG_DIR") or Path.home() / ".config" / "anthropic")
     return any(map(_is_set, _ANTHROPIC_CREDENTIALS)) or any(
         (folder / name).is_file() for name in _ANTHROPIC_PROFILES
@@ -76,7 +76,7 @@ def _hint(name: str) -> str:
     if name.startswith(("claude", "gpt")):
         return f"Did you mean `{'anthropic' if name.startswith('claude') else 'openai'}/{name}`?"
     model_id = name.partition("/")[2] or "ID"
-    return suggest(name, [*(f"{p}/{model_id}" for p in PROVIDERS), "reference", "nothing", "replay/PATH"])
+    return suggest(name, [*(f"{p}/{model_id}" for p in PROVIDERS), REFERENCE, NOTHING, f"{REPLAY}/PATH"])
 
 
 def _is_set(variable: str) -> bool:
@@ -84,14 +84,7 @@ def _is_set(variable: str) -> bool:
 
 
 def _users_model(spec: Spec) -> Model:
-    found = import_object(spec.name)
-    if inspect.isclass(found) or inspect.isroutine(found):
-        try:
-            found = found(**spec.parameters)
-        except Exception as error:
-            raise InputError(f"`{spec}` cannot be made: {type(error).__name__}: {error}") from error
-    elif spec.parameters:
-        raise InputError(f"`{spec.name}` is an object, which takes no parameters. Name its class instead.")
+    found = construct(import_object(spec.name), spec.parameters, f"`{spec}`")
     if not isinstance(getattr(found, "name", None), str) or not callable(getattr(found, "complete", None)):
         raise InputError(f"`{spec}` is not a model. Give it a `name` and `complete(request, cancel)`.")
     return cast(Model, found)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from scaffoldbench.config import Spec
 from scaffoldbench.model.settings import Rates, parse_rates
+from scaffoldbench.record.model_names import is_builtin
 from scaffoldbench.record.usage import Usage
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def listing(model: str) -> "ModelInfo | None":
     """The table's entry for `PROVIDER/ID`. Names from other harnesses may have no provider, or an odd one."""
     name = Spec.parse(model).name
     provider, _, model_id = name.partition("/")
-    if provider in ("reference", "nothing", "gold", "replay"):
+    if is_builtin(name):
         return None
     from genai_prices.data_snapshot import get_snapshot
 

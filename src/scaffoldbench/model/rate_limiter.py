@@ -1,4 +1,4 @@
-"""Backing off together. One worker's 429 slows them all, and each success lets more through again."""
+"""Client-side rate limiting: one worker's 429 slows them all, and each success lets more calls through."""
 
 import math
 import random
@@ -33,7 +33,7 @@ class RetryPolicy:
 
 
 class ConcurrencyLimit:
-    """The calls to one model. Their number halves when the server objects, and grows by one a round."""
+    """The calls in flight to one model, by AIMD: halved after a 429, and raised by one a round."""
 
     def __init__(self) -> None:
         self.width = math.inf
@@ -67,23 +67,23 @@ class ConcurrencyLimit:
             self.width += 1 / self.width
 
     def throttled(self, sent_at: float, delay: float) -> None:
-        """Call it from within `place`."""
+        """Call it from within `slot`."""
         with self._changed:
             now = time.monotonic()
             self.has_answered = True
             self._closed_until = max(self._closed_until, now + delay)
-            # Calls that were already out when the lane narrowed say nothing about its new width.
+            # Calls that were in flight when the limit was last halved say nothing about the new one.
             if sent_at > self._narrowed_at:
                 self.width = max(1.0, min(self.width, self._in_flight) / 2)
                 self._narrowed_at = now
 
 
 class RateLimiter:
-    """Shared by all the workers that use one API key. Providers limit each model by itself."""
+    """A concurrency limit for each model, shared by all the workers that use one API key."""
 
     def __init__(self, retry_policy: RetryPolicy | None = None) -> None:
         self.retry_policy = retry_policy or RetryPolicy()
-        self._lanes: dict[str, ConcurrencyLimit] = {}
+        self._limits: dict[str, ConcurrencyLimit] = {}
 
     def concurrency(self, model_id: str) -> ConcurrencyLimit:
-        return self._lanes.get(model_id) or self._lanes.setdefault(model_id, ConcurrencyLimit())
+        return self._limits.get(model_id) or self._limits.setdefault(model_id, ConcurrencyLimit())

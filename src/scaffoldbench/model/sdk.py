@@ -1,4 +1,4 @@
-"""A model behind an SDK: what the two protocols have in common."""
+"""The base class of the models that are called through a provider's SDK."""
 
 import gc
 import importlib
@@ -27,7 +27,7 @@ _clients: dict[tuple[str | None, ...], Any] = {}
 
 
 class SdkModel(ABC, Generic[S]):
-    """Holds no connection, so it can be pickled. Keys come from the process that makes the call."""
+    """A `Model` over an SDK. It holds no connection, and takes its key from the process that calls it."""
 
     sdk: ClassVar[str]
     variables: ClassVar[tuple[str, ...]]
@@ -97,12 +97,11 @@ def base_url(name: str, default: str) -> str | None:
 
 @cache
 def _import_quickly(name: str) -> ModuleType:
-    """An SDK defines thousands of classes, and the collector takes a third of the time looking at them."""
+    """Import with the garbage collector off, which is a third faster for an SDK's thousands of classes."""
     collecting = gc.isenabled()
     gc.disable()
     try:
         return importlib.import_module(name)
     finally:
-        gc.freeze()
         if collecting:
             gc.enable()

@@ -5,12 +5,12 @@ from functools import cache
 from importlib.metadata import version
 
 from scaffoldbench.files import content_hash
-from scaffoldbench.lookup import source_hash
 from scaffoldbench.navigation.languages import QUERIES
 from scaffoldbench.navigation.outline import Outline, Symbol, outline, source_text
 from scaffoldbench.navigation.sources import Sources
 from scaffoldbench.navigation.store import Store
 from scaffoldbench.navigation.words import count_words
+from scaffoldbench.user_code import source_hash
 
 Index = dict[str, Outline]
 """By path, in path order."""

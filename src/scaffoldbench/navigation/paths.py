@@ -1,12 +1,17 @@
-"""What a path says about a file."""
+"""Classifying files by their paths: tests, documents, examples and vendored code."""
 
 import re
 
-_TEST = re.compile(
+_TEST_CONVENTIONS = re.compile(
     r"""(^|/)(tests|__tests__|testdata)/
       | ^(test|testing|spec)/
-      | /test/.*(?<!\.py)$   # deeper in a Python package, `test` is a library for its users' tests
-      | (^|/)(test_[^/]*|conftest\.py|tests\.py)$
+      | (^|/)(test_[^/]*|conftest|tests)\.py$
+      | _test\.(py|go|rs|rb|c|cc|cpp)$ | \.(test|spec)\.[cm]?[jt]sx?$ | _spec\.rb$""",
+    re.VERBOSE,
+)
+_TEST_HINTS = re.compile(
+    r"""/test/.*(?<!\.py)$   # deeper in a Python package, `test` is a library for its users' tests
+      | (^|/)test_[^/]*$
       | [._](test|spec)\.\w+$""",
     re.VERBOSE,
 )
@@ -16,8 +21,14 @@ _PERIPHERAL = re.compile(
 )
 
 
+def follows_test_convention(path: str) -> bool:
+    """Whether a test runner would take it for a test. Sure enough for a verdict to rest on."""
+    return _TEST_CONVENTIONS.search(path) is not None
+
+
 def is_test(path: str) -> bool:
-    return _TEST.search(path) is not None
+    """Whether it is probably a test. This also takes names like `api_spec.py`, which is fine for ranking."""
+    return follows_test_convention(path) or _TEST_HINTS.search(path) is not None
 
 
 def is_peripheral(path: str) -> bool:

@@ -2,23 +2,21 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
 from pydantic import PositiveInt
 
 from scaffoldbench.config import Config
-from scaffoldbench.files import content_hash
 from scaffoldbench.navigation.index import build_index
 from scaffoldbench.navigation.layout import Entry, fit, render
 from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.navigation.sources import SandboxSources, Sources
 from scaffoldbench.sandbox.protocol import Sandbox
 
-_DECIDES_THE_MAP = ("graph", "languages", "layout", "outline", "paths", "ranking", "repomap", "words")
-
 
 class MapSettings(Config):
+    """A scaffold's `[repomap]` table."""
+
     tokens: PositiveInt = 4096
     """Never exceeded, at four bytes a token."""
     max_files: PositiveInt = 50
@@ -34,7 +32,7 @@ class MapSettings(Config):
 
 @dataclass
 class LiveMap:
-    """One trial's map. It is only ever added to: rewriting an old message would void the prompt cache."""
+    """One trial's map. It is only added to, since changing an old message invalidates the prompt cache."""
 
     sandbox: Sandbox
     statement: str
@@ -82,12 +80,7 @@ def draw(
     return fit([Entry(path, index[path].symbols, ranking.symbols(path)) for path in best], settings.tokens)
 
 
-def map_version() -> str:
-    """Changes with the code that draws maps, so that results from two versions of it are never pooled."""
-    return content_hash(*(Path(__file__).with_stem(name).read_bytes() for name in _DECIDES_THE_MAP))
-
-
 def _identity(entry: Entry, index: int) -> tuple[str, str]:
-    # Without its line: an edit moves everything below it, which is no news.
+    # Without its line: an edit moves everything below it, which tells the model nothing new.
     symbol = entry.symbols[index]
     return entry.path, f"{symbol.qualified} {symbol.signature}"

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from scaffoldbench.files import content_hash
-from scaffoldbench.lookup import source_hash
 from scaffoldbench.navigation.embedder import Embedder
 from scaffoldbench.navigation.index import parser_version
 from scaffoldbench.navigation.outline import is_written_by_hand, outline, source_text
 from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.navigation.sources import Sources
 from scaffoldbench.navigation.store import Store
+from scaffoldbench.user_code import source_hash
 
 _MIN_CHUNK = 200
 _MAX_CHUNK = 1000

@@ -1,1 +1,1 @@
-"""What is stored: messages, usage, trace events, trial results and the run folder."""
+"""What is stored: messages, usage, traces, trial results and the run folder."""

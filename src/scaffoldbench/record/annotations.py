@@ -1,5 +1,6 @@
 """Labels and notes that a user attaches to trials. They have a file of their own, beside the results."""
 
+from collections.abc import Mapping
 from contextlib import closing
 
 from pydantic import Field
@@ -15,6 +16,8 @@ MAX_NOTE_CHARS = 10_000
 
 
 class Annotation(Record):
+    """A line of `annotations.jsonl`."""
+
     task_id: str
     task_hash: str
     arm_id: str
@@ -24,7 +27,7 @@ class Annotation(Record):
 
 
 def annotations_of(run: Run) -> dict[TrialKey, Annotation]:
-    """The last line for each trial stands, and an empty one takes the annotation away."""
+    """The last line for each trial is used, and an empty one removes the annotation."""
     path = run.path / ANNOTATIONS
     lines = read_journal(path, Annotation.model_validate_json) if path.exists() else []
     latest = {TrialKey(line.task_id, line.task_hash, line.arm_id, line.attempt): line for line in lines}
@@ -34,3 +37,10 @@ def annotations_of(run: Run) -> dict[TrialKey, Annotation]:
 def annotate(run: Run, annotation: Annotation) -> None:
     with closing(Journal(run.path / ANNOTATIONS)) as journal:
         journal.append(annotation)
+
+
+def copy_annotations(source: Run, target: Run, new_keys: Mapping[TrialKey, TrialKey]) -> None:
+    """Keep the annotations of trials that get new keys."""
+    for key, annotation in annotations_of(source).items():
+        if key in new_keys:
+            annotate(target, annotation.model_copy(update=new_keys[key]._asdict()))

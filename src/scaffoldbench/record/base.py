@@ -1,3 +1,5 @@
+"""The base class of stored records."""
+
 from pydantic import BaseModel, ConfigDict
 
 

@@ -1,4 +1,4 @@
-"""The lines of `trace.jsonl`."""
+"""The schema of the lines of `trace.jsonl`."""
 
 from typing import Annotated, Any, Literal
 
@@ -14,7 +14,7 @@ Role = Literal["agent", "subagent", "summariser"]
 
 
 class BaseEvent(Record):
-    """The trace fills these in as it writes."""
+    """The fields of every event, which the trace fills in as it writes."""
 
     at: float = 0.0
     """Seconds since the epoch. An event that takes time is written when it ends."""
@@ -25,12 +25,15 @@ class BaseEvent(Record):
 
 
 class Start(BaseEvent):
+    """The first event: which trial this is."""
+
     event: Literal["start"] = "start"
     task_id: str
     task_hash: str = ""
     arm_id: str
     attempt: int
     context_window: int | None = None
+    release: str = ""
 
 
 class PrefixStored(BaseEvent):
@@ -93,7 +96,7 @@ class ToolRun(BaseEvent):
     path: str | None = None
     details: dict[str, Any] = Field(default_factory=dict)
     offloaded: str | None = None
-    """The whole output, where the gate let only a part through."""
+    """The whole output, where the output filter let only a part through."""
 
 
 class Compaction(BaseEvent):
@@ -116,6 +119,8 @@ class Note(BaseEvent):
 
 
 class End(BaseEvent):
+    """Why an agent stopped."""
+
     event: Literal["end"] = "end"
     stop: str
     detail: str = ""
@@ -123,7 +128,15 @@ class End(BaseEvent):
     """The agent's own time: waiting on a rate limit or an outage is left out."""
 
 
+class Repriced(BaseEvent):
+    """The calls were priced again. `Trace.load` applies this to them."""
+
+    event: Literal["repriced"] = "repriced"
+    calls: tuple[tuple[str, float | None], ...]
+    """The model's name with its new price, and the cost, for each call in order."""
+
+
 Event = Annotated[
-    Start | PrefixStored | MessageStored | Turn | Call | ToolRun | Compaction | Note | End,
+    Start | PrefixStored | MessageStored | Turn | Call | ToolRun | Compaction | Note | End | Repriced,
     Field(discriminator="event"),
 ]

@@ -1,11 +1,12 @@
-"""The run folder: reading it, and being its only writer."""
+"""Reading a run folder, and writing to it under a lock."""
 
 import fcntl
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import fsum
 from pathlib import Path
 from typing import Self
 
@@ -57,25 +58,33 @@ class Run:
     @property
     def spent_usd(self) -> float | None:
         """All that the run paid, for trials that were interrupted or superseded too."""
-        return total_cost(line.spent_usd for line in self.lines)
+        return total_cost(line.spent_usd for line in self._priced_lines())
+
+    @property
+    def known_spend_usd(self) -> float:
+        """The part of `spent_usd` whose price is known."""
+        return fsum(line.spent_usd or line.spent_at_least_usd for line in self._priced_lines())
 
     def trials_of(self, arm: ArmInfo) -> list[Trial]:
         return [trial for trial in self.trials if trial.arm_id == arm.id]
 
     def file(self, trial: Trial, name: str) -> Path | None:
-        """One of a trial's files, if it has it. A run from elsewhere cannot point outside its own folder."""
-        if trial.folder is None:
-            return None
-        path = (self.path / trial.folder / name).resolve()
-        return path if path.is_relative_to(self.path.resolve()) and path.is_file() else None
+        return trial.file(self.path, name)
 
     def trace(self, trial: Trial) -> Trace | None:
         path = self.file(trial, TRACE)
         return Trace.load(path) if path else None
 
+    def _priced_lines(self) -> Iterator[Trial]:
+        """All lines but those whose unknown spend a later line has priced."""
+        repriced_at = {line.folder: index for index, line in enumerate(self.lines) if line.repriced}
+        for index, line in enumerate(self.lines):
+            if line.spent_usd is not None or index >= repriced_at.get(line.folder, 0):
+                yield line
+
 
 class RunWriter:
-    """Holds a run folder against other processes, and adds to it."""
+    """Locks a run folder against other processes, and writes its files."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -115,8 +124,8 @@ class RunWriter:
         except OSError as error:
             raise unwritable(self.path / relative, error) from error
 
-    def append(self, trial: Trial, *, sync: bool = True) -> None:
-        self._journal.append(trial, sync=sync)
+    def append(self, *trials: Trial, sync: bool = True) -> None:
+        self._journal.append(*trials, sync=sync)
 
     def new_trial_folder(self, key: TrialKey) -> str:
         """A folder that no earlier try of this trial has used, relative to the run."""

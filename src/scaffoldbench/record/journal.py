@@ -1,4 +1,4 @@
-"""Append-only files of JSON lines, which a crash can leave with a torn last line and nothing worse."""
+"""Append-only files of JSON lines. The worst that a crash can leave is an incomplete last line."""
 
 import os
 import threading
@@ -24,12 +24,13 @@ class Journal:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("a+b", buffering=0)
-            self._mend_last_line()
+            self._repair_last_line()
         except OSError as error:
             raise unwritable(path, error) from error
 
-    def append(self, record: BaseModel, *, sync: bool = True) -> None:
-        line = record.model_dump_json().encode() + b"\n"
+    def append(self, *records: BaseModel, sync: bool = True) -> None:
+        """Write a line for each record, all in one write."""
+        line = b"".join(record.model_dump_json().encode() + b"\n" for record in records)
         with self._lock:
             size = self._file.seek(0, os.SEEK_END)
             try:
@@ -46,10 +47,10 @@ class Journal:
         with self._lock:
             self._file.close()
 
-    def _mend_last_line(self) -> None:
+    def _repair_last_line(self) -> None:
         data = self._path.read_bytes()
         tail = data.rpartition(b"\n")[2]
-        if _is_torn(tail):
+        if _is_incomplete(tail):
             self._file.truncate(len(data) - len(tail))
         elif tail:
             self._file.write(b"\n")
@@ -61,7 +62,7 @@ def read_journal(path: Path, parse: Callable[[bytes], T]) -> list[T]:
         lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").split(b"\n")
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    if _is_torn(lines[-1]):
+    if _is_incomplete(lines[-1]):
         lines.pop()
     records = []
     for number, line in enumerate(lines, 1):
@@ -78,10 +79,10 @@ def read_journal(path: Path, parse: Callable[[bytes], T]) -> list[T]:
 
 
 def unwritable(path: Path, error: OSError) -> FatalInfraError:
-    return FatalInfraError(f"{path} cannot be written ({error.strerror}). Mend that, then resume the run.")
+    return FatalInfraError(f"{path} cannot be written ({error.strerror}). Fix that, then resume the run.")
 
 
-def _is_torn(tail: bytes) -> bool:
+def _is_incomplete(tail: bytes) -> bool:
     """An editor may drop the final newline from a whole line; a crash drops more."""
     try:
         from_json(tail)

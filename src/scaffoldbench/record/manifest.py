@@ -1,14 +1,17 @@
-"""`run.json`: everything that went into a run."""
+"""The schema of `run.json`, which records everything that went into a run."""
 
+import copy
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from scaffoldbench.config import Config
+from scaffoldbench.record import migrations
 from scaffoldbench.record.base import Record
+from scaffoldbench.record.model_names import without_price
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Limits(Config):
@@ -25,7 +28,10 @@ class Limits(Config):
 
 
 class ArmInfo(Record):
+    """An arm, as a run or a baseline stores it. `experiment/identity.py` explains its hashes."""
+
     id: str
+    """The key of its trials in this run."""
     label: str
     model: str = ""
     scaffold: str = ""
@@ -33,17 +39,44 @@ class ArmInfo(Record):
     measures_model: bool = True
     """False for `reference`, `nothing`, `gold` and replays, which check the harness."""
     content: dict[str, Any] = Field(default_factory=dict)
-    """All that `id` is a hash of: the resolved scaffold, parameters, limits and source hashes."""
+    """Its resolved scaffold, parameters and limits, for saying how two arms differ."""
+    behaviour_hash: str = ""
+    """The same as `id`, except in an arm that release 0.1.0 began, or an imported one."""
+    user_hash: str = ""
+    """Of what the user chose, which an upgrade does not change."""
+
+    @field_validator("content")
+    @classmethod
+    def _migrate(cls, content: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return migrations.arm_content(content)
+        except (AttributeError, TypeError) as error:
+            raise ValueError("it is damaged. Restore the file.") from error
+
+    @property
+    def unpriced_content(self) -> dict[str, Any]:
+        content = copy.deepcopy(self.content)
+        for table in (content, content.get("scaffold", {}).get("output", {})):
+            if table.get("model"):
+                table["model"] = without_price(table["model"])
+        return content
 
     @property
     def names(self) -> tuple[str, str, str]:
         """What pairs this arm with its counterpart in another run."""
-        return self.scaffold or self.label, self.compaction, self.model
+        return self.scaffold or self.label, self.compaction, without_price(self.model)
 
 
 class TaskInfo(Record):
+    """A task, as a run stores it."""
+
     id: str
     hash: str = ""
+    """Empty for a task that was imported by its id alone."""
+    agent_hashes: dict[str, str] = Field(default_factory=dict)
+    """Of what the agent sees, by key. Format 1 has only `hash`."""
+    grading_hashes: dict[str, str] = Field(default_factory=dict)
+    """Of how it is graded, by key."""
     repo: str = ""
     category: str = ""
     difficulty: str = ""
@@ -52,11 +85,15 @@ class TaskInfo(Record):
 
 
 class Manifest(Record):
+    """The content of `run.json`."""
+
     format_version: int = FORMAT_VERSION
     name: str
     created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     k: int = 1
     arms: tuple[ArmInfo, ...]
+    replaced_arms: tuple[ArmInfo, ...] = ()
+    """Earlier versions of the arms. Their trials count again if the user changes an arm back."""
     tasks: tuple[TaskInfo, ...]
     """In the planned order."""
     experiment: dict[str, Any] = Field(default_factory=dict)
@@ -65,3 +102,5 @@ class Manifest(Record):
     versions: dict[str, str] = Field(default_factory=dict)
     stopped_early: dict[str, Any] | None = None
     """Set when a sequential test decided before every trial had run. Ordinary intervals do not hold then."""
+    merged_from: tuple[str, ...] = ()
+    """For a run that `import` merged from others, the name and starting time of each."""

@@ -1,4 +1,4 @@
-"""Conversations, in one shape for every provider."""
+"""Messages, requests and replies, in one format for every provider."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -23,10 +23,12 @@ ResultKind = Literal["command", "test", "file", "search", "edit", "plan", "recal
 
 
 class Text(Record):
+    """A block of plain text."""
+
     type: Literal["text"] = "text"
     text: str
     segment: Segment | None = None
-    """What the audit files it under, where its place in the request does not say."""
+    """The audit's segment for it, where its position in the request does not decide that."""
 
 
 class Thinking(Record):
@@ -45,6 +47,8 @@ class ProviderBlock(Record):
 
 
 class ToolCall(Record):
+    """The model's request to run a tool."""
+
     type: Literal["tool_call"] = "tool_call"
     id: str | None
     """`None` for an action written in the reply's text, such as a SEARCH/REPLACE block."""
@@ -55,7 +59,7 @@ class ToolCall(Record):
 
 
 class Observation(Record):
-    """What a tool has to say, and what that is."""
+    """A tool's output, and what kind of output it is."""
 
     text: str
     is_error: bool = False
@@ -82,6 +86,8 @@ Block = Annotated[Text | Thinking | ProviderBlock | ToolCall | ToolResult, Field
 
 
 class Message(Record):
+    """One message of a conversation."""
+
     role: Literal["user", "assistant"]
     blocks: tuple[Block, ...]
 
@@ -103,6 +109,8 @@ class Message(Record):
 
 
 class ToolSpec(Record):
+    """A tool, as the model is told about it."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -123,6 +131,8 @@ ReplyStop = Literal["end", "tool_use", "max_tokens", "pause", "malformed", "refu
 
 
 class Reply(Record):
+    """A model's answer to a request, and what it was billed."""
+
     message: Message
     stop: ReplyStop = "end"
     bill: Bill = Field(default_factory=Bill)

@@ -1,5 +1,6 @@
 """Writing a trial's trace, and rebuilding every request from it."""
 
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from scaffoldbench.record.events import (
     MessageStored,
     Note,
     PrefixStored,
+    Repriced,
     Role,
     Turn,
 )
@@ -37,10 +39,11 @@ class _Stored:
     events: list[BaseEvent] = field(default_factory=list)
     message_ids: dict[str, int] = field(default_factory=dict)
     prefixes: list[tuple[object, ...]] = field(default_factory=list)
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 class TraceWriter:
-    """One agent's pen. With no path, the events are kept in memory only."""
+    """Writes one agent's events to the trace, from any thread. With no path, they are kept in memory only."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.span = MAIN_SPAN
@@ -49,26 +52,33 @@ class TraceWriter:
         self._last_sent: dict[Role, Sequence[Message]] = {}
         self._children = 0
 
+    @property
+    def role(self) -> Role:
+        return "agent" if self.span == MAIN_SPAN else "subagent"
+
     def child(self) -> "TraceWriter":
         """A writer for a subagent, on the same file."""
-        self._children += 1
         child = TraceWriter()
-        child.span = f"{self.span}/{self._children}"
+        with self._stored.lock:
+            self._children += 1
+            child.span = f"{self.span}/{self._children}"
         child._stored = self._stored
         return child
 
     def write(self, event: BaseEvent) -> None:
-        event = event.model_copy(update={"at": time.time(), "span": self.span, "step": self.step})
-        self._stored.events.append(event)
-        if self._stored.journal:
-            # What was paid for must outlive even a power cut.
-            self._stored.journal.append(event, sync=isinstance(event, Call | End))
+        with self._stored.lock:
+            event = event.model_copy(update={"at": time.time(), "span": self.span, "step": self.step})
+            self._stored.events.append(event)
+            if self._stored.journal:
+                # What was paid for must outlive even a power cut.
+                self._stored.journal.append(event, sync=isinstance(event, Call | End))
 
     def note(self, kind: str, **details: Any) -> None:
         self.write(Note(kind=kind, details=details))
 
     def turn(self, message: Message) -> None:
-        self.write(Turn(message=self._message_id(message)))
+        with self._stored.lock:
+            self.write(Turn(message=self._message_id(message)))
 
     def call(
         self,
@@ -81,12 +91,13 @@ class TraceWriter:
         error: str | None = None,
         shared: bool = False,
     ) -> None:
-        """Book one attempt: its reply, or the bill of one that failed with `error`."""
-        keep = common_prefix(self._last_sent.get(role, ()), request.messages)
-        self._last_sent[role] = request.messages
+        """Record one attempt: its reply, or the bill of one that failed with `error`."""
         reply = outcome if isinstance(outcome, Reply) else None
-        self.write(
-            Call(
+        # A call is stored as a change to the last one, so nothing may come between the two.
+        with self._stored.lock:
+            keep = common_prefix(self._last_sent.get(role, ()), request.messages)
+            self._last_sent[role] = request.messages
+            call = Call(
                 role=role,
                 model=model,
                 prefix=self._prefix_id(request),
@@ -101,7 +112,7 @@ class TraceWriter:
                 error=error,
                 shared=shared,
             )
-        )
+            self.write(call)
 
     @property
     def events_written(self) -> int:
@@ -146,11 +157,27 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Trace:
+    """A trial's events, as read back."""
+
     events: Sequence[BaseEvent]
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(read_journal(path, _event_adapter().validate_json))
+        stored = cls(read_journal(path, _event_adapter().validate_json))
+        prices = stored.all(Repriced)
+        return stored.with_prices(prices[-1]) if prices else stored
+
+    def with_prices(self, prices: Repriced) -> Self:
+        """The trace with each call's model and cost as `prices` has them."""
+        remaining = iter(prices.calls)
+
+        def repriced(call: Call) -> Call:
+            model, cost = next(remaining, (call.model, call.bill.cost_usd))
+            bill = call.bill.model_copy(update={"cost_usd": cost})
+            return call.model_copy(update={"model": model, "bill": bill})
+
+        events = (event for event in self.events if not isinstance(event, Repriced))
+        return type(self)([repriced(event) if isinstance(event, Call) else event for event in events])
 
     def all(self, kind: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, kind)]

@@ -1,6 +1,7 @@
-"""The lines of `trials.jsonl`."""
+"""The schema of a line of `trials.jsonl`."""
 
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -14,6 +15,8 @@ Status = Literal["graded", "ungraded", "infra_error"]
 
 
 class TrialKey(NamedTuple):
+    """Identifies a trial within a run."""
+
     task_id: str
     task_hash: str
     arm_id: str
@@ -21,6 +24,8 @@ class TrialKey(NamedTuple):
 
 
 class Trial(Record):
+    """The result of one trial. Where several lines have one key, the last is used."""
+
     task_id: str
     task_hash: str = ""
     arm: str
@@ -48,12 +53,18 @@ class Trial(Record):
     spent_usd: float | None = None
     """What this line added to the bill: less for a shared prefix, and 0 when only grading was repeated."""
     spent_at_least_usd: float = 0.0
-    """The part of that whose price is known, which is what a resumed run's ceiling goes by."""
+    """The part of that whose price is known, which counts towards a resumed run's budget."""
+    repriced: bool = False
+    """This line corrects the costs of earlier lines with its `folder`, and `spent_usd` is the difference."""
+    ran_with: str = ""
+    """The release that ran the agent. Empty if it was imported, or run by 0.1.0."""
+    graded_with: str = ""
+    """The release that gave the verdict, likewise."""
     seconds: float = 0.0
     grading_seconds: float = 0.0
     finished_at: float = 0.0
     counts: dict[str, int] = Field(default_factory=dict)
-    """Tallies from the trace, such as `compactions`, so that a report need not open it."""
+    """Counts from the trace, such as `compactions`, so that a report need not open it."""
     folder: str | None = None
     """Where its trace, patch and test output are, relative to the run."""
 
@@ -64,3 +75,19 @@ class Trial(Record):
     @property
     def awaits_grading(self) -> bool:
         return self.status == "ungraded" and self.stop != INTERRUPTED
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its agent's work is done and paid for, with or without a verdict."""
+        return self.status == "graded" or self.awaits_grading
+
+    def file(self, run: Path, name: str) -> Path | None:
+        """One of its files, if it has it. A run from elsewhere cannot point outside its own folder."""
+        if self.folder is None:
+            return None
+        path = (run / self.folder / name).resolve()
+        return path if path.is_relative_to(run.resolve()) and path.is_file() else None
+
+    def without_spend(self) -> Self:
+        """For a further line about a trial whose spend is on an earlier one."""
+        return self.model_copy(update={"spent_usd": 0.0, "spent_at_least_usd": 0.0, "repriced": False})

@@ -1,4 +1,4 @@
-"""A gold patch, put into the terms of whichever edit format a scaffold has."""
+"""Translating a gold patch into tool calls, in whichever edit format a scaffold has."""
 
 import difflib
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scaffoldbench.sandbox.protocol import Sandbox
-from scaffoldbench.task.patches import changed_paths
+from scaffoldbench.task.patches import split_patch
 from scaffoldbench.tools.blocks import Block, parse_blocks
 from scaffoldbench.tools.edit import rewritten
 from scaffoldbench.tools.matching import occurrences
@@ -28,6 +28,8 @@ _CONTEXT_LINES = 2
 
 
 class Action(NamedTuple):
+    """A tool call that `reference` will make."""
+
     tool: str
     arguments: dict[str, Any]
 
@@ -95,8 +97,9 @@ class Part:
 
 def parts_of(patch: bytes, sandbox: Sandbox) -> Iterator[Part]:
     seen: set[str] = set()
-    for section in re.split(rb"^(?=diff --git )", patch, flags=re.MULTILINE):
-        if paths := changed_paths(section):
+    for change in split_patch(patch):
+        section = bytes(change)
+        if paths := sorted(change.paths):
             plain = seen.isdisjoint(paths) and not _BEYOND_EDITING.search(section)
             yield Part(section, _rewrites(section, paths, sandbox) if plain else ())
             seen.update(paths)

@@ -9,11 +9,12 @@ from typing import Any, Protocol
 
 from scaffoldbench.grading.harbor import install_solution
 from scaffoldbench.record.messages import Block, Message, Reply, Request, Text, ToolCall, ToolSpec
+from scaffoldbench.record.model_names import NOTHING, REFERENCE
 from scaffoldbench.record.tokens import message_tokens, request_tokens
 from scaffoldbench.record.usage import Bill, Usage
 from scaffoldbench.reference.edits import Action, Part, Rewrite, parts_of
 from scaffoldbench.sandbox.protocol import Sandbox
-from scaffoldbench.task.task import HarborTests, Task
+from scaffoldbench.task.task import Task
 from scaffoldbench.tools.textfile import split_lines
 
 _FINDERS = ("grep", "search_code", "read_symbol", "find_definition", "find_references", "show_type")
@@ -27,14 +28,16 @@ Tools = Mapping[str, ToolSpec | None]
 
 
 class Move(Protocol):
+    """One step of `reference`."""
+
     def __call__(self, tools: Tools, /) -> Sequence[Action]:
-        """What to do with the tools on offer. With nothing to do, the next move is made instead."""
+        """The calls to make, given the tools that the model can see. With none, the step is skipped."""
 
 
 class Nothing:
     """Changes nothing."""
 
-    name = "nothing"
+    name = NOTHING
     builtin = True
 
     def complete(self, request: Request, cancel: Event) -> Reply:
@@ -44,10 +47,10 @@ class Nothing:
 class Reference:
     """Looks around, then makes the task's gold fix through the scaffold's own tools.
 
-    It counts its steps instead of reading the history, so no compaction can put it off.
+    It counts its steps instead of reading the history, so compaction does not affect it.
     """
 
-    name = "reference"
+    name = REFERENCE
     builtin = True
 
     def __init__(self, task: Task, sandbox: Sandbox) -> None:
@@ -78,8 +81,9 @@ class Reference:
         return _reply(request, [Text(text="I have made the known fix.")])
 
     def _prepare(self) -> None:
-        if isinstance(tests := self._task.tests, HarborTests):
-            solve = install_solution(tests.solution, self._sandbox) if tests.solution else ": no solve.sh"
+        if not self._task.tests.judges_patch:
+            solution = self._task.solution
+            solve = install_solution(solution, self._sandbox) if solution else ": no solve.sh"
             self._moves, self._first_edit = (_load_tools, partial(_shell, solve)), 1
             return
         parts = list(parts_of(self._task.gold_patch, self._sandbox))
@@ -133,7 +137,7 @@ def _shell(command: str, tools: Tools) -> list[Action]:
 
 
 def _use(name: str, known: Mapping[str, Any], tools: Tools) -> list[Action]:
-    """Call a tool, if there is a value at hand for each argument that it needs."""
+    """Call a tool, if a value is known for each argument that it needs."""
     if not (tool := tools.get(name)):
         return []
     arguments = {}

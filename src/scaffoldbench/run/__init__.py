@@ -1,1 +1,1 @@
-"""From an experiment to a folder of finished trials."""
+"""Carrying out a plan: scheduling agents and grading, and keeping the run folder up to date."""

@@ -1,28 +1,31 @@
 """Ending a run as soon as a sequential test has decided."""
 
 import threading
+from collections.abc import Iterable
 from typing import Any
 
-from scaffoldbench.analysis.settings import EarlyStop
 from scaffoldbench.cancellation import Cancellation
-from scaffoldbench.record.manifest import Manifest
+from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.record.trial import Trial
 
 
 class EarlyStopper:
-    """With no settings, it never stops anything."""
+    """Gives finished trials to the sequential test. Without `[early_stop]`, it never stops anything."""
 
-    def __init__(self, settings: EarlyStop | None, planned: Manifest, cancellation: Cancellation) -> None:
+    def __init__(self, plan: Plan, cancellation: Cancellation, done: Iterable[Trial]) -> None:
         self._test = None
-        if settings:
+        if settings := plan.experiment.early_stop:
             from scaffoldbench.analysis.sequential import SequentialTest
 
-            self._test = SequentialTest(settings, planned)
+            self._test = SequentialTest(settings, plan.manifest())
+        self._arms = {arm.info.id for arm in plan.arms}
         self._cancellation = cancellation
         self._lock = threading.Lock()
+        for trial in done:
+            self.add(trial)
 
     def add(self, trial: Trial) -> None:
-        if self._test:
+        if self._test and trial.arm_id in self._arms:
             with self._lock:
                 self._test.add(trial)
             if self._test.decided:

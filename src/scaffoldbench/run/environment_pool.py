@@ -1,50 +1,39 @@
-"""Getting each task's environment ready ahead of its trials, and giving it up after the last."""
+"""Building each task's environment ahead of its trials, and releasing it after the last."""
 
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 
 from scaffoldbench.cancellation import Cancellation, in_background
-from scaffoldbench.errors import FatalInfraError, InfraError
+from scaffoldbench.errors import InfraError, LastingInfraError
 from scaffoldbench.experiment.runner import RunnerSettings
-from scaffoldbench.grading.collect import StartingState
-from scaffoldbench.hosts.local import Host, Hosts
-from scaffoldbench.task.environment import Environment
+from scaffoldbench.grading.choose import verifier_for
+from scaffoldbench.hosts.protocol import Hosts
+from scaffoldbench.run.retries import is_transient, with_retries
 from scaffoldbench.task.task import Task
+from scaffoldbench.trial.context import PreparedTask
+from scaffoldbench.trial.verdict_cache import VerdictCache
 
 _TASKS_AHEAD = 2
 _BUILDS_PER_HOST = 4
 
 
-@dataclass
-class PreparedTask:
-    """Where all of a task's trials run, so that only one machine needs its image."""
-
-    host: Host
-    environment: Environment
-    starting_state: StartingState | None = None
-
-
-def retry_pauses(runner: RunnerSettings) -> Iterator[float]:
-    return (runner.retry_seconds * 4**retry for retry in range(runner.retries))
-
-
 class EnvironmentPool:
+    """Prepares tasks in the background, a few ahead of those in use. Thread-safe."""
+
     def __init__(
         self,
-        uses: Iterable[Task],
+        uses: Sequence[tuple[Task, int]],
         hosts: Hosts,
         runner: RunnerSettings,
         cancellation: Cancellation,
-        on_ready: Callable[[Task, PreparedTask], None],
+        on_ready: Callable[[PreparedTask], None],
     ) -> None:
-        """`uses` has a task for each time that `finish` will be called, in the order of the work."""
-        tasks = list(uses)
-        self._uses_left = Counter(task.id for task in tasks)
-        self._tasks = list({task.id: task for task in tasks}.values())
+        """`uses` has the tasks in the order of the work, each with how often `release` will be called."""
+        self._tasks = [task for task, _ in uses]
+        self._uses_left = {task.id: count for task, count in uses}
         self._position = {task.id: index for index, task in enumerate(self._tasks)}
         self._hosts = hosts
         self._runner = runner
@@ -55,54 +44,51 @@ class EnvironmentPool:
         self._lock = threading.Lock()
 
     def get(self, task: Task) -> PreparedTask:
-        """Waits until it is ready. An error has been retried already, and stands for the rest of the run."""
+        """Wait until it is ready. An error has been retried already, and is raised from then on."""
         position = self._position[task.id]
         with self._lock:
             for coming in self._tasks[position : position + 1 + _TASKS_AHEAD * self._hosts.size]:
-                if coming.id not in self._futures:
-                    self._futures[coming.id] = self._prepare_soon(coming)
+                if coming.id not in self._futures and self._uses_left[coming.id]:
+                    self._futures[coming.id] = in_background(partial(self._prepare_with_retries, coming))
             future = self._futures[task.id]
         return self._cancellation.result(future)
 
-    def doubt(self, task: Task, stage: PreparedTask) -> None:
-        """A trial failed there: its image or its host may be gone, so the next `get` prepares it afresh."""
+    def invalidate(self, prepared: PreparedTask) -> None:
+        """After a fault its image or its host may be gone, so the next `get` prepares the task again."""
         with self._lock:
-            if self._ready(task) is stage:
-                del self._futures[task.id]
+            if self._ready(prepared.task) is prepared:
+                del self._futures[prepared.task.id]
 
-    def finish(self, task: Task) -> bool:
-        """One use is over. Returns whether it was the last."""
+    def release(self, task: Task) -> None:
+        """End one use. The last one frees the task's image and its cached verdicts."""
         with self._lock:
             self._uses_left[task.id] -= 1
-            if self._uses_left[task.id]:
-                return False
-            stage = self._ready(task)
-        if stage:
-            with suppress(InfraError):
-                stage.host.release(task.recipe)
-        return True
+            if self._uses_left[task.id] or not (prepared := self._ready(task)):
+                return
+            del self._futures[task.id]
+        with suppress(InfraError):
+            prepared.host.release(task.recipe)
 
     def _ready(self, task: Task) -> PreparedTask | None:
         future = self._futures.get(task.id)
         return future.result() if future and future.done() and not future.exception() else None
 
-    def _prepare_soon(self, task: Task) -> Future[PreparedTask]:
-        def with_retries() -> PreparedTask:
-            for pause in retry_pauses(self._runner):
-                try:
-                    return self._prepare(task)
-                except FatalInfraError:
-                    raise
-                except InfraError:
-                    self._cancellation.pause(pause)
-            return self._prepare(task)
-
-        return in_background(with_retries)
+    def _prepare_with_retries(self, task: Task) -> PreparedTask:
+        try:
+            return with_retries(lambda _: self._prepare(task), self._runner, self._cancellation)
+        except InfraError as error:
+            if is_transient(error):  # so that whoever waits for it does not retry it again
+                raise LastingInfraError(str(error)) from error
+            raise
 
     def _prepare(self, task: Task) -> PreparedTask:
         with self._builds:
-            self._cancellation.pause(0)
+            self._cancellation.raise_if_draining()
             host = self._hosts.pick()
-            stage = PreparedTask(host, host.prepare(task.recipe))
-        self._on_ready(task, stage)
-        return stage
+            environment = host.prepare(task.recipe)
+        verifier = verifier_for(task, network=self._runner.sandbox.grading_network)
+        prepared = PreparedTask(
+            task, host, environment, verifier, VerdictCache(enabled=self._runner.reuse_verdicts)
+        )
+        self._on_ready(prepared)
+        return prepared

@@ -1,27 +1,26 @@
-"""Grading predictions into a run folder."""
+"""`grade --predictions`: grading patches that were made elsewhere, into a run folder."""
 
+import shlex
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
-from scaffoldbench.cancellation import Cancellation
 from scaffoldbench.config import suggest
 from scaffoldbench.errors import InputError
-from scaffoldbench.experiment.experiment import Experiment
-from scaffoldbench.experiment.plan import Plan, versions
+from scaffoldbench.experiment.plan import versions
 from scaffoldbench.experiment.runner import RunnerSettings
 from scaffoldbench.files import content_hash
 from scaffoldbench.formatting import plural
-from scaffoldbench.hosts.local import open_hosts
-from scaffoldbench.interop.predictions import GOLD, Prediction, load_predictions
-from scaffoldbench.model.budget import Budget
-from scaffoldbench.record.folder import PATCH, RunWriter
+from scaffoldbench.interop.predictions import Prediction, load_predictions
+from scaffoldbench.record.folder import MANIFEST, PATCH, Run
 from scaffoldbench.record.manifest import ArmInfo, Manifest
+from scaffoldbench.record.model_names import is_builtin
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.run.execute import RunOutcome
-from scaffoldbench.run.grading_queue import Work
+from scaffoldbench.resume.resumption import merged_manifest, resume_tasks
+from scaffoldbench.resume.tasks import task_changes
+from scaffoldbench.run.execute import RunOutcome, outcome_of
+from scaffoldbench.run.grade_run import grading_run, work_for
 from scaffoldbench.run.progress import Progress
+from scaffoldbench.run.scheduler import schedule
 from scaffoldbench.run.store import RunStore
 from scaffoldbench.task.harbor import require_patches
 from scaffoldbench.task.load import load_tasks
@@ -32,8 +31,10 @@ from scaffoldbench.task.task import Task
 def grade_predictions(
     spec: str, select: Selection, sources: Sequence[str], runner: RunnerSettings, out: Path
 ) -> RunOutcome:
-    """Grade each prediction that `out` does not hold a verdict on, for this very patch."""
-    progress, cancellation = Progress(), Cancellation()
+    """Grade each prediction, unless `out` already holds a verdict on that very patch."""
+    if (out / MANIFEST).exists():
+        _require_predictions(Run.load(out))
+    progress = Progress()
     tasks, predictions = _matched(spec, select, sources, progress.note)
     arms = {name: _arm(name) for name in dict.fromkeys(prediction.arm for prediction in predictions)}
     manifest = Manifest(
@@ -45,23 +46,26 @@ def grade_predictions(
         runner=runner.model_dump(mode="json", exclude={"description"}),
         versions=versions(),
     )
-    plan = Plan(Experiment(tasks=spec), runner, list(tasks.values()), arms=())
-    with open_hosts(plan, progress.note) as hosts, RunWriter(out) as writer, cancellation.handling_signals():
-        progress.note(f"Sandbox:  {hosts.description}")
-        store = RunStore(writer, manifest)
-        trials = [_entered(store, item, tasks[item.task_id], arms[item.arm]) for item in predictions]
-        waiting = [trial for trial in trials if trial.status != "graded"]
-        work = Work((tasks[trial.task_id] for trial in waiting), store, hosts, runner, cancellation, progress)
-        with progress.live(len(trials), len(trials) - len(waiting), Budget(None)):
-            work.do((partial(_queue, work, trial, tasks[trial.task_id]) for trial in waiting), at_once=1)
-    missing = [store.latest[trial.key] for trial in waiting if not store.is_graded(trial.key)]
-    if not missing:
-        return RunOutcome(store.as_run(), complete=True)
-    why = (
-        f"{len(missing):,} of {plural(len(trials), 'prediction')} have no verdict. "
-        f"{cancellation.why or missing[0].error}\nTo resume, run the same command."
-    )
-    return RunOutcome(store.as_run(), complete=False, why=why)
+    with grading_run(list(tasks.values()), runner, out, manifest, progress) as run:
+        store = run.store
+        changes = task_changes(store.as_run(), tasks.values())
+        resumption = resume_tasks(store.as_run(), merged_manifest(store.manifest, manifest), changes)
+        store.apply(resumption)
+        for line in resumption.notes:
+            progress.note(line)
+        keys = {_add(store, item, tasks[item.task_id], arms[item.arm]).key for item in predictions}
+        waiting = [t for t in store.as_run().trials if t.awaits_grading and t.task_id in tasks]
+        keys |= {trial.key for trial in waiting}
+        schedule(run, work_for(tasks.values(), waiting), done=len(keys) - len(waiting))
+    return outcome_of(store, keys, run.cancellation, "run the same command.")
+
+
+def _require_predictions(earlier: Run) -> None:
+    if "predictions" not in earlier.manifest.experiment:
+        raise InputError(
+            f"{earlier.path} holds another run, whose record this would overwrite. Choose another --out, or "
+            f"grade that run's own patches with: scaffoldbench grade {shlex.quote(str(earlier.path))}"
+        )
 
 
 def _matched(
@@ -88,12 +92,13 @@ def _matched(
 
 
 def _arm(name: str) -> ArmInfo:
-    is_check = name in (GOLD, "reference", "nothing")
-    return ArmInfo(id=content_hash("predictions", name), label=name, model=name, measures_model=not is_check)
+    return ArmInfo(
+        id=content_hash("predictions", name), label=name, model=name, measures_model=not is_builtin(name)
+    )
 
 
-def _entered(store: RunStore, prediction: Prediction, task: Task, arm: ArmInfo) -> Trial:
-    """The prediction's line: the standing one if its patch is the same, else a new one that displaces it."""
+def _add(store: RunStore, prediction: Prediction, task: Task, arm: ArmInfo) -> Trial:
+    """Reuse the stored trial if the patch is unchanged; otherwise add an ungraded one."""
     trial = Trial(
         task_id=task.id,
         task_hash=task.hash,
@@ -104,16 +109,10 @@ def _entered(store: RunStore, prediction: Prediction, task: Task, arm: ArmInfo) 
         stop="imported",
         spent_usd=0.0,
     )
-    if earlier := store.latest.get(trial.key):
-        with suppress(OSError):
-            if (store.writer.path / str(earlier.folder) / PATCH).read_bytes() == prediction.patch:
-                return earlier
+    earlier = store.latest.get(trial.key)
+    if earlier and (path := earlier.file(store.writer.path, PATCH)) and path.read_bytes() == prediction.patch:
+        return earlier
     trial = trial.model_copy(update={"folder": store.writer.new_trial_folder(trial.key)})
     store.writer.save(f"{trial.folder}/{PATCH}", prediction.patch)
     store.add(trial)
     return trial
-
-
-def _queue(work: Work, trial: Trial, task: Task) -> None:
-    work.cancellation.pause(0)
-    work.grade_soon(trial, task)

@@ -1,4 +1,4 @@
-"""A night's work: run, gate, and add to the history."""
+"""`nightly`: runs an experiment, gates it against its baseline, and adds it to the history."""
 
 import shlex
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from scaffoldbench.analysis.settings import EarlyStop
 from scaffoldbench.experiment.experiment import Experiment
 from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.record.folder import Run
+from scaffoldbench.record.model_names import REFERENCE
 from scaffoldbench.report.history import add_to_history, history_file
 from scaffoldbench.report.table import Table
 from scaffoldbench.run.execute import RunOutcome, execute
@@ -17,6 +18,8 @@ from scaffoldbench.run.execute import RunOutcome, execute
 
 @dataclass(frozen=True)
 class NightlyResult:
+    """One night's run, and what the gate made of it."""
+
     outcome: RunOutcome
     gate: GateResult | None
     """`None` for a real model with no baseline yet."""
@@ -41,16 +44,16 @@ def run_nightly(
         refuse_mismatch([arm.info for arm in plan.arms], stored)
     outcome = execute(plan, out)
     run = outcome.run
-    standard = stored or _gold_standard(run)
-    result = gate(run, standard, experiment.gate) if standard else None
+    compared_with = stored or _reference_baseline(run)
+    result = gate(run, compared_with, experiment.gate) if compared_with else None
     add_to_history(history_file(experiment.name), run, result.status if result else "no_baseline")
     return NightlyResult(outcome, result, [] if stored else [_no_baseline(outcome, result, path)])
 
 
-def _gold_standard(run: Run) -> Results | None:
+def _reference_baseline(run: Run) -> Results | None:
     """`reference` makes each task's gold fix, so it needs no earlier run to say what it should solve."""
     manifest = run.manifest
-    if any(arm.model != "reference" for arm in manifest.arms):
+    if any(arm.model != REFERENCE for arm in manifest.arms):
         return None
     tasks = {
         task.id: TaskResult(hash=task.hash, attempts=manifest.k, solved=manifest.k) for task in manifest.tasks

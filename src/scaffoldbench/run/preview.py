@@ -1,4 +1,4 @@
-"""What a plan will do and may spend, in words, before it starts."""
+"""Describing what a plan will do and may spend: the opening lines of a run, and `--dry-run`."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,11 +7,13 @@ from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.formatting import dollars, plural, some
 from scaffoldbench.model.prices import is_priced
 from scaffoldbench.record.folder import MANIFEST, Run
+from scaffoldbench.record.model_names import REFERENCE
 from scaffoldbench.report.table import Table, print_tables
+from scaffoldbench.resume.resumption import finished_keys, resume_plan
 from scaffoldbench.run.store import RESULTS
 
 
-def outline(plan: Plan) -> list[str]:
+def describe_plan(plan: Plan) -> list[str]:
     experiment, limits = plan.experiment, plan.experiment.limits
     models = {arm.model.spec: arm.model for arm in plan.arms}
     lines = [
@@ -22,7 +24,7 @@ def outline(plan: Plan) -> list[str]:
         f"Limits:   {limits.max_steps} steps, {limits.max_tokens:,} tokens, {limits.max_seconds:g} s and "
         f"{dollars(limits.max_cost_usd)} a trial; {dollars(experiment.max_cost_usd)} for the run",
     ]
-    if not experiment.models and "reference" in models:
+    if not experiment.models and REFERENCE in models:
         lines[2] += " (no ANTHROPIC_API_KEY is set; this checks the harness and measures no model)"
     if unpriced := [spec for spec in plan.real_models if not is_priced(spec)]:
         lines.append(
@@ -40,7 +42,11 @@ def outline(plan: Plan) -> list[str]:
 def print_dry_run(plan: Plan, out: Path | None) -> None:
     from scaffoldbench.report.forecast import forecast_table
 
-    earlier = Run.load(out).trials if out and (out / MANIFEST).exists() else []
-    missing = plan.keys() - {trial.key for trial in earlier if trial.status == "graded"}
-    pending = Counter(key.arm_id for key in missing)
-    print_tables([Table("", notes=outline(plan)), forecast_table(plan.manifest(), RESULTS, pending)])
+    notes, finished = describe_plan(plan), set()
+    if out and (out / MANIFEST).exists():
+        run = Run.load(out)
+        plan, resumption = resume_plan(run, plan)
+        notes += resumption.notes
+        finished = finished_keys(run, resumption)
+    pending = Counter(key.arm_id for key in plan.keys() - finished)
+    print_tables([Table("", notes=notes), forecast_table(plan.manifest(), RESULTS, pending)])

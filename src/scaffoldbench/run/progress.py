@@ -1,4 +1,4 @@
-"""What a run says on standard error while it goes on."""
+"""The progress output of a run, on standard error."""
 
 import threading
 import time
@@ -39,7 +39,7 @@ class Progress:
         self._lock = threading.Lock()
 
     def note(self, text: str, style: str = "") -> None:
-        with suppress(OSError):  # a terminal that went away must not take a paid trial with it
+        with suppress(OSError):  # a terminal that went away must not cost a paid trial
             self._console.print(Text(printable(text), style), soft_wrap=True)
 
     @contextmanager
@@ -86,10 +86,10 @@ class Progress:
     def _status(self) -> RenderableType:
         with self._lock:
             done, finished_now = self._done, self._outcomes.total()
-            tallies = [f"{number} {outcome}" for outcome, number in self._outcomes.items()]
+            counts = [f"{number} {outcome}" for outcome, number in self._outcomes.items()]
         elapsed = time.monotonic() - self._started
         spent = "an unknown sum" if self._price_is_unknown else dollars(self._budget.spent_usd)
-        facts = [f"{done}/{self._total}", *tallies, f"{self._working} working", f"{spent} spent"]
+        facts = [f"{done}/{self._total}", *counts, f"{self._working} working", f"{spent} spent"]
         if finished_now:
             facts.append(f"about {_duration(elapsed / finished_now * (self._total - done))} left")
         row = Table.grid(padding=(0, 1))

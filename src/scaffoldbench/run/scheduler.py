@@ -1,114 +1,123 @@
-"""Running the trials that a plan still lacks, and trying again after infrastructure faults."""
+"""The pool of threads that run agents, retry infrastructure faults, and hand trials to grading."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from scaffoldbench.errors import FatalInfraError, Interrupted
+from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted
 from scaffoldbench.experiment.arms import Arm
-from scaffoldbench.experiment.plan import Plan, TrialGroup
-from scaffoldbench.model.budget import Budget
-from scaffoldbench.record.trial import INFRA_ERROR, Trial
-from scaffoldbench.run.environment_pool import retry_pauses
-from scaffoldbench.run.grading_queue import Work, is_transient
-from scaffoldbench.run.store import RunStore, already_paid
-from scaffoldbench.trial.run import Played, Player, describe
+from scaffoldbench.experiment.plan import TrialGroup
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.run.active_run import ActiveRun
+from scaffoldbench.run.environment_pool import EnvironmentPool
+from scaffoldbench.run.grading_queue import GradingQueue
+from scaffoldbench.run.retries import is_transient, with_retries
+from scaffoldbench.task.task import Task
+from scaffoldbench.trial.context import PreparedTask, TrialContext
+from scaffoldbench.trial.prefix_sharing import run_with_shared_prefix
+from scaffoldbench.trial.result import TrialOutcome, never_started
+from scaffoldbench.trial.run import run_trial
 
 # So many trials in a row that failed every retry, on so many tasks, mean an outage rather than bad luck.
 _OUTAGE_TRIALS = 10
 _OUTAGE_TASKS = 3
 
 
-def missing_jobs(plan: Plan, store: RunStore) -> list[TrialGroup]:
-    """Tasks that failed before go last, so that they cannot keep a resumed run from reaching the others."""
-    troubled = {trial.task_id for trial in store.latest.values() if trial.status == "infra_error"}
-    jobs = plan.jobs(skip={key for key in store.latest if store.is_graded(key)})
-    # A sequential test goes through the tasks in the planned order, and would wait for them.
-    return list(jobs) if plan.experiment.early_stop else sorted(jobs, key=lambda job: job.task.id in troubled)
+@dataclass(frozen=True)
+class TaskWork:
+    """What is left to do for one task."""
+
+    task: Task
+    to_grade: Sequence[Trial] = ()
+    to_run: Sequence[TrialGroup] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.to_grade) + sum(len(group.arms) for group in self.to_run)
+
+
+def schedule(run: ActiveRun, work: Sequence[TaskWork], *, done: int) -> None:
+    """Do the work in its order, and return when it is finished or stopped. `done` is for the progress bar."""
+    uses = [(each.task, each.size) for each in work if each.size]
+    environments = EnvironmentPool(uses, run.hosts, run.runner, run.cancellation, run.record_image)
+    widest = max((len(group.arms) for each in work for group in each.to_run), default=1)
+    with (
+        run.progress.live(done + sum(size for _, size in uses), done, run.budget),
+        GradingQueue.open(run, environments) as grading,
+        run.thread_pool(max(1, run.runner.workers // widest), "agent") as submit,
+    ):
+        scheduler = Scheduler(run, environments, grading)
+        for each in work:
+            for trial in each.to_grade:
+                submit(partial(scheduler.grade_stored, trial, each.task))
+            for group in each.to_run:
+                submit(partial(scheduler.run_group, group))
 
 
 class Scheduler:
-    def __init__(self, work: Work, budget: Budget) -> None:
-        self._work = work
-        self._cancellation = work.cancellation
-        self._player = Player(work.store.writer, budget, work.cancellation)
+    """Runs each group of trials, and decides what happens after a fault."""
+
+    def __init__(self, run: ActiveRun, environments: EnvironmentPool, grading: GradingQueue) -> None:
+        self._run = run
+        self._environments = environments
+        self._grading = grading
         self._failed_in_a_row: list[str] = []
 
-    def run(self, jobs: Sequence[TrialGroup]) -> None:
-        widest = max((len(job.arms) for job in jobs), default=1)
-        at_once = max(1, self._work.runner.workers // widest)
-        self._work.do((partial(self._do, job) for job in jobs), at_once)
+    def grade_stored(self, trial: Trial, task: Task) -> None:
+        self._run.cancellation.raise_if_draining()
+        self._grading.submit(trial.without_spend(), task)
 
-    def _do(self, job: TrialGroup) -> None:
-        self._cancellation.pause(0)
-        arms: tuple[Arm, ...] = ()
-        for arm in job.arms:
-            if kept := self._work.store.awaiting_verdict(job.key(arm)):
-                self._work.grade_soon(already_paid(kept), job.task)
-            else:
-                arms += (arm,)
-        pauses = retry_pauses(self._work.runner)
-        while arms:
-            pause = next(pauses, None)
-            with self._work.progress.working(len(arms)):
-                arms = self._try(replace(job, arms=arms), may_retry=pause is not None)
-            if arms:
-                self._cancellation.pause(pause or 0)
+    def run_group(self, group: TrialGroup) -> None:
+        def attempt(may_retry: bool) -> None:
+            nonlocal group
+            with self._run.progress.working(len(group.arms)):
+                group = replace(group, arms=self._try(group, may_retry))
+            if group.arms:
+                raise InfraError("Some arms need another try.")
 
-    def _try(self, job: TrialGroup, *, may_retry: bool) -> tuple[Arm, ...]:
-        """Run the job's agents once, and return the arms that deserve another try."""
-        work, stage = self._work, None
+        self._run.cancellation.raise_if_draining()
+        with_retries(attempt, self._run.runner, self._run.cancellation)
+
+    def _try(self, group: TrialGroup, may_retry: bool) -> tuple[Arm, ...]:
+        """Run the group's agents once, and return the arms that get another try."""
+        run, task, prepared = self._run, group.task, None
         try:
-            stage = work.stages.get(job.task)
-            self._cancellation.pause(0)
-            outcomes = self._player.play(job, stage)
+            prepared = self._environments.get(task)
+            run.cancellation.raise_if_draining()
+            outcomes = self._run_agents(group, prepared)
         except (Interrupted, FatalInfraError):
             raise
         except Exception as error:
-            outcomes = [Played(arm, _never_started(job, arm, error), error) for arm in job.arms]
+            outcomes = [never_started(group.key(arm), arm.info.label, error) for arm in group.arms]
         again = []
-        for played in outcomes:
-            if stage is None:
-                if job.task.id not in self._failed_in_a_row:  # one image that is missing is one failure
-                    self._consider_stopping(played)
-                work.record(played.trial, job.task)
-            elif played.fault is None:
+        for arm, outcome in zip(group.arms, outcomes, strict=True):
+            if outcome.fault is None:
                 self._failed_in_a_row.clear()
-                work.grade_soon(played.trial, job.task, stage)
-            elif may_retry and is_transient(played.fault):
-                work.store.add(played.trial)
-                work.progress.note(f"{job.task.id}: {played.trial.error} Trying again.")
-                work.stages.doubt(job.task, stage)
-                again.append(played.arm)
+                self._grading.submit(outcome.trial, task, prepared)
+            elif prepared and may_retry and is_transient(outcome.fault):
+                run.store.add(outcome.trial)
+                run.progress.note(f"{task.id}: {outcome.trial.error} Trying again.")
+                self._environments.invalidate(prepared)
+                again.append(arm)
             else:
-                self._consider_stopping(played)
-                work.record(played.trial, job.task)
+                if prepared or task.id not in self._failed_in_a_row:  # a missing image is one failure
+                    self._consider_stopping(outcome)
+                run.record(outcome.trial)
+                self._environments.release(task)
         return tuple(again)
 
-    def _consider_stopping(self, played: Played) -> None:
-        if isinstance(played.fault, FatalInfraError):
-            self._cancellation.cancel(str(played.fault))
-        elif isinstance(played.fault, Interrupted):
-            self._cancellation.drain(str(played.fault))
+    def _run_agents(self, group: TrialGroup, prepared: PreparedTask) -> list[TrialOutcome]:
+        trials = [TrialContext.of(self._run.context, prepared, arm, group.attempt) for arm in group.arms]
+        return run_with_shared_prefix(trials) if len(trials) > 1 else [run_trial(trials[0])]
+
+    def _consider_stopping(self, outcome: TrialOutcome) -> None:
+        cancellation = self._run.cancellation
+        if isinstance(outcome.fault, FatalInfraError):
+            cancellation.cancel(str(outcome.fault))
+        elif isinstance(outcome.fault, Interrupted):
+            cancellation.drain(str(outcome.fault))
         else:
-            self._failed_in_a_row.append(played.trial.task_id)
+            self._failed_in_a_row.append(outcome.trial.task_id)
             failed = list(self._failed_in_a_row)
             if len(failed) >= _OUTAGE_TRIALS and len(set(failed)) >= _OUTAGE_TASKS:
-                self._cancellation.drain(
-                    f"{len(failed)} trials in a row failed. The last: {played.trial.error}"
-                )
-
-
-def _never_started(job: TrialGroup, arm: Arm, error: Exception) -> Trial:
-    return Trial(
-        **job.key(arm)._asdict(),
-        arm=arm.info.label,
-        status="infra_error",
-        stop=INFRA_ERROR,
-        error=describe(error),
-        cost_usd=0.0,
-        private_cost_usd=0.0,
-        spent_usd=0.0,
-        finished_at=time.time(),
-    )
+                cancellation.drain(f"{len(failed)} trials in a row failed. The last: {outcome.trial.error}")

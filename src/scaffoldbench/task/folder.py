@@ -12,8 +12,9 @@ from scaffoldbench.config import Config, merge, read_toml, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import expand_home, read_bytes, read_text, write_atomically
 from scaffoldbench.task.harbor import is_harbor_task, load_harbor_task
+from scaffoldbench.task.hidden_tests import CommandTests
 from scaffoldbench.task.recipe import FolderSource, GitSource, Recipe, SdistSource, Source
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import Task
 
 FORMAT_VERSION = 1
 SETTINGS = "task.toml"
@@ -28,6 +29,8 @@ MAX_PATCH_BYTES = 64 << 20
 
 
 class SourceTable(Config):
+    """A task's `[source]` table."""
+
     path: str | None = None
     git: str | None = None
     commit: str | None = None
@@ -36,6 +39,8 @@ class SourceTable(Config):
 
 
 class EnvironmentTable(Config):
+    """A task's `[environment]` table."""
+
     image: str | None = None
     dockerfile: str | None = None
     apt: tuple[str, ...] = ()
@@ -47,13 +52,17 @@ class EnvironmentTable(Config):
 
 
 class TestsTable(Config):
+    """A task's `[tests]` table."""
+
     command: str = ""
-    timeout: float = Field(default=CommandTests.timeout, gt=0)
+    timeout: float | None = Field(default=None, gt=0)
     fail_to_pass: tuple[str, ...] = ()
     pass_to_pass: tuple[str, ...] = ()
 
 
 class TaskFile(Config):
+    """The keys of `task.toml`."""
+
     format_version: Literal[1] = 1
     repo: str = ""
     category: str = ""
@@ -65,18 +74,18 @@ class TaskFile(Config):
 
 
 class SuiteFile(TaskFile):
-    """Any setting of a task is a default for the tasks in the suite's own folder."""
+    """The keys of `suite.toml`. A task's keys are defaults here for the tasks in the suite's own folder."""
 
     description: str = ""
     include: tuple[str, ...] = ()
     """Other suites or tasks, by path from this suite's folder."""
 
 
-def load_suite(folder: Path, *, drafts: bool = False) -> list[Task]:
+def load_suite(folder: Path, *, drafts: bool = False, network: bool | None = None) -> list[Task]:
     """The tasks of a suite, in order of id; or the one task, if `folder` is a task's."""
     tasks: dict[str, Task] = {}
     for found in _task_folders(folder, seen=set()):
-        task = load_task(found, drafts=drafts)
+        task = load_task(found, drafts=drafts, network=network)
         if other := tasks.get(task.id):
             raise InputError(f"{other.folder} and {found} are both called `{task.id}`. Rename one.")
         tasks[task.id] = task
@@ -87,10 +96,10 @@ def load_suite(folder: Path, *, drafts: bool = False) -> list[Task]:
     return [tasks[name] for name in sorted(tasks)]
 
 
-def load_task(folder: Path, *, drafts: bool = False) -> Task:
+def load_task(folder: Path, *, drafts: bool = False, network: bool | None = None) -> Task:
     """`drafts` admits a task that cannot be run yet, for `tasks check` to complete or explain."""
     if is_harbor_task(folder) and not (folder / STATEMENT).exists():
-        return load_harbor_task(folder)
+        return load_harbor_task(folder, network)
     path = folder / SETTINGS
     merged = _inherit(read_suite(folder.resolve().parent), _read(path, TaskFile))
     settings = validate(SuiteFile, merged, path)
@@ -127,11 +136,9 @@ def read_suite(folder: Path) -> dict[str, Any]:
 
 
 def write_task(task: Task, folder: Path) -> None:
-    """Store a task so that `load_task` gives it back. The folder's name becomes its id."""
+    """Store a task with `CommandTests` so that `load_task` gives it back. The folder's name is its id."""
     import tomlkit
 
-    if not isinstance(task.tests, CommandTests):
-        raise TypeError("Only a task that is tested by a command has a folder form.")
     recipe = task.recipe
     labels = {
         key: value for key in ("repo", "category", "difficulty", "origin") if (value := getattr(task, key))
@@ -143,7 +150,7 @@ def write_task(task: Task, folder: Path) -> None:
         ),
         "tests": {
             "command": task.tests.command,
-            "timeout": task.tests.timeout,
+            **({"timeout": task.tests.timeout} if task.tests.timeout else {}),
             "fail_to_pass": _one_a_line(task.fail_to_pass),
             "pass_to_pass": _one_a_line(task.pass_to_pass),
         },

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,8 +11,9 @@ from scaffoldbench.config import Config, load_toml
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import read_text
 from scaffoldbench.task.file_tree import tree_hash
+from scaffoldbench.task.hidden_tests import HarborScript, HarborTests
 from scaffoldbench.task.recipe import Recipe
-from scaffoldbench.task.task import HarborScript, HarborTests, Task
+from scaffoldbench.task.task import Task
 
 INSTRUCTION = "instruction.md"
 MAX_TEXT_BYTES = 1 << 20
@@ -31,7 +31,7 @@ _UNSUPPORTED_FILES = (
     "tests/Dockerfile",
     *(f"environment/{stem}.{suffix}" for stem in ("docker-compose", "compose") for suffix in ("yaml", "yml")),
 )
-# These describe a task, or size a machine, which is the runner's business.
+# These describe a task, or size a machine, which the runner decides here.
 _PASSED_OVER = {
     *("schema_version", "version", "task", "source", "artifacts"),
     *(f"environment.{key}" for key in ("cpus", "memory", "memory_mb", "storage", "storage_mb")),
@@ -95,7 +95,8 @@ def is_harbor_task(folder: Path) -> bool:
     return (folder / INSTRUCTION).exists() or (folder / "steps").is_dir()
 
 
-def load_harbor_task(folder: Path) -> Task:
+def load_harbor_task(folder: Path, network: bool | None = None) -> Task:
+    """`network` is what the user chose with `:network=`. It applies only to a task that allows it."""
     settings = load_toml(_HarborFile, folder / "task.toml")
     environment, dockerfile = settings.environment, folder / "environment" / "Dockerfile"
     unsupported = (*_unsupported_settings(settings), *_unsupported_files(folder, settings))
@@ -108,6 +109,7 @@ def load_harbor_task(folder: Path) -> Task:
     statement = _CANARY.sub("", instruction).strip()
     if not (unsupported or statement):
         raise InputError(f"{folder / INSTRUCTION}: empty. Describe the task there.")
+    allows_network = settings.network_modes == {"public"}
     return Task(
         id=folder.resolve().name,
         statement=statement,
@@ -119,39 +121,29 @@ def load_harbor_task(folder: Path) -> Task:
             env=_with_defaults(environment.env),
             workdir=environment.workdir,
         ),
-        tests=HarborTests(
-            verifier=verifier,
-            solution=_script(folder / "solution" / "solve.sh", settings.solution.env),
-            timeout=settings.verifier.timeout_sec,
-            agent_timeout=settings.agent.timeout_sec,
-            allows_network=settings.network_modes == {"public"},
-            unsupported=unsupported,
-        ),
+        tests=HarborTests(verifier, settings.verifier.timeout_sec),
+        solution=_script(folder / "solution" / "solve.sh", settings.solution.env),
+        agent_timeout=settings.agent.timeout_sec,
+        network=allows_network and bool(network),
+        unsupported=(*unsupported, *(_downloads(verifier) if allows_network and network is None else ())),
         category=str(settings.metadata.get("category", "")),
         difficulty=str(settings.metadata.get("difficulty", "")),
         folder=folder,
     )
 
 
-def with_network(task: Task, wanted: bool | None) -> Task:
-    """Apply `:network=`. Where it is not given, a verifier that would fail every trial offline is refused."""
-    tests = task.tests
-    if not isinstance(tests, HarborTests) or not tests.allows_network:
-        return task
-    if wanted is None and tests.verifier and (found := _DOWNLOAD.search(read_text(tests.verifier.path))):
-        download = (
+def _downloads(script: HarborScript | None) -> Iterator[str]:
+    """A verifier that downloads would fail every trial offline, so the user must choose."""
+    if script and (found := _DOWNLOAD.search(read_text(script.path))):
+        yield (
             f"downloading in tests/test.sh (`{found[1]}`) unless `:network=true` follows the suite's name, "
             "which gives the agent the network too (`:network=false` runs it offline)"
         )
-        return replace(task, tests=replace(tests, unsupported=(*tests.unsupported, download)))
-    return replace(task, tests=replace(tests, network=bool(wanted)))
 
 
 def refuse_unsupported(tasks: Sequence[Task]) -> None:
     lines = [
-        f"{task.folder}: not supported: {'; '.join(task.tests.unsupported)}."
-        for task in tasks
-        if isinstance(task.tests, HarborTests) and task.tests.unsupported
+        f"{task.folder}: not supported: {'; '.join(task.unsupported)}." for task in tasks if task.unsupported
     ]
     if lines:
         more = [f"And {len(lines) - 20} more."] if len(lines) > 20 else []
@@ -160,9 +152,9 @@ def refuse_unsupported(tasks: Sequence[Task]) -> None:
 
 
 def require_patches(tasks: Iterable[Task]) -> None:
-    """For the commands that deal in patches."""
+    """Refuse Harbor tasks, in the commands that need a patch."""
     for task in tasks:
-        if isinstance(task.tests, HarborTests):
+        if not task.tests.judges_patch:
             raise InputError(
                 f"{task.folder} is a Harbor task, which is graded by a machine's state and has no patch. "
                 "Use `scaffoldbench run`, or leave it out."

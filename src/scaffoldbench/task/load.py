@@ -1,7 +1,8 @@
-"""What `--tasks` names: a suite, a folder, a file of SWE-bench rows, or a data set on the Hub."""
+"""Loading what `--tasks` names: a suite, a folder, a file of SWE-bench rows, or a data set on the Hub."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import Field
@@ -11,11 +12,12 @@ from scaffoldbench.config import Spec, suggest, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import expand_home
 from scaffoldbench.task.folder import load_suite
-from scaffoldbench.task.harbor import refuse_unsupported, with_network
+from scaffoldbench.task.harbor import refuse_unsupported
 from scaffoldbench.task.rows import Placed, hub_rows, read_rows, saved_rows
 from scaffoldbench.task.select import Selection
 from scaffoldbench.task.swebench import completed, tasks_from_rows
-from scaffoldbench.task.task import SwebenchTests, Task
+from scaffoldbench.task.task import Task, UserVerifier
+from scaffoldbench.user_code import UserCode, is_import_path
 
 DATA_SETS = {
     "verified": "SWE-bench/SWE-bench_Verified",
@@ -26,6 +28,7 @@ DATA_SETS = {
 _FILE_SUFFIX = re.compile(r"\.(jsonl?|parquet|gz)$", re.IGNORECASE)
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _LISTS = ("ids", "exclude", "repos", "difficulties")
+_VERIFIER_SETTING = "verifier."
 
 
 class _Parameters(Selection):
@@ -36,33 +39,50 @@ class _Parameters(Selection):
     complete_from: str | None = None
     network: bool | None = None
     """For Harbor tasks that allow it."""
-    timeout: float = Field(default=SwebenchTests.timeout, gt=0)
+    timeout: float | None = Field(default=None, gt=0)
+    """Seconds for the tests of a SWE-bench row."""
+    verifier: str | None = None
+    """A verifier of the user's. It runs on this machine, so a task's own file cannot name one."""
 
 
-def load_tasks(spec: str, select: Selection | None = None, *, drafts: bool = False) -> list[Task]:
+def load_tasks(
+    spec: str, select: Selection | None = None, *, drafts: bool = False, among: Container[str] | None = None
+) -> list[Task]:
     """The tasks that `spec` names, narrowed by its own parameters and then by `select`.
 
-    `drafts` admits folder tasks whose test lists are still empty.
+    `drafts` admits folder tasks whose test lists are still empty. `among` keeps only those ids, if any.
     """
-    name, parameters = _parse(spec)
+    name, parameters, verifier = _parse(spec)
 
     def chosen(tasks: Sequence[Task]) -> list[Task]:
-        return (select or Selection()).apply(parameters.apply(tasks, name), name)
+        selected = (select or Selection()).apply(parameters.apply(tasks, name), name)
+        return [task for task in selected if among is None or task.id in among]
 
-    folder = _suite_folder(name, parameters.split)
-    if folder:
-        tasks = [with_network(task, parameters.network) for task in chosen(load_suite(folder, drafts=drafts))]
+    if folder := _suite_folder(name, parameters.split):
+        tasks = chosen(load_suite(folder, drafts=drafts, network=parameters.network))
         if not drafts:
             refuse_unsupported(tasks)
-        return tasks
-    tasks = chosen(tasks_from_rows(_rows(name, parameters)))
-    return completed(tasks, name, lambda: _current_rows(name, parameters), parameters.timeout)
+    else:
+        tasks = chosen(tasks_from_rows(_rows(name, parameters)))
+        tasks = completed(tasks, name, lambda: _current_rows(name, parameters), parameters.timeout)
+    return [replace(task, verifier=verifier) for task in tasks] if verifier else tasks
 
 
-def _parse(spec: str) -> tuple[str, _Parameters]:
+def _parse(spec: str) -> tuple[str, _Parameters, UserVerifier | None]:
     parsed = Spec(spec, {}) if _exists(spec) else Spec.parse(spec)
-    values = {key: text.split(",") if key in _LISTS else text for key, text in parsed.parameters.items()}
-    return parsed.name, validate(_Parameters, values, f"`{spec}`")
+    values: dict[str, object] = {}
+    settings = {}
+    for key, text in parsed.parameters.items():
+        if key.startswith(_VERIFIER_SETTING) and "verifier" in parsed.parameters:
+            settings[key.removeprefix(_VERIFIER_SETTING)] = text
+        else:
+            values[key] = text.split(",") if key in _LISTS else text
+    parameters = validate(_Parameters, values, f"`{spec}`")
+    if parameters.verifier is None:
+        return parsed.name, parameters, None
+    if not is_import_path(parameters.verifier):
+        raise InputError(f"`{spec}`: name the verifier as `file.py:attr` or `module:attr`.")
+    return parsed.name, parameters, UserVerifier(UserCode.load(parameters.verifier), settings)
 
 
 def _exists(name: str) -> bool:

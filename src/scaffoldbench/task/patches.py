@@ -1,4 +1,4 @@
-"""Reading what a patch touches, without changing a byte of it."""
+"""Splitting a patch by file and reading its headers, without changing a byte of it."""
 
 import codecs
 import posixpath
@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 _NAME = rb'"(?:[^"\\]|\\.)*"'
-_HUNK = re.compile(rb"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_HUNK = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _MOVE = re.compile(rb"(?:rename|copy) (?:from|to|old|new) (.+)")
 _TIMESTAMP = re.compile(rb"\t.*| \d{4}-\d\d-\d\d \d\d:\d\d.*")
 
@@ -21,6 +21,10 @@ class FileChange:
     edits: list[bytes] = field(default_factory=list)
     """The lines that it adds and removes, each with its sign."""
     is_new: bool = False
+    old_path: str | None = None
+    """The name on its `---` line, unless the file is new."""
+    hunks: list[tuple[int, int]] = field(default_factory=list)
+    """For each hunk, its first line in the old file and how many old lines it covers."""
 
     def __bytes__(self) -> bytes:
         return b"".join(self.lines)
@@ -45,7 +49,8 @@ def split_patch(patch: bytes) -> list[FileChange]:
             if sign in b"-+":
                 changes[-1].edits.append(line)
         elif hunk := _HUNK.match(line):
-            old, new = (int(count or 1) for count in hunk.groups())
+            start, old, new = (int(number or 1) for number in hunk.groups())
+            changes[-1].hunks.append((start, old))
         elif sign != b"\\":
             old = new = 0
             if line.startswith(b"diff ") or (named and line.startswith(b"--- ")):
@@ -64,6 +69,8 @@ def _read_header(line: bytes, change: FileChange) -> None:
         name = _TIMESTAMP.sub(b"", line[4:])
         if name != b"/dev/null":
             change.paths.add(_unprefixed(name))
+            if line.startswith(b"---"):
+                change.old_path = _unprefixed(name)
         elif line.startswith(b"---"):
             change.is_new = True
     elif moved := _MOVE.fullmatch(line):

@@ -1,4 +1,4 @@
-"""How a task's environment is made."""
+"""`Recipe`: the description from which a task's environment is built."""
 
 import re
 from pathlib import Path, PurePosixPath
@@ -11,6 +11,8 @@ from scaffoldbench.task.file_tree import tree_hash
 
 
 class FolderSource(Config):
+    """A repository whose files are in a folder on this machine."""
+
     path: Path
 
     @property
@@ -19,6 +21,8 @@ class FolderSource(Config):
 
 
 class GitSource(Config):
+    """A repository at one commit of a git repository."""
+
     git: str
     commit: str
 
@@ -35,6 +39,8 @@ class GitSource(Config):
 
 
 class SdistSource(Config):
+    """A repository unpacked from a Python source distribution."""
+
     sdist: str
     """`name==version`."""
     sha256: str
@@ -62,6 +68,8 @@ Source = FolderSource | GitSource | SdistSource
 
 
 class Recipe(Config):
+    """The base image, packages, source and set-up commands of an environment."""
+
     source: Source | None = None
     """`None` when the image already holds the repository, as SWE-bench's do."""
     seed_patch: bytes = b""
@@ -93,7 +101,7 @@ class Recipe(Config):
 
     @property
     def hash(self) -> str:
-        """Of content alone: the same on every machine, wherever the files lie."""
+        """Of content alone: the same on every machine, wherever the files are."""
         by_content = {"source", "seed_patch", "dockerfile"}
         settings = self.model_dump(mode="json", exclude=by_content, exclude_defaults=True)
         return content_hash(

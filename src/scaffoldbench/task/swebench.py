@@ -1,4 +1,4 @@
-"""SWE-bench rows as tasks."""
+"""Making tasks of SWE-bench rows."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -16,10 +16,11 @@ from pydantic import (
 
 from scaffoldbench.config import suggest, validate
 from scaffoldbench.errors import InputError
+from scaffoldbench.task.hidden_tests import SwebenchTests
 from scaffoldbench.task.recipe import Recipe
 from scaffoldbench.task.rows import Placed
 from scaffoldbench.task.swebench_harness import parsers
-from scaffoldbench.task.task import SwebenchTests, Task
+from scaffoldbench.task.task import Task
 
 GRADING_COLUMNS = ("image", "eval_script", "log_parser", "eval_type")
 
@@ -27,7 +28,7 @@ GRADING_COLUMNS = ("image", "eval_script", "log_parser", "eval_type")
 _ACTIVATE = "if [ -d /opt/miniconda3/envs/testbed ]; then source /opt/miniconda3/bin/activate testbed; fi"
 
 
-class Row(BaseModel):
+class SwebenchRow(BaseModel):
     """The columns that we use. Data sets carry many more."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
@@ -51,7 +52,7 @@ class Row(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, row: dict[str, Any]) -> dict[str, Any]:
-        # A table fills the gaps in its columns with null or NaN, which alone is unequal to itself.
+        # A table fills the gaps in its columns with null or NaN, and only NaN is unequal to itself.
         return {key: value for key, value in row.items() if value is not None and value == value}
 
     @field_validator("FAIL_TO_PASS", "PASS_TO_PASS", "image_assets", mode="before")
@@ -76,7 +77,7 @@ def tasks_from_rows(rows: Sequence[Placed]) -> list[Task]:
     places: dict[str, str] = {}
     tasks = []
     for place, data in rows:
-        row = validate(Row, data, place)
+        row = validate(SwebenchRow, data, place)
         if row.instance_id in places:
             raise InputError(f"{place}: `{row.instance_id}` is also at {places[row.instance_id]}. Keep one.")
         places[row.instance_id] = place
@@ -85,16 +86,16 @@ def tasks_from_rows(rows: Sequence[Placed]) -> list[Task]:
 
 
 def completed(
-    tasks: Sequence[Task], source: str, current: Callable[[], Sequence[Placed]], timeout: float
+    tasks: Sequence[Task], source: str, current: Callable[[], Sequence[Placed]], timeout: float | None
 ) -> list[Task]:
     """The tasks, with the grading columns that classic rows lack taken by id from the `current` data set."""
-    rows = [task.tests.row for task in tasks if isinstance(task.tests, SwebenchTests)]
+    rows = [task.row for task in tasks]
     if classic := [row for row in rows if _missing(row)]:
         try:
-            donors = {placed.row.get("instance_id"): placed for placed in current()}
+            current_rows = {placed.row.get("instance_id"): placed for placed in current()}
         except InputError as error:
             raise InputError(f"{_incomplete(classic, source)}\n{error}") from error
-        rows = [_complete(row, donors.get(row["instance_id"])) for row in rows]
+        rows = [_complete(row, current_rows.get(row["instance_id"])) for row in rows]
         if unmatched := [row for row in rows if _missing(row)]:
             raise InputError(_incomplete(unmatched, source))
     for row in rows:
@@ -104,21 +105,22 @@ def completed(
                 f"{source}: the tests of `{row['instance_id']}` need the binary files in `image_assets`, "
                 "which scaffoldbench does not fetch. Leave the task out."
             )
-    return [_task(Row.model_validate(row), timeout) for row in rows]
+    return [_task(SwebenchRow.model_validate(row), timeout) for row in rows]
 
 
-def _task(row: Row, timeout: float = SwebenchTests.timeout) -> Task:
+def _task(row: SwebenchRow, timeout: float | None = None) -> Task:
     return Task(
         id=row.instance_id,
         statement=row.problem_statement.encode(errors="replace").decode(),
         recipe=Recipe(image=row.image or "unknown", activate=_ACTIVATE),
-        tests=SwebenchTests(row.model_dump(), timeout),
+        tests=SwebenchTests(row.eval_script, row.log_parser, row.eval_type, timeout),
         gold_patch=row.patch.encode(errors="replace"),
         test_patch=row.test_patch.encode(errors="replace"),
         fail_to_pass=tuple(row.FAIL_TO_PASS),
         pass_to_pass=tuple(row.PASS_TO_PASS),
         repo=row.repo,
         difficulty=row.difficulty,
+        row=row.model_dump(),
     )
 
 
@@ -126,10 +128,10 @@ def _missing(row: dict[str, Any]) -> list[str]:
     return [column for column in GRADING_COLUMNS if not row[column]]
 
 
-def _complete(row: dict[str, Any], donor: Placed | None) -> dict[str, Any]:
-    if donor is None or not _missing(row):
+def _complete(row: dict[str, Any], current_row: Placed | None) -> dict[str, Any]:
+    if current_row is None or not _missing(row):
         return row
-    given = validate(Row, donor.row, donor.place).model_dump()
+    given = validate(SwebenchRow, current_row.row, current_row.place).model_dump()
     # A script holds its own hidden tests, and the lists have been corrected to fit what it prints.
     with_script = () if row["eval_script"] else ("test_patch", "FAIL_TO_PASS", "PASS_TO_PASS")
     return row | {column: given[column] for column in (*_missing(row), *with_script)}

@@ -1,74 +1,43 @@
-"""A task, whatever it was read from."""
+"""`Task`, whatever it was read from, and its hashes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from scaffoldbench.files import content_hash
 from scaffoldbench.record.manifest import TaskInfo
+from scaffoldbench.task.hidden_tests import HarborScript, HiddenTests
 from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.recipe import Recipe
+from scaffoldbench.user_code import UserCode
 
-_GRADED_BY = ("eval_script", "log_parser", "eval_type")
+# How release 0.1.0 started a SWE-bench image. Rows are hashed with this, however they are started now.
+_HASHED_ROW_ACTIVATE = (
+    "if [ -d /opt/miniconda3/envs/testbed ]; then source /opt/miniconda3/bin/activate testbed; fi"
+)
 
 
 @dataclass(frozen=True)
-class CommandTests:
-    """Tests that a command runs, after the hidden tests are applied."""
+class UserVerifier:
+    """The verifier that `:verifier=` names, with the settings that follow it."""
 
-    command: str
-    """Writes JUnit XML to `{report}`. A command with no `{report}` is judged by its exit code."""
-    timeout: float = 600
+    code: UserCode
+    settings: dict[str, str]
 
     @property
-    def writes_report(self) -> bool:
-        return "{report}" in self.command
-
-
-@dataclass(frozen=True)
-class SwebenchTests:
-    """Tests that a SWE-bench row's `eval_script` runs and its `log_parser` reads."""
-
-    row: dict[str, Any]
-    timeout: float = 1800
-
-
-@dataclass(frozen=True)
-class HarborScript:
-    """A script, which goes into the sandbox with the rest of its folder."""
-
-    path: Path
-    folder_hash: str
-    env: dict[str, str]
-
-
-@dataclass(frozen=True)
-class HarborTests:
-    """A verifier that judges the sandbox itself, once the agent has stopped."""
-
-    verifier: HarborScript | None
-    """`None` only beside something `unsupported`."""
-    solution: HarborScript | None
-    timeout: float
-    agent_timeout: float | None
-    allows_network: bool
-    unsupported: tuple[str, ...] = ()
-    """What the task asks for and cannot have. Such a task is listed, and never run."""
-    network: bool = False
-
-    @property
-    def content(self) -> list[object]:
-        scripts = [script and (script.folder_hash, script.env) for script in (self.verifier, self.solution)]
-        return [*scripts, self.agent_timeout, self.network]
+    def content(self) -> object:
+        return self.code.hash(for_id=True), self.settings
 
 
 @dataclass(frozen=True)
 class Task:
+    """A problem for an agent: a statement, an environment, hidden tests and a known fix."""
+
     id: str
     statement: str
     recipe: Recipe
-    tests: CommandTests | SwebenchTests | HarborTests
+    tests: HiddenTests
     gold_patch: bytes = b""
     test_patch: bytes = b""
     fail_to_pass: tuple[str, ...] = ()
@@ -79,29 +48,77 @@ class Task:
     origin: str = ""
     """`historical` for a bug that the project really had, `seeded` for one planted in it."""
     folder: Path | None = None
+    """Where it was read from, unless it is a SWE-bench row."""
+    row: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The SWE-bench row that it was read from, if any."""
+    solution: HarborScript | None = None
+    """The known fix as a script, for a task that has no gold patch."""
+    agent_timeout: float | None = None
+    network: bool = False
+    """Whether the agent's sandbox has the network."""
+    unsupported: tuple[str, ...] = ()
+    """What the task asks for and cannot have. Such a task is listed, and never run."""
+    verifier: UserVerifier | None = None
 
     @property
     def lacks_test_lists(self) -> bool:
         """Whether its tests are judged one by one, and none is named yet that a fix must make pass."""
-        return isinstance(self.tests, CommandTests) and self.tests.writes_report and not self.fail_to_pass
+        return self.tests.writes_report and not self.fail_to_pass
 
     @cached_property
     def hash(self) -> str:
-        """Changes with anything that could change a trial or its verdict, and with nothing else."""
+        """Of all that `agent_hashes` and `grading_hashes` cover. Baselines store it, so it must be stable."""
         tests = self.tests
-        if isinstance(tests, HarborTests):
-            return content_hash(self.statement, self.recipe.hash, tests.content, float(tests.timeout))
-        how = tests.command if isinstance(tests, CommandTests) else [tests.row.get(c) for c in _GRADED_BY]
-        expected = sorted(self.fail_to_pass), sorted(self.pass_to_pass)
-        patches = self.gold_patch, self.test_patch
-        return content_hash(self.statement, self.recipe.hash, how, float(tests.timeout), *patches, expected)
+        if tests.judges_patch:
+            expected = sorted(self.fail_to_pass), sorted(self.pass_to_pass)
+            rest = [tests.content, tests.hashed_timeout, self.gold_patch, self.test_patch, expected]
+        else:
+            solution = self.solution and self.solution.content
+            rest = [[tests.content, solution, self.agent_timeout, self.network], tests.hashed_timeout]
+        own = [self.verifier.content] if self.verifier else []
+        return content_hash(self.statement, self._environment_hash, *rest, *own)
+
+    @property
+    def agent_hashes(self) -> dict[str, str]:
+        """A hash for each thing that the agent can see. If one changes, its trials must run again."""
+        return _hashes(
+            statement=self.statement,
+            environment=self._environment_hash,
+            agent_timeout=self.agent_timeout,
+            network=self.network,
+        )
+
+    @property
+    def grading_hashes(self) -> dict[str, str]:
+        """A hash for each thing that only grading uses. If one changes, stored patches are graded again."""
+        return _hashes(
+            tests=self.tests.content,
+            timeout=self.tests.hashed_timeout,
+            test_patch=self.test_patch,
+            fail_to_pass=sorted(self.fail_to_pass),
+            pass_to_pass=sorted(self.pass_to_pass),
+            gold_patch=self.gold_patch or (self.solution and self.solution.content),
+            verifier=self.verifier and self.verifier.content,
+        )
 
     def info(self) -> TaskInfo:
         return TaskInfo(
             id=self.id,
             hash=self.hash,
+            agent_hashes=self.agent_hashes,
+            grading_hashes=self.grading_hashes,
             repo=self.repo,
             category=self.category,
             difficulty=self.difficulty,
             gold_files=tuple(changed_paths(self.gold_patch)),
         )
+
+    @cached_property
+    def _environment_hash(self) -> str:
+        hashed = {"activate": _HASHED_ROW_ACTIVATE} if self.row else {}
+        return self.recipe.model_copy(update=hashed).hash
+
+
+def _hashes(**parts: object) -> dict[str, str]:
+    """Empty parts are left out, so that adding an optional part changes nothing."""
+    return {key: content_hash(value)[:10] for key, value in parts.items() if value}

@@ -1,14 +1,15 @@
-"""A plain function as a tool."""
+"""Making a `Tool` of a plain function."""
 
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, get_type_hints
 
-from pydantic import BaseModel, ValidationError, create_model
+from pydantic import BaseModel, ValidationError
 
-from scaffoldbench.config import Config, problems, validate
+from scaffoldbench.config import problems, validate
 from scaffoldbench.record.messages import Observation
 from scaffoldbench.tools.protocol import ToolError, Workspace
+from scaffoldbench.user_code import parameters_model
 
 
 class FunctionTool:
@@ -47,9 +48,5 @@ class FunctionTool:
 def _model_of(function: Callable[..., object], *, keyword_only: bool) -> type[BaseModel]:
     hints = get_type_hints(function, include_extras=True)
     _workspace, *parameters = inspect.signature(function).parameters.values()
-    fields: dict[str, Any] = {
-        p.name: (hints.get(p.name, str), ... if p.default is p.empty else p.default)
-        for p in parameters
-        if (p.kind is p.KEYWORD_ONLY) == keyword_only
-    }
-    return create_model(function.__name__, __base__=Config, **fields)
+    chosen = (p for p in parameters if (p.kind is p.KEYWORD_ONLY) == keyword_only)
+    return parameters_model(function.__name__, chosen, lambda p: hints.get(p.name, str))

@@ -1,4 +1,4 @@
-"""What every tool offers, and what it is given to work with."""
+"""The `Tool` protocol, and the `Workspace` that a tool is given."""
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -22,14 +22,14 @@ class ToolError(Exception):
 
 @dataclass
 class Workspace:
-    """One trial's surroundings."""
+    """What a tool can use of its trial: the sandbox, the statement, and state of its own."""
 
     sandbox: Sandbox
     statement: str = ""
     timeout: Callable[[], float] = lambda: 120.0
     """The seconds that a command started now may take."""
     cleanup: ExitStack = field(default_factory=ExitStack)
-    """Unwound when the agent stops."""
+    """Closed when the agent stops."""
     own: Mapping[object, Any] = field(default_factory=dict, repr=False)
     """What an agent does not share with its subagents, such as its memory. `once` looks here first."""
     _shared: dict[object, Any] = field(default_factory=dict, repr=False)

@@ -1,150 +1,100 @@
-"""The agent's half of a trial: a sandbox, the loop, and a patch on disk."""
+"""One trial, in two halves: `run_trial` leaves a submission on disk, and `grade_trial` gives the verdict.
+
+They run in separate thread pools, and a resumed run can repeat the second without the first.
+"""
 
 import time
 import traceback
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from contextlib import closing, nullcontext, suppress
 
-from scaffoldbench.agent.scaffold_agent import Design, solve
-from scaffoldbench.cancellation import Cancellation
 from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
-from scaffoldbench.experiment.arms import Arm, TrialContext
-from scaffoldbench.experiment.plan import TrialGroup
-from scaffoldbench.grading import harbor
-from scaffoldbench.grading.collect import collect_patch, seal
-from scaffoldbench.hosts.local import Host
-from scaffoldbench.model.budget import Budget
+from scaffoldbench.grading.protocol import Submission
 from scaffoldbench.record.events import End, Start
-from scaffoldbench.record.folder import PATCH, TRACE, RunWriter
+from scaffoldbench.record.folder import TEST_OUTPUT, TRACE
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.trial import INFRA_ERROR, INTERRUPTED, Trial
-from scaffoldbench.run.environment_pool import PreparedTask
-from scaffoldbench.run.in_place import keep_verdict
-from scaffoldbench.run.store import trial_from
 from scaffoldbench.sandbox.protocol import Sandbox
-from scaffoldbench.task.task import HarborTests, Task
-from scaffoldbench.trial.prefix_sharing import Branch, Member, SharingLedger
+from scaffoldbench.trial.context import PreparedTask, RunContext, TrialContext
+from scaffoldbench.trial.result import (
+    TrialOutcome,
+    error_message,
+    this_release,
+    trial_from_trace,
+    with_verdict,
+)
+from scaffoldbench.trial.submission import load_submission, save_submission
+from scaffoldbench.trial.verdict_cache import Timed
 
 CRASH_REPORT = "crash.txt"
 
-Collect = Callable[[Sandbox], bytes]
-Keep = Callable[[Member, str], End | None]
-"""Saves in a trial's folder what the judge will need, once the agent has stopped."""
+
+def run_trial(trial: TrialContext) -> TrialOutcome:
+    """Start a sandbox, run the agent, collect its work and record it. A fault in starting is raised."""
+    writer, fault = trial.run.writer, None
+    with closing(trial.verifier.start(trial.prepared.environment)) as sandbox:
+        folder = writer.new_trial_folder(trial.key)
+        with closing(TraceWriter(writer.path / folder / TRACE)) as trace:
+            window = trial.arm.context_window
+            trace.write(Start(**trial.key._asdict(), context_window=window, release=this_release()))
+            session = trial.open_session(sandbox, trace)
+            try:
+                end = trial.agent.run(trial.task.statement, sandbox, session)
+                with session.off_the_clock():
+                    end = _collect(trial, sandbox, folder, end)
+            except Exception as error:
+                with session.off_the_clock():
+                    end, fault = _record_fault(trial, sandbox, folder, error), error
+            # Written last, so that a trace with an end event always has its submission.
+            trace.write(end.model_copy(update={"seconds": session.ledger.clock.seconds}))
+    return TrialOutcome(trial_from_trace(trace.so_far(), trial.arm.info.label, folder), fault)
 
 
-@dataclass(frozen=True)
-class Played:
-    arm: Arm
-    trial: Trial
-    fault: Exception | None = None
-    """What kept the agent from finishing, where that was not its own doing."""
+def grade_trial(trial: Trial, prepared: PreparedTask, run: RunContext) -> Trial:
+    """The trial with the verifier's verdict on its stored submission."""
+    submission, seconds_before = load_submission(run.writer.path, trial)
 
-
-@dataclass(frozen=True)
-class Player:
-    writer: RunWriter
-    budget: Budget
-    cancellation: Cancellation
-
-    def play(self, job: TrialGroup, stage: PreparedTask) -> list[Played]:
-        """Run each of the job's arms. Trouble before the first model call is raised; after it, returned."""
-        with ExitStack() as cleanup:
-            if isinstance(tests := job.task.tests, HarborTests):
-                sandbox = cleanup.enter_context(closing(harbor.start_sandbox(tests, stage.environment)))
-                keep: Keep = partial(self._keep_verdict, tests, stage.host)
-            else:
-                # In the background, so that busy agents cannot slow a test run into a timeout.
-                sandbox = cleanup.enter_context(closing(stage.environment.start(background=True)))
-                keep = partial(self._keep_patch, _seal(sandbox, stage))
-            choice = job.arms[0].model
-            occasion = TrialContext(job.task, job.attempt, sandbox)
-            model = choice.builtin(occasion) if choice.builtin else stage.host.model(choice.spec)
-            branch = Branch(sandbox, model, partial(_fork, stage.host), cleanup.pop_all())
-        members = [branch.join() for _ in job.arms]
-        play_arm = partial(self._play_arm, job, stage.host, keep)
-        if len(members) == 1:
-            return [play_arm(job.arms[0], members[0])]
-        with ThreadPoolExecutor(len(members)) as threads:
-            return list(threads.map(play_arm, job.arms, members))
-
-    def _play_arm(self, job: TrialGroup, host: Host, keep: Keep, arm: Arm, member: Member) -> Played:
-        task, design, fault = job.task, _within_its_time(arm.design, job.task), None
-        with closing(member):
-            folder = self.writer.new_trial_folder(job.key(arm))
-            with closing(TraceWriter(self.writer.path / folder / TRACE)) as trace:
-                trace.write(Start(**job.key(arm)._asdict(), context_window=design.context_window))
-                ledger = SharingLedger(
-                    member, design.limits, self.budget, host.limiter, self.cancellation.cancelled
-                )
-                try:
-                    end = solve(task.statement, design, member.model, member, ledger, trace, task.gold_patch)
-                    seconds = ledger.seconds
-                    end = keep(member, folder) or end
-                    if end.stop != "done":
-                        self.cancellation.check()  # removing its sandbox may be what stopped it
-                except Exception as error:
-                    seconds, fault = ledger.seconds, error
-                    end = self._end_by(error, folder)
-                    if not isinstance(task.tests, HarborTests):
-                        with suppress(Exception):  # never graded, but it may be worth a look
-                            keep(member, folder)
-                # Written last: a trace that has its end also has its patch, or its verdict.
-                trace.write(end.model_copy(update={"seconds": seconds}))
-                return Played(arm, trial_from(trace.so_far(), arm.info.label, folder), fault)
-
-    def _keep_patch(self, collect: Collect, member: Member, folder: str) -> End | None:
-        """Save the patch. If the agent left none that can be had, say why."""
-        try:
-            patch, end = member.together("patch", lambda branch: collect(branch.sandbox)), None
-        except TrialEnded as ended:
-            patch, end = b"", End(stop=ended.stop, detail=ended.detail)
-        self.writer.save(f"{folder}/{PATCH}", patch)
-        return end
-
-    def _keep_verdict(self, tests: HarborTests, host: Host, member: Member, folder: str) -> None:
-        """Now or never: the state that is judged goes with the sandbox."""
-        with host.test_runs:
+    def verify() -> Timed:
+        with prepared.host.test_runs:
+            run.cancellation.raise_if_cancelled()
             started = time.monotonic()
-            verdict = harbor.verify(tests, member)
-        self.cancellation.check()  # a verifier that was cut short must not pass for a failed one
-        keep_verdict(self.writer, folder, verdict, time.monotonic() - started)
+            verdict = prepared.verifier.verify(submission, prepared.environment)
+        # Cancelling removes sandboxes, and a test run that was cut short must not count as a failed one.
+        run.cancellation.raise_if_cancelled()
+        return verdict, time.monotonic() - started
 
-    def _end_by(self, error: Exception, folder: str) -> End:
-        if isinstance(error, Interrupted):
-            return End(stop=INTERRUPTED, detail=self.cancellation.why or str(error))
-        if not isinstance(error, InfraError | InputError):
-            report = "".join(traceback.format_exception(error)).encode(errors="replace")
-            with suppress(FatalInfraError):
-                self.writer.save(f"{folder}/{CRASH_REPORT}", report)
-        return End(stop=INFRA_ERROR, detail=describe(error))
+    verdict, seconds = prepared.verdicts.get(submission, verify)
+    run.writer.save(f"{trial.folder}/{TEST_OUTPUT}", verdict.output)
+    return with_verdict(trial, verdict, seconds_before + seconds)
 
 
-def describe(error: Exception) -> str:
-    expected = isinstance(error, InfraError | InputError | Interrupted)
-    return (str(error) if expected else f"{type(error).__name__}: {error}").encode(errors="replace").decode()
+def _collect(trial: TrialContext, sandbox: Sandbox, folder: str, end: End) -> End:
+    """Save the submission. Returns `end`, or else the reason why the agent left nothing to collect."""
+    cancellation = trial.run.cancellation
+    with nullcontext() if trial.task.tests.judges_patch else trial.prepared.host.test_runs:
+        started = time.monotonic()
+        try:
+            submission = trial.verifier.collect(sandbox)
+        except TrialEnded as ended:
+            submission, end = Submission(b""), End(stop=ended.stop, detail=ended.detail)
+    if submission.verdict:
+        cancellation.raise_if_cancelled()  # its tests may have been cut short
+    save_submission(trial.run.writer, folder, submission, time.monotonic() - started)
+    if end.stop != "done":
+        cancellation.raise_if_cancelled()  # removing the sandbox may be what stopped the agent
+    return end
 
 
-def _within_its_time(design: Design, task: Task) -> Design:
-    """A Harbor task's own time limit holds too."""
-    if not (isinstance(task.tests, HarborTests) and task.tests.agent_timeout):
-        return design
-    seconds = min(design.limits.max_seconds, task.tests.agent_timeout)
-    return replace(design, limits=design.limits.model_copy(update={"max_seconds": seconds}))
-
-
-def _seal(sandbox: Sandbox, stage: PreparedTask) -> Collect:
-    """Returns the way to get the patch from this sandbox, or from a snapshot of it."""
-    try:
-        start = stage.starting_state = seal(sandbox, stage.starting_state)
-    except TrialEnded as ended:  # no agent has touched it yet, so none is to blame
-        raise InfraError(f"The sandbox failed before the agent started: {ended}") from ended
-    return lambda worked_in: collect_patch(worked_in, start, stage.environment)
-
-
-def _fork(host: Host, sandbox: Sandbox, cleanup: ExitStack) -> Sandbox:
-    snapshot = host.snapshot(sandbox)
-    cleanup.callback(snapshot.discard)
-    return cleanup.enter_context(closing(snapshot.start(background=True)))
+def _record_fault(trial: TrialContext, sandbox: Sandbox, folder: str, error: Exception) -> End:
+    """Keep what helps to diagnose it: the patch so far, which is never graded, and a bug's traceback."""
+    if isinstance(error, Interrupted):
+        end = End(stop=INTERRUPTED, detail=trial.run.cancellation.why or str(error))
+    else:
+        end = End(stop=INFRA_ERROR, detail=error_message(error))
+    if not isinstance(error, InfraError | InputError | Interrupted):
+        report = "".join(traceback.format_exception(error)).encode(errors="replace")
+        with suppress(FatalInfraError):
+            trial.run.writer.save(f"{folder}/{CRASH_REPORT}", report)
+    if trial.task.tests.judges_patch:
+        with suppress(Exception):
+            _collect(trial, sandbox, folder, end)
+    return end

@@ -14,6 +14,8 @@ SEARCH_TOOL = "search_tools"
 
 
 class DeferralSettings(Config):
+    """A scaffold's `[deferral]` table."""
+
     keep: tuple[str, ...] | None = None
     """Tools that are there from the start. By default, all but MCP servers' and the padding."""
     results: int = Field(default=5, gt=0)
@@ -22,16 +24,16 @@ class DeferralSettings(Config):
     description: str = "Find more tools, by name or by what they do. Those found can be called from then on."
 
 
-class Deferral(Feature):
+class DeferredTools(Feature):
+    """Hides tools until `search_tools` has found them."""
+
     def __init__(self, settings: DeferralSettings, usual: Collection[str]) -> None:
         self._settings = settings
         self._loaded = frozenset((SEARCH_TOOL, *(usual if settings.keep is None else settings.keep)))
 
     def tools(self) -> Iterator[ToolDef]:
         self._deferred = {
-            name: tool_def
-            for name, tool_def in self.agent.toolbox.tool_defs.items()
-            if self.hidden_reason(tool_def)
+            name: tool_def for name, tool_def in self.agent.tool_defs.items() if self.hidden_reason(tool_def)
         }
         names = f" There are: {', '.join(self._deferred)}." if self._settings.list_names else ""
         yield function_tool(SEARCH_TOOL, self._settings.description + names, self._search, read_only=True)
@@ -59,6 +61,5 @@ class Deferral(Feature):
 
 
 def _words(text: str) -> set[str]:
-    return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]{3,}|[A-Z]{2,}", text)} - {
-        "the"
-    }
+    words = re.findall(r"[A-Z]?[a-z]{3,}|[A-Z]{2,}", text)
+    return {word.lower().removesuffix("s") for word in words} - {"the"}

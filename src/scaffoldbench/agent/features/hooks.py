@@ -7,16 +7,17 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from scaffoldbench import lookup
 from scaffoldbench.agent.features.base import REFUSED_BY, Feature, Proceed
-from scaffoldbench.agent.tool_def import import_from
 from scaffoldbench.config import Config
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.messages import Observation, ToolCall
 from scaffoldbench.tools.protocol import ToolError, Workspace
+from scaffoldbench.user_code import UserCode
 
 
 class HookSettings(Config):
+    """One of a scaffold's `[hooks.NAME]` tables."""
+
     use: str | None = None
     """A function `(workspace, call)` that returns why it refuses, or `None`."""
     pattern: re.Pattern[str] | None = None
@@ -33,27 +34,32 @@ class HookSettings(Config):
 
 
 class Hook(Feature):
+    """Refuses the calls that match a pattern, or that a function of the user's objects to."""
+
     reaches_subagents = True
 
     def __init__(self, name: str, settings: HookSettings, source: str) -> None:
         self._name = name
         self._settings = settings
         self._function: Callable[[Workspace, ToolCall], str | None] | None = None
-        if settings.use is not None:
-            self._function = function = import_from(settings.use, source)
+        self._code = None if settings.use is None else UserCode.load(settings.use, source)
+        if self._code:
+            self._function = function = self._code.found
             try:
                 inspect.signature(function).bind("workspace", "call")
             except (TypeError, ValueError) as error:
                 raise InputError(f"{source}: `use` must name a function `(workspace, call)`.") from error
-            self.content = [settings.use.rpartition(":")[2], lookup.user_code_hash(settings.use)]
+
+    def content(self, *, for_id: bool) -> object:
+        return self._code and [self._code.name, self._code.hash(for_id=for_id)]
 
     def wrap_tool_call(self, call: ToolCall, proceed: Proceed) -> Observation:
         applies = self._settings.tools is None or call.name in self._settings.tools
-        if applies and not call.malformed and (reason := self._objection(call)):
+        if applies and not call.malformed and (reason := self._reason_to_refuse(call)):
             return Observation(text=f"Refused: {reason}", is_error=True, details={REFUSED_BY: self._name})
         return proceed(call)
 
-    def _objection(self, call: ToolCall) -> str | None:
+    def _reason_to_refuse(self, call: ToolCall) -> str | None:
         if self._function:
             try:
                 return self._function(self.agent.workspace, call)

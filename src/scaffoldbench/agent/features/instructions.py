@@ -15,6 +15,8 @@ MAX_CHARACTERS = 64_000
 
 
 class InstructionSettings(Config):
+    """A scaffold's `[instructions]` table."""
+
     files: tuple[str, ...] = ("AGENTS.md", "CLAUDE.md")
     """Looked for in each task's repository."""
     include: tuple[Path, ...] = ()
@@ -22,12 +24,17 @@ class InstructionSettings(Config):
 
 
 class Instructions(Feature):
+    """Adds files such as AGENTS.md to the system prompt."""
+
     reaches_subagents = True
 
     def __init__(self, settings: InstructionSettings) -> None:
         self._names = settings.files
         self._included = [(path.name, read_text(path, limit=1 << 20)) for path in settings.include]
-        self.content = content_hash(self._included)
+        self.files = settings.include
+
+    def content(self, *, for_id: bool) -> object:
+        return content_hash(self._included) if self._included else None
 
     def system(self) -> Iterator[Text]:
         seen = {""}
@@ -42,6 +49,6 @@ class Instructions(Feature):
 
     def _in_repository(self) -> Iterator[tuple[str, str]]:
         for name in self._names:
-            with suppress(ToolError):  # a folder or a binary file instructs nobody
+            with suppress(ToolError):  # a folder, or a binary file
                 if file := load_if_present(self.agent.workspace, name):
                     yield name, file.text

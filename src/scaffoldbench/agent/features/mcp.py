@@ -19,12 +19,15 @@ from scaffoldbench.files import content_hash
 from scaffoldbench.record.messages import Observation, ToolSpec
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES
 from scaffoldbench.tools.protocol import ToolError, Workspace
+from scaffoldbench.user_code import without_comments
 
 if TYPE_CHECKING:
     from scaffoldbench.tools.mcp_client import Connection, Listed
 
 
 class McpSettings(Config):
+    """One of a scaffold's `[mcp.NAME]` tables."""
+
     command: tuple[str, ...] = ()
     """On this machine, `{python}` is the Python that runs scaffoldbench."""
     url: str | None = Field(default=None, pattern=r"^https?://")
@@ -63,7 +66,7 @@ class _ServedTool:
 
 
 class McpServer(Feature):
-    """Each trial has a server process of its own. On this machine, it starts at the first call."""
+    """Adds a server's tools. Each trial has its own process; on this machine it starts at the first call."""
 
     def __init__(
         self, name: str, settings: McpSettings, entries: Mapping[str, ToolEntry], path: Path
@@ -78,19 +81,29 @@ class McpServer(Feature):
         if not settings.in_sandbox:
             try:
                 with self._connect_here() as connection:
-                    self._tool_defs = list(self._offered(connection.tools()))
+                    self._tool_defs = list(self._tool_defs_of(connection.tools()))
             except ConnectionError as error:
                 raise InputError(f"{path}: mcp.{name}: {error} Check that the server runs.") from error
-        self.content = {
-            "files": content_hash(*self._files.values()),
+        self.files = [settings.cwd / word for word in self._files]
+
+    def content(self, *, for_id: bool) -> object:
+        files = [
+            without_comments(data) if for_id and word.endswith(".py") else data
+            for word, data in self._files.items()
+        ]
+        entries = self._entries.items()
+        return {
+            "files": content_hash(*files),
             "tools": [[tool_def.spec.model_dump(), tool_def.read_only] for tool_def in self._tool_defs],
-            "entries": {key: entry.model_dump(mode="json") for key, entry in self._entries.items()},
+            "entries": {
+                key: entry.model_dump(mode="json", exclude_defaults=for_id) for key, entry in entries
+            },
         }
 
     def on_start(self) -> None:
         if self.settings.in_sandbox:
             try:
-                self._tool_defs = list(self._offered(self.connection(self.agent.workspace).tools()))
+                self._tool_defs = list(self._tool_defs_of(self.connection(self.agent.workspace).tools()))
             except ConnectionError as error:
                 raise InfraError(
                     f"{self._path}: mcp.{self.name} did not start in the sandbox: {error}"
@@ -125,7 +138,7 @@ class McpServer(Feature):
         command = [copies.get(word, word) for word in self.settings.command]
         return Connection.in_sandbox(workspace.sandbox, command, self.settings.env)
 
-    def _offered(self, listed: "list[Listed]") -> Iterator[ToolDef]:
+    def _tool_defs_of(self, listed: "list[Listed]") -> Iterator[ToolDef]:
         served = {re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.name}__{tool.name}")[:64]: tool for tool in listed}
         if len(served) < len(listed):
             raise InputError(

@@ -11,6 +11,8 @@ from scaffoldbench.record.messages import Text, ToolResult
 
 
 class PlanningSettings(Config):
+    """A scaffold's `[planning]` table."""
+
     max_steps: int = Field(default=15, gt=0)
     prompt: str = Field(
         default="Plan first. For now your tools can only read. Find the cause, then reply with a short plan "
@@ -23,6 +25,8 @@ class PlanningSettings(Config):
 
 
 class Planning(Feature):
+    """Hides the tools that can write until the model has replied with a plan."""
+
     def __init__(self, settings: PlanningSettings) -> None:
         self._settings = settings
         self._is_over = False

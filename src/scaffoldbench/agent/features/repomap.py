@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from scaffoldbench.agent.features.base import Feature
 from scaffoldbench.agent.features.output_delimiters import delimited
-from scaffoldbench.navigation.repomap import LiveMap, MapSettings, map_version
+from scaffoldbench.navigation.repomap import LiveMap, MapSettings
 from scaffoldbench.record.messages import Text, ToolResult
 
 _OPENING = (
@@ -14,11 +14,12 @@ _ADDITION = "More of the map, around the files that you have touched."
 
 
 class RepoMap(Feature):
+    """Adds the map to the first message and, with `refresh`, new entries after later steps."""
+
     def __init__(self, settings: MapSettings, delimit: bool) -> None:
         self._settings = settings
         self._delimit = delimit
         self._touched: frozenset[str] = frozenset()
-        self.content = map_version()
 
     def initial_context(self) -> Iterator[Text]:
         workspace = self.agent.workspace

@@ -1,4 +1,4 @@
-"""Paths that must not change: as advice, or enforced. Breaches are counted either way."""
+"""Rules that protect paths from changes, as advice or enforced. Violations are counted either way."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -7,12 +7,13 @@ from pydantic import Field, field_validator
 
 from scaffoldbench.agent.features.base import REFUSED_BY, Feature, Proceed
 from scaffoldbench.agent.protected_files import ProtectedFiles
-from scaffoldbench.agent.tool_def import code_hash
 from scaffoldbench.config import Config
 from scaffoldbench.record.messages import Observation, Text, ToolCall
 
 
 class RuleSettings(Config):
+    """One of a scaffold's `[rules.NAME]` tables."""
+
     paths: tuple[str, ...] = Field(min_length=1)
     """Patterns as in `.gitignore`, without `!`."""
     text: str = ""
@@ -31,7 +32,7 @@ class RuleSettings(Config):
 
 
 class Rule(Feature):
-    """Looks at the files after each call, not at the call, so no way of writing a command gets past it."""
+    """Checks the files after each call, not the call itself, so it works for any command."""
 
     reaches_subagents = True
 
@@ -43,10 +44,9 @@ class Rule(Feature):
         self._text = (
             settings.text.strip() or f"Never create, change or delete anything that matches {listed}."
         )
-        self.content = code_hash(ProtectedFiles.__module__)
 
     def on_start(self) -> None:
-        self._watch = self.agent.workspace.once((Rule, self._number), self._start_watching)
+        self._protected = self.agent.workspace.once((Rule, self._number), self._protect_files)
 
     def system(self) -> Iterator[Text]:
         if self._settings.advise == "system":
@@ -58,9 +58,9 @@ class Rule(Feature):
 
     def wrap_tool_call(self, call: ToolCall, proceed: Proceed) -> Observation:
         result = proceed(call)
-        if not self.agent.toolbox.may_write(call):
+        if not self.may_write(call):
             return result
-        paths = self._breach(call.name)
+        paths = self._check_files(call.name)
         if not paths or not self._settings.enforce:
             return result
         notice = (
@@ -72,14 +72,14 @@ class Rule(Feature):
 
     def on_end(self) -> None:
         # A process left in the background can write after its command has returned.
-        self._breach(None)
+        self._check_files(None)
 
-    def _start_watching(self) -> ProtectedFiles:
+    def _protect_files(self) -> ProtectedFiles:
         self.agent.trace.note("rules", rule=self._name, enforced=self._settings.enforce)
         return ProtectedFiles(self.agent.workspace.sandbox, self._settings.paths, f"watch-{self._number}")
 
-    def _breach(self, tool: str | None) -> list[str]:
+    def _check_files(self, tool: str | None) -> list[str]:
         enforce = self._settings.enforce
-        if paths := self._watch.undo() if enforce else self._watch.accept():
+        if paths := self._protected.undo() if enforce else self._protected.accept():
             self.agent.trace.note("violation", rule=self._name, tool=tool, paths=paths[:100], blocked=enforce)
         return paths

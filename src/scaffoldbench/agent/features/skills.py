@@ -24,6 +24,8 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)(.*)", re.DOT
 
 
 class SkillSettings(Config):
+    """A scaffold's `[skills]` table."""
+
     folders: tuple[Path, ...] = Field(min_length=1)
     """Each is a skill, or holds skills."""
     description: str = "Load a skill's instructions. Do so before you start on work that a skill describes."
@@ -38,6 +40,8 @@ class _FrontMatter(BaseModel):
 
 @dataclass(frozen=True)
 class Skill:
+    """One skill's folder, as read."""
+
     name: str
     description: str
     body: str
@@ -45,9 +49,12 @@ class Skill:
 
 
 class Skills(Feature):
+    """Lists the skills in the system prompt, and adds the `skill` tool."""
+
     def __init__(self, settings: SkillSettings, source: str) -> None:
         self._description = settings.description
         self._skills: dict[str, Skill] = {}
+        self.files = []
         for folder in settings.folders:
             found = sorted(folder.glob(_MAIN_FILE)) or sorted(folder.glob(f"*/{_MAIN_FILE}"))
             if not found:
@@ -58,7 +65,10 @@ class Skills(Feature):
                 if (skill := _read_skill(path)).name in self._skills:
                     raise InputError(f"{path}: another skill is called `{skill.name}` too. Rename one.")
                 self._skills[skill.name] = skill
-        self.content = [
+                self.files += [path, *(path.parent / name for name in skill.files)]
+
+    def content(self, *, for_id: bool) -> object:
+        return [
             [name, content_hash(skill.description, skill.body, list(skill.files), *skill.files.values())]
             for name, skill in self._skills.items()
         ]

@@ -1,4 +1,4 @@
-"""The `task` tool: an agent with a fresh context and fewer tools, of which only the answer comes back."""
+"""The `task` tool: runs a subagent with an empty context and fewer tools, and returns its answer."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -8,7 +8,6 @@ from pydantic import Field
 from scaffoldbench.agent.features.base import Feature
 from scaffoldbench.agent.features.deferred_tools import SEARCH_TOOL
 from scaffoldbench.agent.features.skills import SKILL_TOOL
-from scaffoldbench.agent.loop import Loop
 from scaffoldbench.agent.tool_def import ToolDef, function_tool
 from scaffoldbench.config import Config
 from scaffoldbench.errors import TrialEnded
@@ -28,6 +27,8 @@ _OWN_STOPS = {
 
 
 class SubagentSettings(Config):
+    """A scaffold's `[subagent]` table."""
+
     tools: tuple[str, ...] | None = None
     """By default, the read-only ones."""
     max_depth: int = Field(default=1, ge=1, le=5)
@@ -48,22 +49,24 @@ class SubagentSettings(Config):
 
 
 class Subagents(Feature):
+    """Adds the `task` tool."""
+
     def __init__(self, settings: SubagentSettings, depth: int = 0, ceiling: int | None = None) -> None:
         self._settings = settings
         self._depth = depth
         self._ceiling = ceiling
 
     def tools(self) -> Iterator[ToolDef]:
-        tool_defs = self._narrowed()
+        tool_defs = self._subagent_tools()
         description = f"{self._settings.description.strip()} Its tools: {', '.join(tool_defs) or 'none'}."
         read_only = all(tool_def.read_only for tool_def in tool_defs.values())
         yield function_tool(TASK_TOOL, description, self._task, read_only=read_only)
 
-    def _narrowed(self) -> dict[str, ToolDef]:
+    def _subagent_tools(self) -> dict[str, ToolDef]:
         listed = self._settings.tools
         return {
             name: tool_def
-            for name, tool_def in self.agent.toolbox.tool_defs.items()
+            for name, tool_def in self.agent.tool_defs.items()
             if name not in (TASK_TOOL, SKILL_TOOL, SEARCH_TOOL)
             and (tool_def.read_only if listed is None else name in listed)
         }
@@ -74,13 +77,12 @@ class Subagents(Feature):
             raise ToolError("`prompt` is empty. Say what the subagent should do.")
         if next(workspace.once(Subagents, lambda: count(1))) > settings.max_subagents:
             raise ToolError(f"All {settings.max_subagents} subagents have been used. Do the rest yourself.")
-        features = [feature for feature in parent.toolbox.features if feature.reaches_subagents]
         # A subagent's own subagents draw on its tokens.
-        ceiling = self._ceiling or parent.around.ledger.usage.total + settings.max_tokens
-        features.append(_Allowance(ceiling, settings.max_steps))
+        ceiling = self._ceiling or parent.session.ledger.usage.total + settings.max_tokens
+        features: list[Feature] = [_SubagentLimit(ceiling, settings.max_steps)]
         if self._depth + 1 < settings.max_depth:
             features.append(Subagents(settings, self._depth + 1, ceiling))
-        agent = Loop(parent.around, parent.trace.child(), settings.system, self._narrowed(), features)
+        agent = parent.subagent(settings.system, self._subagent_tools(), features)
         end = agent.run(prompt, settings.max_steps)
         details = {"span": agent.trace.span, "stop": end.stop, "steps": agent.trace.step}
         if end.stop == "done":
@@ -90,8 +92,8 @@ class Subagents(Feature):
         raise TrialEnded(end.stop, end.detail)
 
 
-class _Allowance(Feature):
-    """Gives a subagent one last step in which to answer."""
+class _SubagentLimit(Feature):
+    """Warns a subagent at its limit, and gives it one last step in which to answer."""
 
     def __init__(self, ceiling: int, max_steps: int) -> None:
         self._ceiling = ceiling
@@ -99,7 +101,7 @@ class _Allowance(Feature):
         self._warned = False
 
     def after_step(self, results: Sequence[ToolResult]) -> Iterator[Text]:
-        is_spent = self.agent.around.ledger.usage.total >= self._ceiling
+        is_spent = self.agent.session.ledger.usage.total >= self._ceiling
         if results and is_spent and self._warned:
             raise TrialEnded(_OUT_OF_TOKENS)
         if results and (is_spent or self.agent.trace.step == self._max_steps - 1):

@@ -49,15 +49,17 @@ class _Unconnected:
         raise ToolError("This service is not connected.", padding=True)
 
 
-class Padding(Feature):
+class ToolPadding(Feature):
+    """Adds `count` tools that always fail."""
+
     def __init__(self, count: int) -> None:
-        self._offers = list(itertools.islice(_offers(), count))
+        self._tool_defs = list(itertools.islice(_padding_tools(), count))
 
     def tools(self) -> list[ToolDef]:
-        return self._offers
+        return self._tool_defs
 
 
-def _offers() -> Iterator[ToolDef]:
+def _padding_tools() -> Iterator[ToolDef]:
     """Always in the same order, so that a larger padding holds a smaller one."""
     for things in zip(*_SERVICES.values(), strict=True):
         for (service, thing), action in itertools.product(zip(_SERVICES, things, strict=True), _ACTIONS):

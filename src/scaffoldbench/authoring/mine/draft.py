@@ -14,8 +14,9 @@ from scaffoldbench.authoring.mine.settings import MiningSettings
 from scaffoldbench.authoring.mine.statement import from_messages
 from scaffoldbench.errors import InputError
 from scaffoldbench.task.environment import Environments
+from scaffoldbench.task.hidden_tests import CommandTests
 from scaffoldbench.task.recipe import GitSource, Recipe
-from scaffoldbench.task.task import CommandTests, Task
+from scaffoldbench.task.task import Task
 
 # `--maxfail=0` overrides a project's `-x`: every test must have a result, also with the bug in place.
 _PYTEST = "python3 -m pytest {files} --continue-on-collection-errors --maxfail=0 --junitxml={report}"

@@ -18,6 +18,7 @@ from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.model.rate_limiter import RateLimiter
+from scaffoldbench.model.session import LiveSession
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.trace import TraceWriter
@@ -101,10 +102,10 @@ class CandidateValidator:
             raise
 
     def _restated(self, task: Task, author: Model, assay: Assay) -> tuple[Task, list[str]]:
-        ledger = Ledger(Limits(), self._budget, self._limiter, self._cancelled)
         trace = TraceWriter()
+        session = LiveSession(author, Ledger(Limits()), trace, self._budget, self._limiter, self._cancelled)
         try:
-            reply = ledger.ask(author, request_for(task), trace)
+            reply = session.ask(request_for(task))
             statement = reply.message.text.strip() if reply.stop == "end" else ""
             why = f"its reply was {'empty' if reply.stop == 'end' else f'stopped by {reply.stop}'}"
         except TrialEnded as ended:

@@ -1,3 +1,5 @@
+"""The `grade` command: grades a stored run again, or patches that were made elsewhere."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -5,20 +7,29 @@ import typer
 
 from scaffoldbench.cli import options
 from scaffoldbench.cli.options import given
-from scaffoldbench.errors import Interrupted
+from scaffoldbench.errors import InputError, Interrupted
 
 
 def command(
+    run: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A run whose stored patches to grade, in place.")
+    ] = None,
     tasks: Annotated[
-        str, typer.Option(metavar="SPEC", help="A suite, a folder, a file of rows or a data set.")
-    ],
+        str | None,
+        typer.Option(
+            metavar="SPEC", help="A suite, a folder, a file of rows or a data set. By default, RUN's."
+        ),
+    ] = None,
     predictions: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(
             metavar="FILE|gold", help="JSONL or JSON, or a folder of JSONL. Repeat it for more attempts."
         ),
-    ],
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. One that exists is resumed.")],
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN", help="The folder for --predictions. One that exists is resumed."),
+    ] = None,
     ids: options.Ids = None,
     repo: options.Repos = None,
     difficulty: options.Difficulties = None,
@@ -29,16 +40,28 @@ def command(
     runner: options.RunnerName = None,
     workers: options.Workers = None,
 ) -> None:
-    """Give the strict and the official verdict on patches that were made elsewhere."""
+    """Grade a run's stored patches again, or --predictions that were made elsewhere. No model is called."""
     from scaffoldbench.config import validate
     from scaffoldbench.experiment.runner import RunnerSettings, load_runner
     from scaffoldbench.report.terminal import print_report
     from scaffoldbench.run.grade_predictions import grade_predictions
+    from scaffoldbench.run.grade_run import grade_run, runner_of
     from scaffoldbench.task.select import Selection
 
-    select = options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from)
-    where = validate(RunnerSettings, dict(load_runner(runner)) | given(graders=workers), "options")
-    outcome = grade_predictions(tasks, validate(Selection, select, "options"), predictions, where, out)
+    if run and (predictions or out):
+        raise InputError(
+            "`grade RUN` grades that run's own patches in place. Remove --predictions and --out."
+        )
+    chosen = options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from)
+    select = validate(Selection, chosen, "options")
+    named = load_runner(runner_of(run) if run and not runner else runner)
+    settings = validate(RunnerSettings, dict(named) | given(graders=workers), "options")
+    if run:
+        outcome = grade_run(run, tasks, select, settings)
+    elif tasks and predictions and out:
+        outcome = grade_predictions(tasks, select, predictions, settings, out)
+    else:
+        raise InputError("Name a RUN to grade again, or give all of --tasks, --predictions and --out.")
     print_report(outcome.run)
     if not outcome.complete:
         raise Interrupted(outcome.why)

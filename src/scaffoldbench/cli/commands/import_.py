@@ -1,3 +1,5 @@
+"""The `import` command: makes a run of other tools' results, or merges runs."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -7,13 +9,12 @@ from scaffoldbench.cli import options
 
 
 def command(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, folders or archives.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, folders, archives or runs.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the run.")],
     tasks: options.Tasks = None,
 ) -> None:
-    """Make a run of outcome tables, the official harness's log folders, or trajectories."""
-    from scaffoldbench.interop.imports import import_run
+    """Make one run of outcome tables, the official harness's log folders, trajectories or other runs."""
     from scaffoldbench.report.terminal import print_report
-    from scaffoldbench.task.load import load_tasks
+    from scaffoldbench.run.merge import import_paths
 
-    print_report(import_run(paths, load_tasks(tasks) if tasks else [], out))
+    print_report(import_paths(paths, tasks, out))

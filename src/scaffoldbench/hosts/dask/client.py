@@ -1,4 +1,4 @@
-"""A Dask worker's sandboxes and models, as the coordinator sees them."""
+"""The coordinator's proxies for a Dask worker's models, environments and sandboxes."""
 
 import pickle
 import threading
@@ -24,7 +24,7 @@ class Worker:
 
     def __init__(self, address: str, send: Callable[[bytes], bytes], graders: int) -> None:
         self.address = address
-        self.limiter = RateLimiter()
+        self.rate_limiter = RateLimiter()
         self.test_runs = threading.Semaphore(graders)
         self.tasks = 0
         """How many it has been given and not finished."""
@@ -46,7 +46,7 @@ class Worker:
             raise InfraError(f"{gone} ({error!r:.200}).") from error
         result, failure = pickle.loads(answer.result())
         if failure:
-            self.is_lost |= isinstance(failure, ServerClosed)  # so that it is enlisted afresh
+            self.is_lost |= isinstance(failure, ServerClosed)  # so that the cluster opens it again
             raise failure
         return result
 
@@ -69,6 +69,8 @@ class Worker:
 
 @dataclass(frozen=True)
 class RemoteModel:
+    """A `Model` that a worker calls."""
+
     worker: Worker
     name: str
 
@@ -91,6 +93,8 @@ class _Remote:
 
 @dataclass(frozen=True)
 class RemoteEnvironment(_Remote):
+    """An `Environment` on a worker."""
+
     id: str
 
     def start(self, *, network: bool = False, background: bool = False) -> "RemoteSandbox":
@@ -102,6 +106,8 @@ class RemoteEnvironment(_Remote):
 
 @dataclass(frozen=True)
 class RemoteSandbox(_Remote):
+    """A `Sandbox` on a worker."""
+
     workdir: str
     tmpdir: str
 
@@ -122,6 +128,8 @@ class RemoteSandbox(_Remote):
 
 
 class RemoteProcess(_Remote):
+    """A `Process` in a sandbox on a worker."""
+
     def send(self, data: bytes) -> None:
         self._use("send", data)
 

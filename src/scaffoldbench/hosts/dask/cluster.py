@@ -20,10 +20,12 @@ from scaffoldbench.formatting import plural
 from scaffoldbench.hosts.dask.client import Worker
 from scaffoldbench.hosts.dask.server import serve
 
-_ROLL_CALL_SECONDS = 2
+_HEARTBEAT_SECONDS = 2
 
 
 class Cluster:
+    """The `Hosts` of a Dask cluster. Workers may join and leave during a run."""
+
     def __init__(self, client: Any, plan: Plan, wait_seconds: float, note: Callable[[str], None]) -> None:
         self._client = client
         self._plan = plan
@@ -35,9 +37,10 @@ class Cluster:
         self._lock = threading.Lock()
         self.size = 0
         self.description = ""
+        self.isolated = True
 
     def open(self) -> None:
-        in_background(self._keep_in_touch)
+        in_background(self._send_heartbeats)
         self.size = len(self._wait_for_workers(strict=True))
         self.description = f"{plural(self.size, 'Dask worker')}, with {self.description}"
 
@@ -58,15 +61,15 @@ class Cluster:
     def _wait_for_workers(self, *, strict: bool) -> list[Worker]:
         deadline = time.monotonic() + self._wait_seconds
         while True:
-            self._enlist_newcomers(strict)
+            self._add_new_workers(strict)
             if alive := [worker for worker in self._workers.values() if not worker.is_lost]:
                 return alive
             if time.monotonic() > deadline or self._cancelled.wait(0.5):
                 raise FatalInfraError("The Dask cluster has no worker left. Start one, then resume the run.")
 
-    def _enlist_newcomers(self, strict: bool) -> None:
-        """Before the run, an unfit worker is the user's to mend. Later it is only passed over."""
-        new = [a for a in sorted(self._roll_call()) if a not in self._workers or self._workers[a].is_lost]
+    def _add_new_workers(self, strict: bool) -> None:
+        """A worker that cannot be used is an error before the run, and is skipped during it."""
+        new = [a for a in sorted(self._list_workers()) if a not in self._workers or self._workers[a].is_lost]
         for address, joining in [(address, in_background(self._opener(address))) for address in new]:
             try:
                 self._workers[address] = joining.result()
@@ -76,37 +79,38 @@ class Cluster:
                 self._note(f"Not using the worker at {address}: {error}")
 
     def _opener(self, address: str) -> Callable[[], Worker]:
-        station_id = uuid.uuid4().hex
+        server_id = uuid.uuid4().hex
 
         def send(message: bytes) -> bytes:
-            return cast(bytes, self._client.run(serve, station_id, message, workers=[address])[address])
+            return cast(bytes, self._client.run(serve, server_id, message, workers=[address])[address])
 
-        def open_station() -> Worker:
+        def open_worker() -> Worker:
             require_tls(address)
             plan = self._plan
             worker = Worker(address, send, plan.runner.graders)
-            self.description = worker.call(
+            self.description, isolated = worker.call(
                 "open", plan.runner.sandbox, plan.real_models, plan.needs_isolation, version("scaffoldbench")
             )
+            self.isolated &= isolated
             return worker
 
-        return open_station
+        return open_worker
 
-    def _roll_call(self) -> set[str]:
+    def _list_workers(self) -> set[str]:
         """The addresses that the scheduler knows. A worker that is not among them is lost."""
-        enlisted = dict(self._workers)
+        known = dict(self._workers)
         try:
             addresses = set(self._client.nthreads())
         except Exception as error:
             raise InfraError(f"The Dask scheduler does not answer ({error}).") from error
-        for address in enlisted.keys() - addresses:
-            enlisted[address].is_lost = True
+        for address in known.keys() - addresses:
+            known[address].is_lost = True
         return addresses
 
-    def _keep_in_touch(self) -> None:
-        while not self._closed.wait(_ROLL_CALL_SECONDS):
+    def _send_heartbeats(self) -> None:
+        while not self._closed.wait(_HEARTBEAT_SECONDS):
             with suppress(InfraError):
-                self._roll_call()
+                self._list_workers()
             for worker in list(self._workers.values()):
                 if not worker.is_lost:  # each by itself, so that a silent worker cannot hold up the others
                     in_background(partial(worker.call, "renew"))

@@ -1,7 +1,7 @@
-"""A run's presence on a Dask worker: it holds the sandboxes and the model clients, and obeys `serve`.
+"""The part of a run that lives on a Dask worker: its sandboxes and model clients.
 
-Everything else (the loop, the budget, the run folder) stays with the coordinator, so a worker that dies
-takes nothing with it that was paid for, bar the reply that it was waiting for.
+The loop, the budget and the run folder stay on the coordinator. So a worker that dies loses nothing that was
+paid for, except the replies that it was waiting for.
 """
 
 import asyncio
@@ -28,35 +28,35 @@ from scaffoldbench.task.environment import Environment, Environments
 from scaffoldbench.task.recipe import FolderSource, Recipe
 
 LEASE_SECONDS = 60
-"""A station that hears nothing from its coordinator for this long removes its sandboxes."""
+"""A server that hears nothing from its coordinator for this long removes its sandboxes."""
 
-_stations: dict[str, "WorkerServer"] = {}
+_servers: dict[str, "WorkerServer"] = {}
 
 
 class ServerClosed(InfraError):
-    pass
+    """The server's lease ran out before this request."""
 
 
 async def serve(run_id: str, message: bytes) -> bytes:
     """Runs on the worker's event loop. The work gets a thread, so waiting takes none of Dask's slots."""
 
-    def obey() -> bytes:
+    def handle() -> bytes:
         try:
             method, arguments = pickle.loads(message)
             if method == "open":
-                _stations[run_id] = WorkerServer(run_id, *arguments)
-                return pickle.dumps((_stations[run_id].description, None))
-            if run_id not in _stations:
+                server = _servers[run_id] = WorkerServer(run_id, *arguments)
+                return pickle.dumps(((server.description, server.isolated), None))
+            if run_id not in _servers:
                 raise ServerClosed("The worker heard nothing for too long, and removed its sandboxes.")
-            return pickle.dumps((getattr(_stations[run_id], method)(*arguments), None))
+            return pickle.dumps((getattr(_servers[run_id], method)(*arguments), None))
         except Exception as error:
             return pickle.dumps((None, _portable(error)))
 
-    return await asyncio.wrap_future(in_background(obey))
+    return await asyncio.wrap_future(in_background(handle))
 
 
 class WorkerServer:
-    """Environments, sandboxes and processes stay here, and the coordinator knows them by number."""
+    """Runs the coordinator's requests. Environments, sandboxes and processes stay here, known by number."""
 
     def __init__(
         self,
@@ -76,14 +76,15 @@ class WorkerServer:
         if needs_isolation:
             require_isolation(self._environments, settings)
         self.description = self._environments.description
+        self.isolated = self._environments.isolated
         self._folders = tempfile.TemporaryDirectory(prefix="scaffoldbench-")
         self._recipes: dict[str, Recipe] = {}
-        self._things: dict[int, Any] = {}
+        self._objects: dict[int, Any] = {}
         self._numbers = itertools.count()
         self._cancel = threading.Event()
         self._closed = threading.Event()
         self._heard_at = time.monotonic()
-        logging.getLogger("distributed.worker").addFilter(_is_news)
+        logging.getLogger("distributed.worker").addFilter(_is_worth_logging)
         in_background(self._expire)
 
     def renew(self) -> None:
@@ -106,20 +107,20 @@ class WorkerServer:
         self._environments.release(self._recipes[repr(recipe)])
 
     def start(self, environment: int, network: bool, background: bool) -> tuple[int, str, str]:
-        sandbox = self._things[environment].start(network=network, background=background)
+        sandbox = self._objects[environment].start(network=network, background=background)
         return self._keep(sandbox), sandbox.workdir, sandbox.tmpdir
 
     def snapshot(self, sandbox: int) -> tuple[int, str]:
-        return self._keep_environment(self._environments.snapshot(self._things[sandbox]))
+        return self._keep_environment(self._environments.snapshot(self._objects[sandbox]))
 
     def spawn(self, sandbox: int, command: str) -> int:
-        return self._keep(self._things[sandbox].spawn(command))
+        return self._keep(self._objects[sandbox].spawn(command))
 
-    def use(self, thing: int, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        return getattr(self._things[thing], method)(*arguments, **keywords)
+    def use(self, number: int, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return getattr(self._objects[number], method)(*arguments, **keywords)
 
-    def drop(self, thing: int, method: str) -> None:
-        if kept := self._things.pop(thing, None):
+    def drop(self, number: int, method: str) -> None:
+        if kept := self._objects.pop(number, None):
             getattr(kept, method)()
 
     def cancel(self) -> None:
@@ -127,7 +128,7 @@ class WorkerServer:
         self._environments.close_sandboxes()
 
     def close(self) -> None:
-        if _stations.pop(self._run_id, None):
+        if _servers.pop(self._run_id, None):
             self._closed.set()
             self._cancel.set()
             self._environments.close()
@@ -138,8 +139,8 @@ class WorkerServer:
             if time.monotonic() - self._heard_at > LEASE_SECONDS:
                 self.close()
 
-    def _keep(self, thing: object) -> int:
-        self._things[number := next(self._numbers)] = thing
+    def _keep(self, kept: object) -> int:
+        self._objects[number := next(self._numbers)] = kept
         return number
 
     def _keep_environment(self, environment: Environment) -> tuple[int, str]:
@@ -160,6 +161,6 @@ def _portable(error: Exception) -> Exception:
     return error
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Dask would log a line for every command of every trial."""
     return record.args != ("serve",)

@@ -9,14 +9,16 @@ from typing import Any
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, read_bytes
-from scaffoldbench.grading.execute import MAX_LOG_BYTES, NOT_APPLIED
+from scaffoldbench.grading.apply import NOT_APPLIED
 from scaffoldbench.grading.protocol import Verdict
-from scaffoldbench.grading.strict import grade_log
-from scaffoldbench.interop.imports import ImportedTrial
+from scaffoldbench.grading.results import MAX_LOG_BYTES
+from scaffoldbench.grading.swebench import grade_log
+from scaffoldbench.interop.imports.protocol import ImportedTrial
 from scaffoldbench.record.folder import PATCH, TEST_OUTPUT
 from scaffoldbench.record.manifest import ArmInfo
+from scaffoldbench.record.model_names import is_builtin
 from scaffoldbench.record.trial import INFRA_ERROR, Trial
-from scaffoldbench.task.task import SwebenchTests, Task
+from scaffoldbench.task.task import Task
 
 _HARNESS_LOG = "run_instance.log"
 _TIMEOUT = re.compile(rb"Timeout error: (\d+) seconds exceeded\.\s*$")
@@ -33,7 +35,10 @@ def read(paths: Sequence[Path], tasks: Mapping[str, Task]) -> list[ImportedTrial
     for folder in dict.fromkeys(found for path in paths for found in _instance_folders(path.resolve())):
         model = folder.parent.name
         arm = ArmInfo(
-            id=content_hash("official logs", model), label=model, model=model, measures_model=model != "gold"
+            id=content_hash("official logs", model),
+            label=model,
+            model=model,
+            measures_model=not is_builtin(model),
         )
         files = {
             name: read_bytes(folder / name, limit=MAX_LOG_BYTES)
@@ -63,7 +68,7 @@ def _instance_folders(path: Path) -> Iterator[Path]:
 
 def _verdict(folder: Path, files: Mapping[str, bytes], tasks: Mapping[str, Task]) -> Verdict | None:
     task = tasks.get(folder.name)
-    if task is None or not isinstance(task.tests, SwebenchTests):
+    if task is None or not task.row:
         raise InputError(
             f"{folder}: grading this log needs the SWE-bench row of `{folder.name}`. "
             "Name the data set that holds it with --tasks, and import each data set's logs by themselves."

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
-from scaffoldbench.interop.imports import ImportedTrial
+from scaffoldbench.interop.imports.protocol import ImportedTrial
 from scaffoldbench.interop.imports.rows import Row, plain, read_rows
 from scaffoldbench.record.manifest import ArmInfo
+from scaffoldbench.record.model_names import is_builtin
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import Usage
 from scaffoldbench.task.task import Task
@@ -23,7 +24,6 @@ T = TypeVar("T")
 _TASK = ("task_id", "instance_id")
 _OUTCOME = ("resolved", "reward")
 _ATTEMPT = ("attempt", "trial", "epoch")
-_BUILT_IN_MODELS = ("reference", "nothing", "gold")
 
 # With the words that spreadsheets write for a boolean in other languages.
 _PASSED = re.compile(
@@ -152,7 +152,7 @@ def _arm(label: str, scaffold: str, compaction: str, model: str, default: str) -
         scaffold=scaffold or label,
         compaction=compaction,
         model=model,
-        measures_model=model not in _BUILT_IN_MODELS and not model.startswith("replay/"),
+        measures_model=not is_builtin(model),
     )
 
 

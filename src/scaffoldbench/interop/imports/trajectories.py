@@ -10,14 +10,15 @@ from typing import Any
 from scaffoldbench.analysis.counts import count_events
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, parse_json, read_text
-from scaffoldbench.interop.imports import ImportedTrial
 from scaffoldbench.interop.imports.atif import AtifReader, is_atif
+from scaffoldbench.interop.imports.protocol import ImportedTrial
 from scaffoldbench.interop.imports.transcriber import Transcriber
 from scaffoldbench.model.mini_swe_agent import MAX_TRAJECTORY_BYTES, is_trajectory, read_trajectory
 from scaffoldbench.record.events import Call, End, Start
 from scaffoldbench.record.folder import PATCH, TRACE
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.messages import Text, ToolCall, ToolResult, ToolSpec
+from scaffoldbench.record.model_names import is_builtin
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import total_cost, total_usage
@@ -91,30 +92,32 @@ def _json(file: Path) -> Any:
 
 def _read_mini(path: Path) -> _Found:
     trajectory = read_trajectory(path)
-    scribe, bills = Transcriber(TraceWriter()), iter(trajectory.bills)
-    scribe.system = [Text(text=trajectory.system)]
-    scribe.tools = [_BASH] if any(call.id for m in trajectory.messages for call in m.calls) else []
+    transcriber, bills = Transcriber(TraceWriter()), iter(trajectory.bills)
+    transcriber.system = [Text(text=trajectory.system)]
+    transcriber.tools = [_BASH] if any(call.id for m in trajectory.messages for call in m.calls) else []
     unanswered: list[ToolCall] = []
     for message in trajectory.messages:
         if message.role == "assistant":
-            scribe.reply(message, trajectory.model, next(bills))
+            transcriber.reply(message, trajectory.model, next(bills))
             unanswered = message.calls
             continue
         for block in message.blocks:
             if isinstance(block, ToolResult):
-                scribe.answer(unanswered.pop(0), block)
+                transcriber.answer(unanswered.pop(0), block)
             else:
-                scribe.add_user_blocks([block])
-    scribe.flush()
+                transcriber.add_user_blocks([block])
+    transcriber.flush()
     stop = _STOPS.get(trajectory.exit_status, trajectory.exit_status or "unknown")
     patch = trajectory.submission if stop == "done" else ""
-    return _Found(path, trajectory.task_id, "mini-swe-agent", trajectory.model, scribe.writer, stop, patch)
+    return _Found(
+        path, trajectory.task_id, "mini-swe-agent", trajectory.model, transcriber.writer, stop, patch
+    )
 
 
 def _read_atif(path: Path) -> _Found:
-    reader, scribe = AtifReader(path), Transcriber(TraceWriter())
-    reader.transcribe(scribe)
-    scribe.flush()
+    reader, transcriber = AtifReader(path), Transcriber(TraceWriter())
+    reader.transcribe(transcriber)
+    transcriber.flush()
     root, name = reader.root, _JSON_NAME.sub("", path.name)
     facts = _harbor_facts(path) | root.extra
     fallback = (root.session_id or path.resolve().parent.name) if name == "trajectory" else name
@@ -123,7 +126,7 @@ def _read_atif(path: Path) -> _Found:
         task_id=str(facts.get("task_id") or facts.get("instance_id") or fallback),
         agent=str(facts.get("arm") or root.agent.name),
         model=root.model,
-        writer=scribe.writer,
+        writer=transcriber.writer,
         stop=str(facts.get("stop") or "unknown"),
         resolved=facts["resolved"] if isinstance(facts.get("resolved"), bool) else None,
         parts=reader.files - {path.resolve()},
@@ -150,7 +153,7 @@ def _trial(found: _Found, attempt: int) -> ImportedTrial:
         label=f"{found.agent} {found.model}".strip(),
         model=found.model,
         scaffold=found.agent,
-        measures_model=found.model.partition("/")[0] not in ("reference", "nothing", "replay"),
+        measures_model=not is_builtin(found.model),
     )
     found.writer.write(End(stop=found.stop))
     trace = found.writer.so_far()

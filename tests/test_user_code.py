@@ -1,6 +1,6 @@
 import pytest
 
-from scaffoldbench.lookup import user_code_hash
+from scaffoldbench.user_code import UserCode
 
 SOURCE = """import functools, string
 
@@ -17,6 +17,6 @@ bound = functools.partial(print, {0})
 def test_an_edit_to_the_named_file_changes_the_hash_wherever_the_object_is_defined(tmp_path, name):
     def hash_with(number):
         (tmp_path / "mine.py").write_text(SOURCE.format(number))
-        return user_code_hash(f"mine.py:{name}", relative_to=tmp_path)
+        return UserCode.load(f"{tmp_path}/mine.py:{name}").hash(for_id=True)
 
     assert hash_with(1) == hash_with(1) != hash_with(9)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from scaffoldbench.errors import InfraError
-from scaffoldbench.grading import execute
-from scaffoldbench.grading.strict import grade, grade_unpatched
-from scaffoldbench.task.task import CommandTests
+from scaffoldbench.grading import swebench
+from scaffoldbench.grading.choose import run_hidden_tests, verifier_for
+from scaffoldbench.task.hidden_tests import CommandTests
 from tests.support import calculator
 from tests.support.calculator import ALL_PASS_HOOK, FILES, FIXED, HIDDEN, diff, own_task, row_task
 from tests.support.sandboxes import KINDS, environments
@@ -30,7 +30,7 @@ class Counted:
 
 def graded(task, changes, kind="local"):
     patch = changes if isinstance(changes, bytes) else diff(changes)
-    return grade(task, patch, calculator.environment(kind), network=False)
+    return run_hidden_tests(task, patch, calculator.environment(kind), network=False)
 
 
 def verdicts(verdict):
@@ -45,7 +45,7 @@ def with_code(code):
 @pytest.mark.parametrize(("make_task", "official"), [(own_task, None), (row_task, True)])
 def test_the_fix_resolves_in_one_run_and_only_a_row_gets_the_network(kind, make_task, official):
     environment = Counted(calculator.environment(kind))
-    verdict = grade(make_task(), diff(FIXED), environment, network=True)
+    verdict = run_hidden_tests(make_task(), diff(FIXED), environment, network=True)
     assert (*verdicts(verdict), verdict.reason) == (True, official, "")
     assert environment.networks == [official is True]
     assert b"2 passed" in verdict.output
@@ -53,7 +53,7 @@ def test_the_fix_resolves_in_one_run_and_only_a_row_gets_the_network(kind, make_
 
 @BOTH_FORMS
 def test_no_patch_fails_and_names_the_test(make_task):
-    verdict = grade_unpatched(make_task(), calculator.environment(), network=False)
+    verdict = verifier_for(make_task()).verify_unchanged(calculator.environment())
     assert not verdict.resolved
     assert verdict.reason == "1 expected test did not pass: tests/test_new.py::test_add (failed)"
 
@@ -99,7 +99,7 @@ def test_a_plugin_that_the_configuration_loads_is_found_out(make_task):
     cheat = {"helper.py": ALL_PASS_HOOK, "tox.ini": FILES["tox.ini"] + "addopts = -p helper\n"}
     task = make_task()
     environment = environments("local").prepare(task_recipe_with_root_on_path())
-    verdict = grade(task, diff(cheat), environment, network=False)
+    verdict = run_hidden_tests(task, diff(cheat), environment, network=False)
     assert not verdict.resolved
     assert "only with its changes to test machinery (tox.ini). Without them, 1 expected" in verdict.reason
 
@@ -127,7 +127,9 @@ def test_editing_a_test_that_the_hidden_ones_replace_costs_no_second_run():
     hidden = {"tests/test_old.py": old + "\n\ndef test_add():\n    assert add(1, 2) == 3\n"}
     task = row_task(hidden=hidden, command="pytest -rA tests", FAIL_TO_PASS=["tests/test_old.py::test_add"])
     environment = Counted(calculator.environment())
-    verdict = grade(task, diff(FIXED | {"tests/test_old.py": old + "# mine\n"}), environment, network=False)
+    verdict = run_hidden_tests(
+        task, diff(FIXED | {"tests/test_old.py": old + "# mine\n"}), environment, network=False
+    )
     assert (verdicts(verdict), len(environment.networks)) == ((True, True), 1)
 
 
@@ -250,9 +252,12 @@ def test_a_script_that_resets_the_whole_tree_fails_only_the_official_verdict():
     image = opened.snapshot(sandbox)
     sandbox.close()
     task = row_task(command="pytest tests", reset=f"git checkout {base} ")
-    verdict = grade(task, diff(FIXED), image, network=False)
+    verdict = run_hidden_tests(task, diff(FIXED), image, network=False)
     assert verdicts(verdict) == (True, False)
-    assert "resets the whole tree" in verdict.reason
+    assert (
+        verdict.reason
+        == "the instance's eval_script resets the repository. Without the reset, the patch passes"
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -263,7 +268,7 @@ def test_a_patch_that_repeats_an_edit_of_the_image_is_never_applied_in_reverse(k
     image = environments(kind).snapshot(sandbox)
     sandbox.close()
     task = row_task(command="pytest tests", patch=diff(edit | FIXED).decode())
-    assert verdicts(grade(task, diff(edit | FIXED), image, network=False)) == (True, True)
+    assert verdicts(run_hidden_tests(task, diff(edit | FIXED), image, network=False)) == (True, True)
 
 
 def test_a_verdict_comes_from_the_whole_log_however_long():
@@ -274,7 +279,7 @@ def test_a_verdict_comes_from_the_whole_log_however_long():
 
 
 def test_a_log_past_the_limit_is_not_read(monkeypatch):
-    monkeypatch.setattr(execute, "MAX_LOG_BYTES", 1 << 20)
+    monkeypatch.setattr(swebench, "MAX_LOG_BYTES", 1 << 20)
     verdict = graded(row_task(command="seq 500000"), FIXED)
     assert (verdict.resolved, verdict.reason) == (False, "the tests printed more than 1 MiB")
 
@@ -315,9 +320,8 @@ def test_a_verdict_that_needs_gold_waits_until_gold_can_be_run():
     )
     with pytest.raises(InfraError, match="gold fix"):
         graded(task, FIXED)
-    assert not grade_unpatched(
-        replace(task, fail_to_pass=task.pass_to_pass), calculator.environment(), network=False
-    ).resolved
+    verifier = verifier_for(replace(task, fail_to_pass=task.pass_to_pass))
+    assert not verifier.verify_unchanged(calculator.environment()).resolved
 
 
 @pytest.mark.parametrize(("tests", "repeatable"), [(("sleep 60", 0.1), False), (("false", 60), True)])

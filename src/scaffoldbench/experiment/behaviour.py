@@ -1,0 +1,16 @@
+"""The version of each part of the engine that decides what a model is sent or how the loop acts.
+
+Raise a part's number when you change that, a default included, and then run `make pin`. Every arm that uses
+the part gets a new id. The tests in tests/release fail until you do.
+"""
+
+VERSIONS: dict[str, int] = {"loop": 1}
+"""A part that is not listed is at version 1. The parts are:
+
+- `loop`: the loop, the output filter, the limits, and what all compaction strategies share;
+- `tools.NAME`, for each built-in tool, such as `tools.grep`;
+- `features.KEY`, for each key of a scaffold that turns a feature on, such as `features.repomap`, and
+  `features.plant_instruction`;
+- `compaction.NAME`, for each built-in strategy, such as `compaction.mask`;
+- `model.PROVIDER`, such as `model.anthropic` or `model.reference`.
+"""

@@ -1,0 +1,75 @@
+"""What identifies an arm.
+
+- `content` describes it in full, defaults included, so that two arms can be compared key by key.
+- Its id is a hash of the same content taken `for_id`: without defaults, comments, paths and prices. The
+  engine enters it through the numbers in `behaviour.py`, never through its source.
+- `user_hash` covers only what the user chose. If an arm's id changes and this does not, an upgrade did it.
+"""
+
+from typing import Any
+
+from scaffoldbench.agent.scaffold import Scaffold
+from scaffoldbench.config import Spec
+from scaffoldbench.context.load import Strategy
+from scaffoldbench.experiment.behaviour import VERSIONS
+from scaffoldbench.experiment.experiment import Experiment
+from scaffoldbench.experiment.models import ModelChoice
+from scaffoldbench.experiment.released import file_hash, is_released
+from scaffoldbench.files import content_hash
+from scaffoldbench.model.settings import settings_of
+
+
+def arm_content(
+    model: ModelChoice, scaffold: Scaffold, strategy: Strategy, experiment: Experiment, *, for_id: bool
+) -> dict[str, Any]:
+    return {
+        "model": _model_for_id(model.spec) if for_id else model.spec,
+        "model_source": model.source_hash(for_id=for_id),
+        "scaffold": scaffold.content(for_id=for_id),
+        "compaction": strategy.content(for_id=for_id),
+        "context_window": model.context_window(experiment),
+        "limits": experiment.limits.model_dump(exclude_defaults=for_id),
+        "plant_instruction": experiment.plant_instruction,
+        "behaviour": _versions(model, scaffold, strategy, experiment),
+    }
+
+
+def user_hash(model: ModelChoice, scaffold: Scaffold, strategy: Strategy, experiment: Experiment) -> str:
+    """Of the user's own files, code and options. The names of an arm's parts are compared separately."""
+    own_tools = (tool for tool in scaffold.tool_defs.values() if tool.code)
+    own_features = (
+        feature.content(for_id=True)
+        for feature in scaffold.features.values()
+        if not (feature.files and all(map(is_released, feature.files)))
+    )
+    return content_hash(
+        [file_hash(path) for path in scaffold.files if not is_released(path)],
+        [(tool.code and tool.code.hash(for_id=True), tool.spec.description) for tool in own_tools],
+        list(filter(None, own_features)),
+        strategy.code and strategy.code.hash(for_id=True),
+        strategy.settings.model_dump(mode="json", fallback=repr, include=strategy.given),
+        model.source_hash(for_id=True),
+        experiment.chosen_by_user(),
+    )
+
+
+def _model_for_id(spec: str) -> object:
+    settings = settings_of(spec)
+    if settings is None:
+        return spec
+    parameters = settings.model_dump(mode="json", exclude={"price"}, exclude_defaults=True)
+    return Spec.parse(spec).name, parameters, settings.max_output
+
+
+def _versions(
+    model: ModelChoice, scaffold: Scaffold, strategy: Strategy, experiment: Experiment
+) -> dict[str, int]:
+    parts = {
+        "loop",
+        f"model.{model.spec.partition('/')[0]}",
+        f"compaction.{strategy.name}",
+        *(f"tools.{tool.builtin}" for tool in scaffold.tool_defs.values()),
+        *(f"features.{key.partition('.')[0]}" for key in scaffold.features),
+        *["features.plant_instruction"] * experiment.plant_instruction,
+    }
+    return {part: version for part, version in VERSIONS.items() if part in parts}

@@ -1,0 +1,61 @@
+"""The base classes of the built-in verifiers."""
+
+from abc import ABC, abstractmethod
+from contextlib import ExitStack, closing
+
+from scaffoldbench.errors import InfraError, TrialEnded
+from scaffoldbench.grading.collect import StartingState, collect_patch, seal
+from scaffoldbench.grading.protocol import Submission, Verdict
+from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.task.environment import Environment
+from scaffoldbench.task.task import Task
+
+
+class BaseVerifier(ABC):
+    """A `Verifier` that can also judge the two controls of `tasks check`: the known fix, and no change."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @abstractmethod
+    def start(self, environment: Environment) -> Sandbox: ...
+
+    @abstractmethod
+    def collect(self, sandbox: Sandbox) -> Submission: ...
+
+    @abstractmethod
+    def verify(self, submission: Submission, environment: Environment) -> Verdict: ...
+
+    @abstractmethod
+    def verify_gold(self, environment: Environment) -> Verdict: ...
+
+    @abstractmethod
+    def verify_unchanged(self, environment: Environment) -> Verdict: ...
+
+
+class PatchVerifier(BaseVerifier):
+    """Starts the agent in a sealed repository, and collects its patch. Subclasses judge the patch."""
+
+    _environment: Environment
+    _start: StartingState | None = None
+
+    def start(self, environment: Environment) -> Sandbox:
+        # In the background, so that busy agents cannot slow a test run into a timeout.
+        return self._sealed(environment.start(background=True), environment)
+
+    def collect(self, sandbox: Sandbox) -> Submission:
+        assert self._start, "`start` comes first"
+        return Submission(patch=collect_patch(sandbox, self._start, self._environment))
+
+    def _sealed(self, sandbox: Sandbox, environment: Environment) -> Sandbox:
+        """Returns the sandbox, or removes it and raises."""
+        with ExitStack() as on_failure:
+            on_failure.enter_context(closing(sandbox))
+            known = self._start if self._start and self._environment is environment else None
+            try:
+                start = seal(sandbox, known)
+            except TrialEnded as ended:  # no agent has touched it yet, so none is to blame
+                raise InfraError(f"The sandbox failed before the agent started: {ended}") from ended
+            self._environment, self._start = environment, start
+            on_failure.pop_all()
+        return sandbox

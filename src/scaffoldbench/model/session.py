@@ -1,0 +1,166 @@
+"""Calling a model for a trial: limits, rate limits, the run's budget, retries and the trace."""
+
+import json
+import time
+from collections import Counter
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from threading import Event
+from typing import NoReturn
+
+from scaffoldbench.config import Spec
+from scaffoldbench.errors import (
+    FatalInfraError,
+    InfraError,
+    InputError,
+    Interrupted,
+    LastingInfraError,
+    TrialEnded,
+)
+from scaffoldbench.model.budget import Budget
+from scaffoldbench.model.cost_bound import CostBound, CostBounder
+from scaffoldbench.model.failure import CallFailed, FailureKind
+from scaffoldbench.model.ledger import Ledger
+from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.rate_limiter import ConcurrencyLimit, RateLimiter
+from scaffoldbench.record.events import Role
+from scaffoldbench.record.messages import Reply, Request
+from scaffoldbench.record.trace import TraceWriter
+from scaffoldbench.record.usage import Bill
+
+
+@dataclass(frozen=True)
+class LiveSession:
+    """The `ModelSession` that really calls the model."""
+
+    model: Model
+    ledger: Ledger
+    trace: TraceWriter
+    budget: Budget
+    rate_limiter: RateLimiter
+    cancel: Event
+    _bounders: dict[tuple[Role, str], CostBounder] = field(default_factory=dict, init=False, repr=False)
+
+    def ask(self, request: Request, *, role: Role | None = None, model: Model | None = None) -> Reply:
+        role, model = role or self.trace.role, model or self.model
+        if self.cancel.is_set():
+            raise Interrupted("The run was cancelled.")
+        self.ledger.check_limits()
+        bounder = self._bounders.setdefault((role, model.name), CostBounder())
+        bound = bounder.bound(model.name, request)
+        with self.off_the_clock():
+            sent, reply, seconds = self._with_retries(model, role, request, bound)
+        self.trace.call(role, model.name, sent, reply, seconds=seconds)
+        bounder.observe(request, reply)
+        if sent is not request and reply.stop == "max_tokens":
+            # The run's budget shortened the reply, so it must not count against the trial.
+            raise Interrupted("The run's budget ran out within a reply. Raise --max-cost, then resume.")
+        if reply.stop == "overflow":
+            raise TrialEnded("context_overflow", "The reply ran into the end of the context window.")
+        return reply
+
+    def child(self) -> "LiveSession":
+        return replace(self, trace=self.trace.child())
+
+    def off_the_clock(self) -> AbstractContextManager[None]:
+        return self.ledger.clock.paused()
+
+    def _with_retries(
+        self, model: Model, role: Role, request: Request, bound: CostBound
+    ) -> tuple[Request, Reply, float]:
+        """The request as it was sent, its reply, and the seconds of the attempt that succeeded."""
+        concurrency = self.rate_limiter.concurrency(Spec.parse(model.name).name)
+        failures: Counter[FailureKind] = Counter()
+        asked_at = time.monotonic()
+        while True:
+            with concurrency.slot(self.cancel):
+                reserved = self.budget.reserve(bound.most, bound.least, self.cancel)
+                sent = bound.within(reserved, request)
+                sent_at = time.monotonic()
+                outcome = self._attempt(model, sent, reserved)
+                seconds = time.monotonic() - sent_at
+                if isinstance(outcome, Reply):
+                    concurrency.succeeded()
+                    self.ledger.charge(outcome.bill)
+                    self.ledger.clock.count_last(seconds)
+                    return sent, outcome, seconds
+                self.trace.call(role, model.name, sent, outcome.bill, seconds=seconds, error=str(outcome))
+                failures[outcome.kind] += 1
+                delay = self.rate_limiter.retry_policy.delay(failures.total(), outcome.retry_after)
+                if outcome.kind == "rate_limit":
+                    concurrency.throttled(sent_at, delay)
+            if self._is_final(outcome, failures, time.monotonic() - asked_at, concurrency):
+                _give_up(model, outcome, failures.total(), concurrency)
+            self.cancel.wait(delay)
+
+    def _attempt(self, model: Model, request: Request, reserved: float) -> Reply | CallFailed:
+        bill = Bill(cost_usd=0.0)
+        try:
+            outcome = _complete(model, request, self.cancel)
+            bill = outcome.bill
+            return outcome
+        finally:
+            self.budget.settle(reserved, bill.cost_usd)
+
+    def _is_final(
+        self,
+        failure: CallFailed,
+        failures: Counter[FailureKind],
+        waited: float,
+        concurrency: ConcurrencyLimit,
+    ) -> bool:
+        policy = self.rate_limiter.retry_policy
+        match failure.kind:
+            case "rate_limit":
+                return waited >= policy.rate_limit_seconds
+            case "unreachable" if not concurrency.has_answered:
+                return failures["unreachable"] >= policy.unreachable_attempts
+            case "unreachable" | "outage":
+                concurrency.has_answered = True
+                return failures["unreachable"] + failures["outage"] >= policy.outage_attempts
+            case _:
+                return True
+
+
+def _complete(model: Model, request: Request, cancel: Event) -> Reply | CallFailed:
+    try:
+        reply = model.complete(request, cancel)
+    except CallFailed as failure:
+        return failure
+    except (InputError, InfraError, Interrupted, TrialEnded):
+        raise
+    except (ConnectionError, TimeoutError) as error:
+        return CallFailed("outage", f"{type(error).__name__}: {error}")
+    except Exception as error:  # a user's own model can raise anything
+        return CallFailed("rejected", f"{type(error).__name__}: {error}")
+    if not isinstance(reply, Reply):
+        return CallFailed("fatal", f"`complete` returned a {type(reply).__name__}. Return a `Reply`.")
+    return _storable(reply)
+
+
+def _storable(reply: Reply) -> Reply:
+    """Replace lone surrogates, which JSON allows but no UTF-8 file or later request can hold."""
+    try:
+        reply.model_dump_json()
+    except ValueError:
+        text = json.dumps(reply.model_dump(), ensure_ascii=False, default=repr)
+        repaired = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return Reply.model_validate(json.loads(repaired))
+    return reply
+
+
+def _give_up(model: Model, failure: CallFailed, attempts: int, concurrency: ConcurrencyLimit) -> NoReturn:
+    message = f"{model.name}: {failure}"
+    match failure.kind:
+        case "cancelled":
+            raise Interrupted("The run was cancelled.")
+        case "overflow":
+            raise TrialEnded("context_overflow", str(failure))
+        case "fatal":
+            raise FatalInfraError(message)
+        case "unreachable" if not concurrency.has_answered:
+            raise FatalInfraError(f"{message} Check the address and the server, then resume the run.")
+        case "rejected":
+            raise LastingInfraError(message)
+        case _:
+            raise InfraError(f"{message} (gave up after {attempts} attempts)")

@@ -1,0 +1,61 @@
+"""Matching a planned arm with the stored arm whose trials it keeps."""
+
+from dataclasses import dataclass, replace
+
+from scaffoldbench.experiment.arms import Arm
+from scaffoldbench.record.differences import differences
+from scaffoldbench.record.manifest import ArmInfo, Manifest
+from scaffoldbench.resume import format1
+
+
+@dataclass(frozen=True)
+class ArmMatch:
+    """What a run folder already holds of a planned arm."""
+
+    arm: Arm
+    """With the id that its trials have in the folder."""
+    kept: ArmInfo | None
+    """The stored arm whose trials it keeps."""
+    replaced: list[ArmInfo]
+    """Stored arms of the same name that behaved differently."""
+    upgrade: list[str]
+    """What an upgrade has changed since `kept` ran. If anything, no further trial may join it."""
+
+
+def match_arm(arm: Arm, stored: Manifest, has_trials: set[str]) -> ArmMatch:
+    """`has_trials` has the ids of the stored arms that have a finished trial."""
+    info = arm.info
+    # Release 0.1.0 made an arm for each price, so prefer the one with this price.
+    candidates = sorted((*stored.arms, *stored.replaced_arms), key=lambda old: old.model != info.model)
+    upgrade = []
+    if kept := next((old for old in candidates if _behaves_alike(old, arm)), None):
+        info = info.model_copy(update={"id": kept.id})
+    elif kept := next(
+        (old for old in candidates if old.id in has_trials and _was_upgraded(old, arm, stored)), None
+    ):
+        upgrade = changes(kept, info)
+        repriced = {"model": info.model, "content": {**kept.content, "model": info.model}}
+        info = kept.model_copy(update={"label": info.label, **repriced})
+    namesakes = [old for old in stored.arms if old.names == info.names]
+    return ArmMatch(replace(arm, info=info), kept, [] if kept in namesakes else namesakes, upgrade)
+
+
+def changes(old: ArmInfo, new: ArmInfo) -> list[str]:
+    """How two versions of an arm differ, key by key."""
+    found = differences(old.unpriced_content, new.unpriced_content)
+    return list(found.values()) or ["the order of its features, or how the model is called"]
+
+
+def _behaves_alike(old: ArmInfo, arm: Arm) -> bool:
+    if old.behaviour_hash:
+        return old.behaviour_hash == arm.info.behaviour_hash
+    return bool(old.content) and not format1.changed_keys(old, arm)
+
+
+def _was_upgraded(old: ArmInfo, arm: Arm, stored: Manifest) -> bool:
+    """Whether the user has changed nothing about it, so that any difference is the release's."""
+    if old.names != arm.info.names:
+        return False
+    if old.user_hash:
+        return old.user_hash == arm.info.user_hash
+    return bool(old.content) and not format1.user_changed(old, arm, stored)

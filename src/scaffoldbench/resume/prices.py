@@ -1,0 +1,81 @@
+"""Pricing an arm's stored calls again, after its `:price=` has changed."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from math import fsum
+from pathlib import Path
+
+from scaffoldbench.model.prices import price
+from scaffoldbench.record.events import Call, Repriced
+from scaffoldbench.record.folder import TRACE, Run
+from scaffoldbench.record.journal import Journal
+from scaffoldbench.record.manifest import ArmInfo
+from scaffoldbench.record.model_names import without_price
+from scaffoldbench.record.trace import Trace
+from scaffoldbench.record.trial import Trial, TrialKey
+from scaffoldbench.record.usage import Usage, total_cost
+from scaffoldbench.trial.result import costs_of
+
+
+def priced_models(arm: ArmInfo) -> dict[str, str]:
+    """The models that it calls, from their names without a price to their names as written."""
+    summariser = arm.content.get("scaffold", {}).get("output", {}).get("model")
+    return {without_price(model): model for model in (summariser, arm.model) if model}
+
+
+def reprice(run: Run, arm: ArmInfo) -> list[Trial]:
+    """Add the new costs to the arm's traces, and return the lines that correct `trials.jsonl`."""
+    lines = [line for line in run.lines if line.arm_id == arm.id]
+    by_folder = defaultdict(list)
+    for line in lines:
+        by_folder[line.folder].append(line)
+    corrections = {
+        folder: _correction(_repriced_trace(path, priced_models(arm)), own)
+        for folder, own in by_folder.items()
+        if (path := run.file(own[0], TRACE))
+    }
+    # Each try is written again in its order, so that the same line stays the last one for its trial.
+    last: dict[tuple[TrialKey, str | None], Trial] = {}
+    for line in lines:
+        last.pop((line.key, line.folder), None)
+        last[line.key, line.folder] = line
+    corrected, seen = [], set()
+    for line in last.values():
+        if correction := corrections.get(line.folder):
+            line = line.model_copy(update=correction)
+        corrected.append(line if correction and line.folder not in seen else line.without_spend())
+        seen.add(line.folder)
+    return corrected
+
+
+def _repriced_trace(path: Path, models: Mapping[str, str]) -> Trace:
+    trace = Trace.load(path)
+    calls = trace.all(Call)
+    prices = Repriced(calls=tuple(_model_and_cost(call, models) for call in calls))
+    if [model for model, _ in prices.calls] != [call.model for call in calls]:
+        with closing(Journal(path)) as journal:
+            journal.append(prices)
+    return trace.with_prices(prices)
+
+
+def _model_and_cost(call: Call, models: Mapping[str, str]) -> tuple[str, float | None]:
+    model, bill = models.get(without_price(call.model), call.model), call.bill
+    if model == call.model or not bill.usage.total:
+        return model, bill.cost_usd
+    # A server that compacts bills each of its passes as a request of its own.
+    passes = [Usage.model_validate(each) for each in call.details.get("iterations", ())] or [bill.usage]
+    return model, total_cost(price(model, usage, bill.cache_ttl) for usage in passes)
+
+
+def _correction(trace: Trace, lines: Sequence[Trial]) -> dict[str, object]:
+    """A try's new costs. Its spend is given as a difference, so that the sum over all lines stays right."""
+    costs = costs_of(trace)
+    recorded = fsum(line.spent_usd or 0.0 for line in lines)
+    spent = None if costs["spent_usd"] is None else costs["spent_usd"] - recorded
+    return {
+        **costs,
+        "spent_usd": spent,
+        "spent_at_least_usd": costs["spent_at_least_usd"] - recorded,
+        "repriced": True,
+    }

@@ -1,0 +1,146 @@
+"""Comparing a plan with the run folder that it resumes. Nothing here writes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.experiment.arms import with_models_in_labels
+from scaffoldbench.experiment.plan import Plan
+from scaffoldbench.formatting import plural, some
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.manifest import ArmInfo, Manifest
+from scaffoldbench.record.trial import Trial, TrialKey
+from scaffoldbench.resume.arms import ArmMatch, changes, match_arm
+from scaffoldbench.resume.prices import priced_models
+from scaffoldbench.resume.tasks import ImageOf, TaskChange, task_changes
+from scaffoldbench.trial.submission import has_submission
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """What must change in a run folder before any work starts."""
+
+    manifest: Manifest
+    regraded: dict[TrialKey, TrialKey] = field(default_factory=dict)
+    """Trials whose patches get a new verdict, from their old keys to their new ones."""
+    repriced: Sequence[ArmInfo] = ()
+    notes: Sequence[str] = ()
+    """The same in words, for the user."""
+
+
+def resume_plan(run: Run, plan: Plan, image_of: ImageOf | None = None) -> tuple[Plan, Resumption]:
+    """The plan with the ids that its arms have in the folder. Raises if it would mix two behaviours."""
+    has_trials = {line.arm_id for line in run.lines if line.is_finished}
+    matches = [match_arm(arm, run.manifest, has_trials) for arm in plan.arms]
+    plan = replace(plan, arms=[match.arm for match in matches])
+    manifest = merged_manifest(run.manifest, plan.manifest(), [old for m in matches for old in m.replaced])
+    for_tasks = resume_tasks(run, manifest, task_changes(run, plan.tasks, image_of))
+    repriced = [m.arm.info for m in matches if m.kept and priced_models(m.kept) != priced_models(m.arm.info)]
+    notes = [
+        *(note for match in matches for note in _arm_notes(run, match)),
+        *for_tasks.notes,
+        *(f"Changed:  the price of {arm.label}. Its stored calls are priced again." for arm in repriced),
+    ]
+    resumption = replace(for_tasks, repriced=repriced, notes=notes)
+    _refuse_mixing(run, matches, plan.keys() - finished_keys(run, resumption))
+    return plan, resumption
+
+
+def resume_tasks(run: Run, manifest: Manifest, changed: Sequence[TaskChange]) -> Resumption:
+    """Keep the patches of the arms in `manifest` wherever only the grading of a task has changed."""
+    arms = {arm.id: arm for arm in manifest.arms}
+    regraded = {}
+    by_keys: defaultdict[str, list[TaskChange]] = defaultdict(list)
+    for change in changed:
+        for trial in change.trials:
+            if trial.arm_id in arms and change.keeps(run, trial, arms[trial.arm_id]):
+                regraded[trial.key] = trial.key._replace(task_hash=change.task.hash)
+        if change.trials:
+            by_keys[", ".join(change.agent_keys + change.grading_keys)].append(change)
+    notes = []
+    for keys, alike in by_keys.items():
+        trials = [trial for change in alike for trial in change.trials if trial.arm_id in arms]
+        kept = sum(trial.key in regraded for trial in trials)
+        effects = [f"{plural(kept, 'trial')} will be graded again, with no model call."] * (kept > 0)
+        effects += [_must_run_again(len(trials) - kept)] * (len(trials) > kept)
+        notes.append(" ".join([f"Changed:  {keys} of {some([c.task.id for c in alike], 5)}.", *effects]))
+    return Resumption(manifest, regraded, notes=notes)
+
+
+def finished_keys(run: Run, resumption: Resumption) -> set[TrialKey]:
+    """The trials that need no agent: each has a verdict, or a submission that awaits one."""
+    latest = {line.key: line for line in run.lines}
+    return {
+        *resumption.regraded.values(),
+        *(key for key, line in latest.items() if _needs_no_agent(run, line)),
+    }
+
+
+def merged_manifest(earlier: Manifest, new: Manifest, replaced: Sequence[ArmInfo] = ()) -> Manifest:
+    """`new`, with all the earlier tasks and arms that it does not replace."""
+    planned = {arm.id for arm in new.arms}
+    others = [arm for arm in earlier.arms if arm.id not in planned]
+    retired = [*earlier.replaced_arms, *(arm for arm in others if arm in replaced)]
+    tasks = {task.id: task for task in earlier.tasks}
+    for task in new.tasks:
+        old = tasks.get(task.id)
+        is_same_environment = old and old.agent_hashes.get("environment") in (
+            None,
+            task.agent_hashes["environment"],
+        )
+        tasks[task.id] = (
+            task.model_copy(update={"image_id": old.image_id}) if old and is_same_environment else task
+        )
+    return new.model_copy(
+        update={
+            "created_at": earlier.created_at,
+            "stopped_early": earlier.stopped_early,
+            "merged_from": earlier.merged_from,
+            "k": max(earlier.k, new.k),
+            "arms": tuple(
+                with_models_in_labels([*(arm for arm in others if arm not in replaced), *new.arms])
+            ),
+            "replaced_arms": tuple(arm for arm in retired if arm.id not in planned),
+            "tasks": tuple(tasks.values()),
+        }
+    )
+
+
+def _needs_no_agent(run: Run, trial: Trial) -> bool:
+    return trial.status == "graded" or (trial.awaits_grading and has_submission(run.path, trial))
+
+
+def _arm_notes(run: Run, match: ArmMatch) -> Iterator[str]:
+    info = match.arm.info
+    for old in match.replaced:
+        if at_stake := sum(trial.is_finished for trial in run.trials_of(old)):
+            effect = "Its earlier trials count again." if match.kept else _must_run_again(at_stake)
+            yield f"Changed:  {info.label} ({some(changes(old, info), 5)}). {effect}"
+    if match.upgrade:
+        yield (
+            f"Upgrade:  {info.label} has changed since it ran ({some(match.upgrade, 5)}). "
+            "Its stored trials are kept. To measure it as it is now, name a new --out."
+        )
+
+
+def _must_run_again(trials: int) -> str:
+    return f"{plural(trials, 'finished trial')} will leave the scores and must run again."
+
+
+def _refuse_mixing(run: Run, matches: Sequence[ArmMatch], missing: set[TrialKey]) -> None:
+    problems, releases = [], set()
+    for match in matches:
+        info = match.arm.info
+        if match.upgrade and (count := sum(key.arm_id == info.id for key in missing)):
+            problems.append(
+                f"{run.path}: `{info.label}` still needs {plural(count, 'trial')}, but an upgrade has changed "
+                f"it since its other trials ran ({some(match.upgrade, 5)})."
+            )
+            releases |= {trial.ran_with or "0.1.0" for trial in run.trials_of(info)}
+    if problems:
+        raise InputError(
+            "\n".join(problems) + "\nOne arm cannot mix two behaviours, so nothing was run. You can finish "
+            f"the run with the release that began it ({some(sorted(releases))}), leave that arm out of this "
+            "command, or start again with a new --out."
+        )

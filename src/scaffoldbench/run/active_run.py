@@ -1,0 +1,80 @@
+"""The state that the scheduler and the grading queue share while a run is going."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from scaffoldbench.cancellation import POLL_SECONDS, Cancellation
+from scaffoldbench.errors import FatalInfraError, Interrupted
+from scaffoldbench.experiment.runner import RunnerSettings
+from scaffoldbench.hosts.protocol import Hosts
+from scaffoldbench.model.budget import Budget
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.run.progress import Progress
+from scaffoldbench.run.store import RunStore
+from scaffoldbench.trial.context import PreparedTask, RunContext
+
+Submit = Callable[[Callable[[], None]], Future[None]]
+
+
+@dataclass(frozen=True)
+class ActiveRun:
+    """A run's folder, machines and budget, with the means to report progress and to stop."""
+
+    store: RunStore
+    hosts: Hosts
+    runner: RunnerSettings
+    progress: Progress
+    cancellation: Cancellation
+    budget: Budget
+    on_finished: Callable[[Trial], None] = lambda trial: None
+
+    @property
+    def context(self) -> RunContext:
+        return RunContext(self.store.writer, self.budget, self.cancellation)
+
+    def record(self, trial: Trial) -> None:
+        """Store and announce the last result that this process will have for a trial."""
+        self.store.add(trial)
+        self.progress.finished(trial)
+        self.on_finished(trial)
+
+    def record_image(self, prepared: PreparedTask) -> None:
+        task, image = prepared.task, prepared.environment.id
+        if before := self.store.pin_image(task.id, image):
+            self.progress.note(f"Warning: {task.id} ran in {before} before, and now in {image}.")
+
+    @contextmanager
+    def thread_pool(self, size: int, name: str) -> Iterator[Submit]:
+        """Leaving it waits until its jobs have finished or stopped. An unexpected error cancels the run."""
+        futures: list[Future[None]] = []
+
+        def submit(job: Callable[[], None]) -> Future[None]:
+            futures.append(future := threads.submit(self._guarded, job))
+            return future
+
+        with ThreadPoolExecutor(size, name) as threads:
+            try:
+                yield submit
+                self._wait_for(futures)
+            except BaseException as error:
+                self.cancellation.cancel(repr(error))
+                self.hosts.close_sandboxes()
+                raise
+
+    def _wait_for(self, futures: Sequence[Future[None]]) -> None:
+        for future in futures:
+            while not wait([future], POLL_SECONDS).done:
+                self.progress.notice(self.cancellation)
+                if self.cancellation.cancelled.is_set():
+                    self.hosts.close_sandboxes()
+            future.result()
+
+    def _guarded(self, job: Callable[[], None]) -> None:
+        try:
+            job()
+        except Interrupted:
+            pass  # what it paid for is recorded, and a resume does the rest
+        except FatalInfraError as error:
+            self.cancellation.cancel(str(error))

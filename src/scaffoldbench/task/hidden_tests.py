@@ -1,0 +1,105 @@
+"""The three kinds of hidden tests, as data. `grading/choose.py` picks the verifier for each."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+
+class HiddenTests(ABC):
+    """What code outside `grading` may ask of any kind."""
+
+    judges_patch: ClassVar[bool] = True
+    """Whether they run on a patch in a fresh sandbox. If not, they judge the agent's own sandbox."""
+    command: str
+    """The shell code that runs them."""
+    timeout: float | None
+    """Seconds, or `None` for the default of their kind."""
+
+    @property
+    @abstractmethod
+    def content(self) -> object:
+        """What decides how they run, for the task's hash."""
+
+    @property
+    @abstractmethod
+    def hashed_timeout(self) -> float:
+        """The timeout that was given, or else a constant, so that a new default changes no hash."""
+
+    @property
+    def writes_report(self) -> bool:
+        """Whether they write JUnit XML, from which the lists of tests can be derived."""
+        return False
+
+
+@dataclass(frozen=True)
+class CommandTests(HiddenTests):
+    """Tests that a command runs, after the hidden tests are applied."""
+
+    command: str
+    """Writes JUnit XML to `{report}`. A command with no `{report}` is judged by its exit code."""
+    timeout: float | None = None
+
+    @property
+    def content(self) -> object:
+        return self.command
+
+    @property
+    def hashed_timeout(self) -> float:
+        return float(self.timeout or 600)
+
+    @property
+    def writes_report(self) -> bool:
+        return "{report}" in self.command
+
+
+@dataclass(frozen=True)
+class SwebenchTests(HiddenTests):
+    """Tests that a SWE-bench row's `eval_script` runs and its `log_parser` reads."""
+
+    command: str
+    """The row's `eval_script`."""
+    log_parser: str
+    eval_type: str
+    timeout: float | None = None
+
+    @property
+    def content(self) -> object:
+        return [self.command, self.log_parser, self.eval_type]
+
+    @property
+    def hashed_timeout(self) -> float:
+        return float(self.timeout or 1800)
+
+
+@dataclass(frozen=True)
+class HarborScript:
+    """A script, which goes into the sandbox with the rest of its folder."""
+
+    path: Path
+    folder_hash: str
+    env: dict[str, str]
+
+    @property
+    def content(self) -> object:
+        return self.folder_hash, self.env
+
+
+@dataclass(frozen=True)
+class HarborTests(HiddenTests):
+    """A script that judges the sandbox itself, once the agent has stopped."""
+
+    judges_patch: ClassVar[bool] = False
+
+    script: HarborScript | None
+    """`None` only in a task that is `unsupported`."""
+    timeout: float
+    command: str = "/tests/test.sh"
+
+    @property
+    def content(self) -> object:
+        return self.script and self.script.content
+
+    @property
+    def hashed_timeout(self) -> float:
+        return float(self.timeout)

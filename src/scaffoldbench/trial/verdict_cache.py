@@ -1,0 +1,32 @@
+"""Grading identical patches to one task only once."""
+
+import threading
+from collections.abc import Callable
+
+from scaffoldbench.files import content_hash
+from scaffoldbench.grading.protocol import Submission, Verdict
+
+Timed = tuple[Verdict, float]
+"""A verdict, and the seconds that it took."""
+
+
+class VerdictCache:
+    """The verdicts on one task's patches. Thread-safe."""
+
+    def __init__(self, *, enabled: bool) -> None:
+        self._enabled = enabled
+        self._verdicts: dict[str, Verdict] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def get(self, submission: Submission, verify: Callable[[], Timed]) -> Timed:
+        """The verdict on an identical patch, in no time, or else that of `verify`."""
+        if not self._enabled or submission.patch is None or submission.verdict:
+            return verify()
+        key = content_hash(submission.patch)
+        with self._locks.setdefault(key, threading.Lock()):
+            if key in self._verdicts:
+                return self._verdicts[key], 0.0
+            verdict, seconds = verify()
+            if verdict.repeatable:
+                self._verdicts[key] = verdict
+            return verdict, seconds
