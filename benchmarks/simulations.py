@@ -16,14 +16,14 @@ from scipy.special import beta, ndtri
 from scaffoldbench.analysis.estimators import (
     ALPHA,
     Floats,
-    mean_interval,
+    mean_confidence_interval,
     pass_at_k,
     pass_hat_k,
-    ratio_difference,
+    ratio_difference_interval,
 )
 from scaffoldbench.analysis.gate import early_checks, final_checks
 from scaffoldbench.analysis.pairing import Paired, Side, Spend
-from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_p
+from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_valid_p
 from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.analysis.significance import sign_flip_p
 from scaffoldbench.formatting import percent
@@ -88,7 +88,7 @@ def rate_coverage(cell: Cell) -> dict[str, float]:
     }
     solved = np.concatenate([pair.baseline.solved for pair in cell.pairs()])
     return {
-        name: _share([_covers(mean_interval(estimator(cell.k, solved, k)), truth)])
+        name: _share([_covers(mean_confidence_interval(estimator(cell.k, solved, k)), truth)])
         for name, (estimator, k, truth) in estimators.items()
     }
 
@@ -103,20 +103,24 @@ def change_coverage(cell: Cell, drop: float = 0.05) -> dict[str, float]:
         defined = old.solved.any(axis=-1) & new.solved.any(axis=-1)
         spent = old.spend["cost"].mean[defined], new.spend["cost"].mean[defined]
         per_solved.append(
-            _covers(ratio_difference(spent, (old.rates()[defined], new.rates()[defined])), truth)
+            _covers(ratio_difference_interval(spent, (old.rates()[defined], new.rates()[defined])), truth)
         )
     costs = [(pair.baseline.spend["cost"].mean, pair.candidate.spend["cost"].mean) for pair in pairs]
     return {
-        "change in pass@1": _share([_covers(mean_interval(p.gains(), least=-1), -drop) for p in pairs]),
+        "change in pass@1": _share(
+            [_covers(mean_confidence_interval(p.gains(), least=-1), -drop) for p in pairs]
+        ),
         "in cost per solved": _share(per_solved),
-        "in cost per trial": _share([_covers(ratio_difference(spent), -0.2 * cost) for spent in costs]),
+        "in cost per trial": _share(
+            [_covers(ratio_difference_interval(spent), -0.2 * cost) for spent in costs]
+        ),
     }
 
 
 def width_over_wilson(tasks: int) -> float:
     """At one attempt a task, for the outcome at which the ratio is largest."""
     outcomes = np.tri(tasks + 1, tasks, -1)
-    low, high = mean_interval(outcomes)
+    low, high = mean_confidence_interval(outcomes)
     rate, z = outcomes.mean(axis=-1), ndtri(1 - ALPHA / 2)
     wilson = 2 * z * np.sqrt(rate * (1 - rate) / tasks + z**2 / (4 * tasks**2)) / (1 + z**2 / tasks)
     return float(((high - low) / wilson).max())
@@ -166,7 +170,9 @@ def trials_saved(cell: Cell) -> dict[str, float]:
     """The mean share of the tasks that early stopping leaves unrun."""
     saved = {}
     for drop in (0.05, 0.1, 0.2):
-        decided = np.concatenate([anytime_p(-pair.gains()) <= EARLY_ALPHA for pair in cell.pairs(drop=drop)])
+        decided = np.concatenate(
+            [anytime_valid_p(-pair.gains()) <= EARLY_ALPHA for pair in cell.pairs(drop=drop)]
+        )
         saved[f"{drop * 100:.0f} points"] = float(decided[:, :-1].sum(axis=-1).mean() / cell.tasks)
     return saved
 

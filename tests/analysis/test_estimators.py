@@ -7,8 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from scaffoldbench.analysis.estimators import mean_interval, p_above, pass_at_k, pass_hat_k
-from scaffoldbench.analysis.significance import holm, mcnemar_p, shuffle_p, sign_flip_p
+from scaffoldbench.analysis.estimators import (
+    mean_confidence_interval,
+    non_inferiority_p,
+    pass_at_k,
+    pass_hat_k,
+)
+from scaffoldbench.analysis.significance import (
+    holm_correction,
+    mcnemar_p,
+    sign_flip_p,
+    stratified_permutation_p,
+)
 
 attempts = st.lists(st.booleans(), min_size=1, max_size=7)
 
@@ -29,16 +39,18 @@ def test_fewer_than_k_attempts_give_no_number():
 @pytest.mark.parametrize(("passed", "tasks"), [(0, 1), (1, 1), (0, 6), (6, 6), (7, 20), (371, 500)])
 def test_the_interval_of_single_attempts_is_clopper_pearsons(passed, tasks):
     exact = binomtest(passed, tasks).proportion_ci(method="exact")
-    assert mean_interval(1.0 * (np.arange(tasks) < passed)) == pytest.approx((exact.low, exact.high))
+    assert mean_confidence_interval(1.0 * (np.arange(tasks) < passed)) == pytest.approx(
+        (exact.low, exact.high)
+    )
 
 
 @given(st.lists(st.integers(-5, 5), min_size=1, max_size=30))
 def test_an_interval_holds_its_mean_has_width_and_agrees_with_its_p_value(fifths):
     values = np.array(fifths) / 5
-    low, high = mean_interval(values, least=-1)
+    low, high = mean_confidence_interval(values, least=-1)
     assert -1 <= low <= values.mean() <= high <= 1
     assert low < high
-    assert p_above(values, low) == pytest.approx(0.05 if low > -1 else 1)
+    assert non_inferiority_p(values, low) == pytest.approx(0.05 if low > -1 else 1)
 
 
 @given(st.lists(st.integers(-6, 6), min_size=1, max_size=9))
@@ -55,7 +67,7 @@ def test_at_one_attempt_all_three_tests_are_mcnemars(gained, lost, same):
     one_sided = binomtest(lost, gained + lost, alternative="greater").pvalue if gained + lost else 1
     assert mcnemar_p(gains) == pytest.approx(two_sided)
     assert sign_flip_p(gains) == pytest.approx(two_sided, abs=1e-11)
-    assert shuffle_p((ones, ones), (old, new), 1, 0) == pytest.approx(one_sided, abs=1e-11)
+    assert stratified_permutation_p((ones, ones), (old, new), 1, 0) == pytest.approx(one_sided, abs=1e-11)
 
 
 side = st.lists(st.booleans(), min_size=2, max_size=4)
@@ -74,8 +86,8 @@ def test_shuffle_is_the_count_over_every_deal_of_unequal_attempts(tasks, k):
     seen = sum(rate(old) - rate(new) for old, new in tasks)
     expected = fmean(sum(deal) >= seen - 1e-9 for deal in product(*(drops(*task) for task in tasks)))
     counts = [tuple(np.array([of(task[arm]) for task in tasks]) for arm in (0, 1)) for of in (len, sum)]
-    assert shuffle_p(*counts, k, 0) == pytest.approx(expected)
+    assert stratified_permutation_p(*counts, k, 0) == pytest.approx(expected)
 
 
 def test_holm_steps_down_and_keeps_the_order():
-    assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert holm_correction([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])

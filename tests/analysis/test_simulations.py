@@ -8,7 +8,7 @@ import pytest
 from benchmarks import simulations
 from benchmarks.simulations import MIXES, Cell
 from scaffoldbench.analysis.power import detectable_difference
-from scaffoldbench.analysis.sequential import anytime_interval, anytime_p
+from scaffoldbench.analysis.sequential import anytime_valid_p, confidence_sequence
 from scaffoldbench.analysis.settings import GateRules
 
 SMALL = [(20, 1), (20, 5), (50, 3)]
@@ -39,8 +39,8 @@ def test_the_gate_catches_ten_points_on_500_tasks():
 def test_looking_after_every_task_does_not_spoil_the_betting_interval():
     misses = []
     for gains in next(Cell(100, 1, "even", 100).pairs(drop=0.2)).gains():
-        decided = anytime_p(-gains) <= 0.025
-        low, high = anytime_interval(gains[: decided.argmax() + 1] if decided.any() else gains)
+        decided = anytime_valid_p(-gains) <= 0.025
+        low, high = confidence_sequence(gains[: decided.argmax() + 1] if decided.any() else gains)
         assert (high < 0) == decided.any()
         misses.append(not low <= -0.2 <= high)
     assert np.mean(misses) <= 0.05

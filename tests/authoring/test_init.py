@@ -1,4 +1,4 @@
-from scaffoldbench.authoring.init import create_project
+from scaffoldbench.authoring.init_project import create_project
 from scaffoldbench.experiment.experiment import load_experiment
 from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.task.load import load_tasks

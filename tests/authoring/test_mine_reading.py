@@ -5,10 +5,10 @@ from datetime import date
 import pytest
 
 from scaffoldbench.authoring.mine.candidate import candidate_from
-from scaffoldbench.authoring.mine.history import Repository, Tree
+from scaffoldbench.authoring.mine.dependencies import read_project
+from scaffoldbench.authoring.mine.git_history import Repository, Tree
 from scaffoldbench.authoring.mine.log import Dropped
 from scaffoldbench.authoring.mine.pins import Resolver
-from scaffoldbench.authoring.mine.project import read_project
 from scaffoldbench.authoring.mine.statement import flags, from_messages
 from tests.support.history import History
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from scaffoldbench.authoring.new import lay_out, read_change
+from scaffoldbench.authoring.new_task import create_task_folder, read_change
 from scaffoldbench.errors import InputError
 from scaffoldbench.task.file_tree import tree_hash
 from scaffoldbench.task.folder import load_task
@@ -76,7 +76,7 @@ def test_from_a_commit(shop, tmp_path):
     base = read_change(shop, None, suite=tmp_path).base_commit
     git(shop, "add", ".")
     git(shop, "commit", "-m", "Charge for the first item")
-    lay_out(tmp_path / "task", read_change(shop / "tests", "HEAD", suite=tmp_path), 'make "check"')
+    create_task_folder(tmp_path / "task", read_change(shop / "tests", "HEAD", suite=tmp_path), 'make "check"')
     task = load_task(tmp_path / "task", drafts=True)
     assert (task.recipe.source.commit, task.tests.command) == (base, 'make "check"')
     assert changed_paths(task.gold_patch) == ["shop.py"]
@@ -84,17 +84,17 @@ def test_from_a_commit(shop, tmp_path):
 
 
 def test_a_blank_task_takes_what_its_suite_shares(tmp_path):
-    lay_out(tmp_path / "alone", None, None)
+    create_task_folder(tmp_path / "alone", None, None)
     assert load_task(tmp_path / "alone", drafts=True).recipe.source.path == tmp_path / "alone/repo"
     (tmp_path / "suite.toml").write_text('[environment]\nimage = "ours"\n[tests]\ncommand = "cargo test"')
-    lay_out(tmp_path / "shared", None, None)
+    create_task_folder(tmp_path / "shared", None, None)
     task = load_task(tmp_path / "shared", drafts=True)
     assert (task.recipe.image, task.recipe.pip, task.tests.command) == ("ours", (), "cargo test")
 
 
 def test_mistakes_are_named_and_nothing_is_overwritten(shop, tmp_path):
     with pytest.raises(InputError, match="exists already"):
-        lay_out(shop, None, None)
+        create_task_folder(shop, None, None)
     with pytest.raises(InputError, match="no commit `--output=x`"):
         read_change(shop, "--output=x", suite=tmp_path)
     with pytest.raises(InputError, match="no parent"):

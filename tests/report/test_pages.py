@@ -10,9 +10,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from scaffoldbench.record.annotations import annotations_of
 from scaffoldbench.report.history import add_to_history, history_file
-from scaffoldbench.report.pages.charts import frontier
+from scaffoldbench.report.pages.charts import pareto_frontier
 from scaffoldbench.report.pages.overview import overview
-from scaffoldbench.report.pages.render import reference
+from scaffoldbench.report.pages.render import link_id
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 from tests.support.standin import Say, StandIn
@@ -131,7 +131,7 @@ def test_a_run_with_little_in_it_still_has_a_page(tmp_path, arms):
 
 
 def test_the_frontier_holds_the_arms_that_no_cheaper_one_matches():
-    assert frontier([(3, 0.7), (1, 0.5), (2, 0.5), (1, 0.4), (4, 0.6)]) == [(1, 0.5), (3, 0.7)]
+    assert pareto_frontier([(3, 0.7), (1, 0.5), (2, 0.5), (1, 0.4), (4, 0.6)]) == [(1, 0.5), (3, 0.7)]
 
 
 def test_the_viewer_refuses_what_is_not_its_own(project, url):
@@ -140,7 +140,7 @@ def test_the_viewer_refuses_what_is_not_its_own(project, url):
         connection.request(method, path, body, headers)
         return connection.getresponse().status
 
-    trial = reference(project.stored().trials[0])
+    trial = link_id(project.stored().trials[0])
     assert status("GET", f"/out/request?id={trial}&call=1") == 200
     assert status("GET", f"/out/request?id={trial}&call=99") == 404
     assert status("GET", "/out/trial?id=nope") == 404

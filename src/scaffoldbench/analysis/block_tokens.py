@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from scaffoldbench.analysis.tokeniser import Part, Tokeniser, shape
+from scaffoldbench.analysis.token_estimator import Part, TokenEstimator, text_features
 from scaffoldbench.context.compaction_context import STUB
 from scaffoldbench.context.turns import with_messages, with_results
 from scaffoldbench.record.events import Call
@@ -19,9 +19,9 @@ from scaffoldbench.record.messages import (
 )
 from scaffoldbench.record.trace import Exchange, Trace
 
-_FRAMING = 3
+_FRAMING_TOKENS = 3
 """What a block costs in a prompt beyond what it cost as output."""
-_HIDDEN_THOUGHT = 1.8
+_HIDDEN_REASONING_RATIO = 1.8
 """A reply that was billed at more than this many times its estimate had reasoning that we cannot see."""
 
 
@@ -59,12 +59,12 @@ def billed_exchanges(trace: Trace) -> Iterator[Exchange]:
         if not exchange.call.bill.usage.prompt:
             continue
         if "context_management" in exchange.request.options:
-            messages = _after_server(exchange, cleared)
+            messages = _apply_server_edits(exchange, cleared)
             exchange = replace(exchange, request=with_messages(exchange.request, messages))
         yield exchange
 
 
-def _after_server(exchange: Exchange, cleared: dict[int, Message]) -> list[Message]:
+def _apply_server_edits(exchange: Exchange, cleared: dict[int, Message]) -> list[Message]:
     messages = list(exchange.request.messages)
     summaries = [i for i, message in enumerate(messages) if any(map(is_server_summary, message.blocks))]
     messages = messages[max(summaries, default=0) :]
@@ -90,25 +90,31 @@ class BlockTokens:
     """Blocks that entered together share what they were counted as. Others, such as stubs, are estimated."""
 
     def __init__(self, exchanges: Sequence[Exchange]) -> None:
-        self._weights: dict[Hashable, float] = {}
-        groups = [(parts, list(map(shape, parts)), tokens) for parts, tokens in _counted(exchanges) if parts]
+        self._tokens: dict[Hashable, float] = {}
+        groups = [
+            (parts, list(map(text_features, parts)), tokens)
+            for parts, tokens in _measured_groups(exchanges)
+            if parts
+        ]
         # Thinking is billed in full, and often shown only in part.
-        legible = [group for group in groups if not all(isinstance(part, Thinking) for part in group[0])]
-        self._tokeniser = Tokeniser([(shapes, tokens) for _, shapes, tokens in legible])
-        for parts, shapes, tokens in groups:
-            estimates = list(map(self._tokeniser.count, shapes))
+        fully_visible = [
+            group for group in groups if not all(isinstance(part, Thinking) for part in group[0])
+        ]
+        self._estimator = TokenEstimator([(features, tokens) for _, features, tokens in fully_visible])
+        for parts, features, tokens in groups:
+            estimates = list(map(self._estimator.count, features))
             for part, estimate in zip(parts, estimates, strict=True):
-                self._weights.setdefault(identity(part), tokens * estimate / (sum(estimates) or 1))
+                self._tokens.setdefault(identity(part), tokens * estimate / (sum(estimates) or 1))
 
     def of(self, part: Part) -> float:
         if isinstance(part, Thinking) and not _is_resent(part):
             return 0
-        if (key := identity(part)) not in self._weights:
-            self._weights[key] = self._tokeniser.count(shape(part))
-        return self._weights[key]
+        if (key := identity(part)) not in self._tokens:
+            self._tokens[key] = self._estimator.count(text_features(part))
+        return self._tokens[key]
 
 
-def _counted(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[Part], float]]:
+def _measured_groups(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[Part], float]]:
     """Each group of parts whose tokens the provider's counts isolate."""
     last: dict[str, Exchange] = {}
     for exchange in exchanges:
@@ -118,39 +124,39 @@ def _counted(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[Part], fl
         if call.span not in last:
             yield [*head(request), *_blocks(request.messages)], prompt_size(call)
         elif extends(request, last[call.span].request):
-            yield from _counted_in_turn(last[call.span], exchange)
+            yield from _measured_groups_of_turn(last[call.span], exchange)
         last[call.span] = exchange
 
 
-def _counted_in_turn(earlier: Exchange, later: Exchange) -> Iterator[tuple[Sequence[Part], float]]:
+def _measured_groups_of_turn(earlier: Exchange, later: Exchange) -> Iterator[tuple[Sequence[Part], float]]:
     """The prompt grew by a reply, which was counted as output, and by its results."""
     new = later.request.messages[len(earlier.request.messages) :]
     growth = prompt_size(later.call) - prompt_size(earlier.call)
-    said = _blocks([message for message in new if message.role == "assistant"])
-    heard = _blocks([message for message in new if message.role == "user"])
-    if growth <= 0 or not said or not heard:
+    reply = _blocks([message for message in new if message.role == "assistant"])
+    results = _blocks([message for message in new if message.role == "user"])
+    if growth <= 0 or not reply or not results:
         return
-    thoughts = [block for block in said if isinstance(block, Thinking) and _is_resent(block)]
-    visible = [block for block in said if not isinstance(block, Thinking)]
-    output = earlier.call.bill.usage.output + _FRAMING * len(visible + thoughts)
-    if output < growth and output <= _HIDDEN_THOUGHT * _usual_count(visible + thoughts):
-        yield [*visible, *thoughts], output
-        yield heard, growth - output
-    elif thoughts and output < growth:
-        yield visible, _usual_count(visible)
-        yield thoughts, output - _usual_count(visible)
-        yield heard, growth - output
+    thinking = [block for block in reply if isinstance(block, Thinking) and _is_resent(block)]
+    visible = [block for block in reply if not isinstance(block, Thinking)]
+    output = earlier.call.bill.usage.output + _FRAMING_TOKENS * len(visible + thinking)
+    if output < growth and output <= _HIDDEN_REASONING_RATIO * _default_estimate(visible + thinking):
+        yield [*visible, *thinking], output
+        yield results, growth - output
+    elif thinking and output < growth:
+        yield visible, _default_estimate(visible)
+        yield thinking, output - _default_estimate(visible)
+        yield results, growth - output
     else:  # the output included reasoning that is not sent back
-        yield [*visible, *thoughts, *heard], growth
+        yield [*visible, *thinking, *results], growth
 
 
-def _is_resent(thought: Thinking) -> bool:
+def _is_resent(block: Thinking) -> bool:
     """Only Anthropic's thinking goes back to the model, and it is known by its wire form."""
-    return "type" in thought.wire
+    return "type" in block.wire
 
 
-def _usual_count(parts: Sequence[Part]) -> float:
-    return sum(map(Tokeniser().count, map(shape, parts)))
+def _default_estimate(parts: Sequence[Part]) -> float:
+    return sum(map(TokenEstimator().count, map(text_features, parts)))
 
 
 def _blocks(messages: Sequence[Message]) -> list[Block]:

@@ -4,22 +4,28 @@ from collections.abc import Sequence
 from typing import Literal
 
 from scaffoldbench.analysis.baseline import ArmResults, Measure, Results
-from scaffoldbench.analysis.estimators import ALPHA, Floats, mean_interval, p_above, ratio_difference
+from scaffoldbench.analysis.estimators import (
+    ALPHA,
+    Floats,
+    mean_confidence_interval,
+    non_inferiority_p,
+    ratio_difference_interval,
+)
 from scaffoldbench.analysis.pairing import Flip, LeftOut, Paired, Pairing, counterparts, what_differed
 from scaffoldbench.analysis.power import more_tasks_needed
-from scaffoldbench.analysis.sequential import anytime_interval, anytime_p
-from scaffoldbench.analysis.significance import holm, mcnemar_p, sign_flip_p
+from scaffoldbench.analysis.sequential import anytime_valid_p, confidence_sequence
+from scaffoldbench.analysis.significance import holm_correction, mcnemar_p, sign_flip_p
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.base import Record
 
 Decision = Literal["better", "worse", "no_worse", "undecided"]
 Test = Literal["exact McNemar", "sign-flip", "anytime-valid betting"]
 
-SMALLEST_EFFECT_SOUGHT = 0.02
+MIN_TARGET_EFFECT = 0.02
 """When two arms tie, no number of tasks would part them. The advice is then for this difference."""
 
 
-class Change(Record):
+class MetricChange(Record):
     baseline: float
     candidate: float
     delta: float
@@ -39,15 +45,15 @@ class Comparison(Record):
     test: Test
     tasks_needed: int | None
     """How many more, when undecided."""
-    pass_at_1: Change
+    pass_at_1: MetricChange
     k: int
-    pass_hat_k: Change | None
-    tokens_per_solved: Change | None
+    pass_hat_k: MetricChange | None
+    tokens_per_solved: MetricChange | None
     cost_basis: Measure | None
     """What the next two are of: `private_cost` where both arms have it, else the billed `cost`."""
-    cost_per_solved_usd: Change | None
-    cost_per_trial_usd: Change | None
-    billed_cost_per_solved_usd: Change | None
+    cost_per_solved_usd: MetricChange | None
+    cost_per_trial_usd: MetricChange | None
+    billed_cost_per_solved_usd: MetricChange | None
     usage_estimated: bool
     gained: list[Flip]
     lost: list[Flip]
@@ -76,20 +82,24 @@ def compare(
     """The arms of one run with its baseline arm, or those of `second` with their counterparts in `first`."""
     pairings, arms_left_out = _pairings(first, second, baseline_arm)
     stopped = first.stopped_early or bool(second and second.stopped_early)
-    tests = [_test(pairing.numbers, stopped) for pairing in pairings]
-    adjusted = holm([p_value for _, p_value in tests])
-    within = holm([_p_within(pairing.numbers.gains(), margin, stopped) for pairing in pairings])
+    tests = [_significance_test(pairing.numbers, stopped) for pairing in pairings]
+    adjusted = holm_correction([p_value for _, p_value in tests])
+    non_inferiority = holm_correction(
+        [_non_inferiority_p(pairing.numbers.gains(), margin, stopped) for pairing in pairings]
+    )
     comparisons = []
-    for pairing, (test, p_value), p_adjusted, p_within in zip(pairings, tests, adjusted, within, strict=True):
-        numbers, arms = pairing.numbers, (pairing.baseline, pairing.candidate)
-        gains = numbers.gains()
-        ci = anytime_interval(gains) if stopped else _interval(gains)
-        rate = _rate_change(numbers, 1, stopped).model_copy(update={"ci": ci})
-        verdict = _verdict(rate.delta, p_adjusted, p_within)
-        effect = _effect_sought(rate.delta, margin)
+    for pairing, (test, p_value), p_adjusted, p_non_inferior in zip(
+        pairings, tests, adjusted, non_inferiority, strict=True
+    ):
+        paired, arms = pairing.numbers, (pairing.baseline, pairing.candidate)
+        gains = paired.gains()
+        ci = confidence_sequence(gains) if stopped else _confidence_interval(gains)
+        rate = _rate_change(paired, 1, stopped).model_copy(update={"ci": ci})
+        verdict = _verdict(rate.delta, p_adjusted, p_non_inferior)
+        effect = _target_effect(rate.delta, margin)
         needed = more_tasks_needed(gains, effect, ALPHA / len(pairings)) if verdict == "undecided" else None
-        basis = numbers.first_known("private_cost", "cost")
-        per_trial = _spend_change(numbers, basis, stopped, per_solved=False)
+        basis = paired.first_known("private_cost", "cost")
+        per_trial = _spend_change(paired, basis, stopped, per_solved=False)
         comparisons.append(
             Comparison(
                 baseline=pairing.baseline.info.label,
@@ -104,13 +114,13 @@ def compare(
                 test=test,
                 tasks_needed=needed,
                 pass_at_1=rate,
-                k=numbers.k,
-                pass_hat_k=_rate_change(numbers, numbers.k, stopped) if numbers.k > 1 else None,
-                tokens_per_solved=_spend_change(numbers, numbers.first_known("tokens"), stopped),
+                k=paired.k,
+                pass_hat_k=_rate_change(paired, paired.k, stopped) if paired.k > 1 else None,
+                tokens_per_solved=_spend_change(paired, paired.first_known("tokens"), stopped),
                 cost_basis=basis,
-                cost_per_solved_usd=_spend_change(numbers, basis, stopped),
+                cost_per_solved_usd=_spend_change(paired, basis, stopped),
                 cost_per_trial_usd=per_trial,
-                billed_cost_per_solved_usd=_spend_change(numbers, numbers.first_known("cost"), stopped),
+                billed_cost_per_solved_usd=_spend_change(paired, paired.first_known("cost"), stopped),
                 usage_estimated=pairing.usage_estimated,
                 gained=pairing.flips(1),
                 lost=pairing.flips(-1),
@@ -162,56 +172,60 @@ def _names(arms: Sequence[ArmResults]) -> str:
     return ", ".join(f"({', '.join(filter(None, arm.info.names))})" for arm in arms)
 
 
-def _test(numbers: Paired, stopped: bool) -> tuple[Test, float]:
-    gains = numbers.gains()
+def _significance_test(paired: Paired, stopped: bool) -> tuple[Test, float]:
+    gains = paired.gains()
     if stopped:
-        one_sided = anytime_p(gains if gains.sum() > 0 else -gains)[-1]
+        one_sided = anytime_valid_p(gains if gains.sum() > 0 else -gains)[-1]
         return "anytime-valid betting", min(1.0, 2 * float(one_sided))
-    if numbers.baseline.attempts.max() == numbers.candidate.attempts.max() == 1:
+    if paired.baseline.attempts.max() == paired.candidate.attempts.max() == 1:
         return "exact McNemar", float(mcnemar_p(gains))
     return "sign-flip", float(sign_flip_p(gains))
 
 
-def _p_within(gains: Floats, margin: float | None, stopped: bool) -> float:
+def _non_inferiority_p(gains: Floats, margin: float | None, stopped: bool) -> float:
     """Against a loss of the margin or more."""
     if margin is None:
         return 1.0
-    return 2 * float(anytime_p(gains, -margin / 100)[-1]) if stopped else p_above(gains, -margin / 100)
+    return (
+        2 * float(anytime_valid_p(gains, -margin / 100)[-1])
+        if stopped
+        else non_inferiority_p(gains, -margin / 100)
+    )
 
 
-def _verdict(delta: float, p_differs: float, p_within: float) -> Decision:
+def _verdict(delta: float, p_differs: float, p_non_inferior: float) -> Decision:
     if p_differs <= ALPHA and delta > 0:
         return "better"
-    if p_within <= ALPHA:
+    if p_non_inferior <= ALPHA:
         return "no_worse"
     return "worse" if p_differs <= ALPHA else "undecided"
 
 
-def _effect_sought(delta: float, margin: float | None) -> float:
+def _target_effect(delta: float, margin: float | None) -> float:
     """For whichever conclusion is nearer: that the arms differ, or that a loss is within the margin."""
-    return max(abs(delta), max(margin / 100 + delta, 0.001) if margin else SMALLEST_EFFECT_SOUGHT)
+    return max(abs(delta), max(margin / 100 + delta, 0.001) if margin else MIN_TARGET_EFFECT)
 
 
-def _interval(gains: Floats) -> tuple[float, float]:
-    low, high = mean_interval(gains, least=-1)
+def _confidence_interval(gains: Floats) -> tuple[float, float]:
+    low, high = mean_confidence_interval(gains, least=-1)
     return float(low), float(high)
 
 
-def _rate_change(numbers: Paired, k: int, stopped: bool) -> Change:
-    numbers = numbers.having(k)
-    return Change(
-        baseline=numbers.baseline.rates(k).mean(),
-        candidate=numbers.candidate.rates(k).mean(),
+def _rate_change(paired: Paired, k: int, stopped: bool) -> MetricChange:
+    paired = paired.having(k)
+    return MetricChange(
+        baseline=paired.baseline.rates(k).mean(),
+        candidate=paired.candidate.rates(k).mean(),
         # Thirds that cancel leave a speck, which would be shown with a sign.
-        delta=round(numbers.gains(k).mean(), 15) + 0.0,
-        ci=None if stopped else _interval(numbers.gains(k)),
+        delta=round(paired.gains(k).mean(), 15) + 0.0,
+        ci=None if stopped else _confidence_interval(paired.gains(k)),
     )
 
 
 def _spend_change(
-    numbers: Paired, measure: Measure | None, stopped: bool, *, per_solved: bool = True
-) -> Change | None:
-    old, new = numbers.baseline, numbers.candidate
+    paired: Paired, measure: Measure | None, stopped: bool, *, per_solved: bool = True
+) -> MetricChange | None:
+    old, new = paired.baseline, paired.candidate
     if measure is None or (per_solved and not (old.solved.any() and new.solved.any())):
         return None
     spent = old.spend[measure].mean, new.spend[measure].mean
@@ -219,19 +233,19 @@ def _spend_change(
     was, now = (spent[arm].mean() / (solved[arm].mean() if solved else 1) for arm in (0, 1))
     ci = None
     if len(old.attempts) > 1 and not stopped:
-        low, high = ratio_difference(spent, solved)
+        low, high = ratio_difference_interval(spent, solved)
         ci = float(low), float(high)
-    return Change(baseline=was, candidate=now, delta=now - was, ci=ci)
+    return MetricChange(baseline=was, candidate=now, delta=now - was, ci=ci)
 
 
 def _conclusion(
-    verdict: Decision, delta: float, margin: float | None, needed: int | None, cost: Change | None
+    verdict: Decision, delta: float, margin: float | None, needed: int | None, cost: MetricChange | None
 ) -> str:
     points = f"{abs(delta) * 100:.1f} points"
     advice = ""
     if verdict == "undecided":
         finding = f"Cannot tell: about {needed:,} more {'task' if needed == 1 else 'tasks'} needed"
-        effect = _effect_sought(delta, margin)
+        effect = _target_effect(delta, margin)
         if effect > abs(delta) and margin:
             finding += f" to rule out a loss of {margin:g} points"
         elif effect > abs(delta):

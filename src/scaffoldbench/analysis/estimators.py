@@ -24,7 +24,7 @@ class Estimate(Record):
 
     @classmethod
     def of_mean(cls, values: Floats, *, least: float = 0.0) -> Self:
-        low, high = mean_interval(values, least=least)
+        low, high = mean_confidence_interval(values, least=least)
         return cls(value=float(values.mean()), ci=(float(low), float(high)))
 
 
@@ -45,7 +45,7 @@ def pass_at_k(attempts: ArrayLike, solved: ArrayLike, k: int) -> Floats:
     return 1 - pass_hat_k(attempts, np.subtract(attempts, solved), k)
 
 
-def mean_interval(values: Floats, *, least: float = 0.0) -> tuple[Floats, Floats]:
+def mean_confidence_interval(values: Floats, *, least: float = 0.0) -> tuple[Floats, Floats]:
     """A 95% interval for the mean of values between `least` and 1. On 0s and 1s it is Clopper-Pearson's.
 
     Each end allows for one more task, as unfavourable as can be, so it never shrinks to a point.
@@ -55,17 +55,17 @@ def mean_interval(values: Floats, *, least: float = 0.0) -> tuple[Floats, Floats
     return least + span * _lower_bound(scaled), 1 - span * _lower_bound(1 - scaled)
 
 
-def p_above(differences: Floats, bound: float) -> float:
+def non_inferiority_p(differences: Floats, threshold: float) -> float:
     """The level at which the interval of a mean difference would just clear `bound`: a two-sided p-value."""
-    shape = _pessimistic_mean((differences + 1) / 2)
-    return min(1.0, 2 * float(np.nan_to_num(betainc(*shape, (bound + 1) / 2), nan=1.0)))
+    shape = _gaffke_beta_parameters((differences + 1) / 2)
+    return min(1.0, 2 * float(np.nan_to_num(betainc(*shape, (threshold + 1) / 2), nan=1.0)))
 
 
 def _lower_bound(values: Floats) -> Floats:
-    return np.where(values.any(axis=-1), betaincinv(*_pessimistic_mean(values), ALPHA / 2), 0.0)
+    return np.where(values.any(axis=-1), betaincinv(*_gaffke_beta_parameters(values), ALPHA / 2), 0.0)
 
 
-def _pessimistic_mean(values: Floats) -> tuple[Floats, Floats]:
+def _gaffke_beta_parameters(values: Floats) -> tuple[Floats, Floats]:
     # Gaffke's bound is a quantile of the mean of the values and a 0, under uniform Dirichlet weights.
     # These are the parameters of the Beta distribution with the same two moments.
     size = values.shape[-1] + 1
@@ -76,7 +76,7 @@ def _pessimistic_mean(values: Floats) -> tuple[Floats, Floats]:
     return mean * weight, (1 - mean) * weight
 
 
-def ratio_difference(
+def ratio_difference_interval(
     spent: tuple[Floats, Floats], solved: tuple[Floats, Floats] | None = None
 ) -> tuple[Floats, Floats]:
     """A 95% interval for the second arm's spend per solved task (or per trial) less the first's.
@@ -87,29 +87,31 @@ def ratio_difference(
     tasks = spent[0].shape[-1]
     # Spend has a long tail, which a small suite has mostly not seen: the task that moved most counts twice.
     most_moved = np.abs(spent[1] - spent[0]).argmax(axis=-1, keepdims=True)
-    ratios, errors = [], []
+    ratios, residuals = [], []
     for arm in (0, 1):
         ratio = spent[arm].mean(axis=-1, keepdims=True)
-        error = spent[arm] / ratio - 1
-        error = np.concatenate([error, np.take_along_axis(error, most_moved, axis=-1)], axis=-1)
+        residual = spent[arm] / ratio - 1
+        residual = np.concatenate([residual, np.take_along_axis(residual, most_moved, axis=-1)], axis=-1)
         if solved is not None:
             rate = solved[arm].mean(axis=-1, keepdims=True)
             # Two more tasks, each solved by one arm alone: arms that agreed so far may not always.
             unseen = np.array([arm, 1 - arm]) / np.maximum(rate, 0.5)
-            error[..., :tasks] += 1 - solved[arm] / rate
-            error = np.concatenate([error, unseen], axis=-1)
+            residual[..., :tasks] += 1 - solved[arm] / rate
+            residual = np.concatenate([residual, unseen], axis=-1)
             ratio = ratio / rate
         ratios.append(ratio[..., 0])
-        errors.append(error / np.sqrt(tasks * (tasks - 1)))
-    spreads = [np.sqrt((error**2).sum(axis=-1)) for error in errors]
-    correlation = (errors[0] * errors[1]).sum(axis=-1) / np.maximum(spreads[0] * spreads[1], 1e-300)
+        residuals.append(residual / np.sqrt(tasks * (tasks - 1)))
+    standard_errors = [np.sqrt((residual**2).sum(axis=-1)) for residual in residuals]
+    correlation = (residuals[0] * residuals[1]).sum(axis=-1) / np.maximum(
+        standard_errors[0] * standard_errors[1], 1e-300
+    )
     quantile = stdtrit(tasks - 1, 1 - ALPHA / 2)
 
-    def reach(direction: int) -> Floats:
-        first = np.abs(ratios[0] * np.expm1(-direction * quantile * spreads[0]))
-        second = np.abs(ratios[1] * np.expm1(direction * quantile * spreads[1]))
+    def half_width(direction: int) -> Floats:
+        first = np.abs(ratios[0] * np.expm1(-direction * quantile * standard_errors[0]))
+        second = np.abs(ratios[1] * np.expm1(direction * quantile * standard_errors[1]))
         distance: Floats = np.sqrt(np.maximum(first**2 + second**2 - 2 * correlation * first * second, 0))
         return distance
 
     difference = ratios[1] - ratios[0]
-    return difference - reach(-1), difference + reach(1)
+    return difference - half_width(-1), difference + half_width(1)

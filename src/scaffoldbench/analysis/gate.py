@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from scaffoldbench.analysis.baseline import Results, run_name
 from scaffoldbench.analysis.estimators import ALPHA, Floats
 from scaffoldbench.analysis.pairing import Flip, LeftOut, Paired, Pairing, counterparts, what_differed
-from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_p
+from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_valid_p
 from scaffoldbench.analysis.settings import GateRules
-from scaffoldbench.analysis.significance import shuffle_p, t_test_p
+from scaffoldbench.analysis.significance import stratified_permutation_p, t_test_p
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.folder import Run
@@ -24,17 +24,17 @@ Status = Literal["passed", "regressed", "incomplete"]
 Metric = Literal["solve_rate", "pass_hat_k", "cost", "tokens"]
 
 # Shares of an arm's false alarms. They leave a tenth spare, since the test of cost is not exact.
-_RATES_SHARE = 0.8
-_COST_SHARE = 0.1
-_PASS_HAT_K_PART = 0.25
+_RATES_ALPHA_SHARE = 0.8
+_COST_ALPHA_SHARE = 0.1
+_PASS_HAT_K_ALPHA_SHARE = 0.25
 """Of the rates' share. A fall in Pass^k nearly always shows in the solve rate too."""
 
-_OF_SPEND = ("cost", "tokens")
-_CULPRITS_OF_COST = 10
+_SPEND_METRICS = ("cost", "tokens")
+_MAX_COST_CULPRITS = 10
 _ROUNDING = 1e-9
 
 
-class Check(Record):
+class GateCheck(Record):
     metric: Metric
     k: int
     baseline: float
@@ -47,15 +47,15 @@ class Check(Record):
     culprits: list[str]
 
     @property
-    def is_of_spend(self) -> bool:
-        return self.metric in _OF_SPEND
+    def is_spend(self) -> bool:
+        return self.metric in _SPEND_METRICS
 
 
 class ArmGate(Record):
     arm: str
     status: Status
     tasks: int
-    checks: list[Check]
+    checks: list[GateCheck]
     missing: list[str]
     """Why there is too little to pass on."""
     smallest_drop: float | None
@@ -82,7 +82,7 @@ class GateResult(Record):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class HypothesisTest:
     """One check, for one run or for an array of simulated ones."""
 
     metric: Metric
@@ -101,10 +101,10 @@ class Evidence:
 
 def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
     refuse_mismatch(run.manifest.arms, baseline)
-    tonight = Results.of(run)
+    candidate = Results.of(run)
     pairs = counterparts([arm.info for arm in baseline.arms], run.manifest.arms)
-    pairings = [Pairing.of(baseline.arms[old], tonight.arms[new]) for old, new in pairs]
-    arms = [_gate_arm(pairing, baseline, tonight, rules, _alpha(run) / len(pairs)) for pairing in pairings]
+    pairings = [Pairing.of(baseline.arms[old], candidate.arms[new]) for old, new in pairs]
+    arms = [_gate_arm(pairing, baseline, candidate, rules, _alpha(run) / len(pairs)) for pairing in pairings]
     absent = [arm.info.label for index, arm in enumerate(baseline.arms) if index not in dict(pairs)]
     gated = {new for _, new in pairs}
     statuses = {arm.status for arm in arms}
@@ -115,7 +115,7 @@ def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
         rules=rules,
         arms=arms,
         arms_missing=absent,
-        arms_not_gated=[arm.info.label for index, arm in enumerate(tonight.arms) if index not in gated],
+        arms_not_gated=[arm.info.label for index, arm in enumerate(candidate.arms) if index not in gated],
         stopped_early=(run.manifest.stopped_early or {}).get("conclusion"),
     )
 
@@ -136,36 +136,36 @@ def refuse_mismatch(arms: Sequence[ArmInfo], baseline: Results) -> None:
         )
 
 
-def final_checks(numbers: Paired, rules: GateRules, alpha: float) -> Iterator[Evidence]:
+def final_checks(paired: Paired, rules: GateRules, alpha: float) -> Iterator[HypothesisTest]:
     """Every check that the numbers allow, solve rate first. Their false alarms add up to under `alpha`."""
-    part = _PASS_HAT_K_PART if numbers.k > 1 else 0
-    yield _rate_check(numbers, 1, rules, alpha * _RATES_SHARE * (1 - part))
+    part = _PASS_HAT_K_ALPHA_SHARE if paired.k > 1 else 0
+    yield _rate_check(paired, 1, rules, alpha * _RATES_ALPHA_SHARE * (1 - part))
     if part:
-        yield _rate_check(numbers.having(numbers.k), numbers.k, rules, alpha * _RATES_SHARE * part)
-    measure = numbers.first_known("private_cost", "cost", "tokens")
-    if measure and len(numbers.baseline.attempts) > 1:
+        yield _rate_check(paired.having(paired.k), paired.k, rules, alpha * _RATES_ALPHA_SHARE * part)
+    measure = paired.first_known("private_cost", "cost", "tokens")
+    if measure and len(paired.baseline.attempts) > 1:
         metric: Metric = "tokens" if measure == "tokens" else "cost"
-        old, new = numbers.baseline.spend[measure], numbers.candidate.spend[measure]
+        old, new = paired.baseline.spend[measure], paired.candidate.spend[measure]
         allowed = rules.cost_tolerance / 100
         # On logarithms, since costs are skewed and a few dear tasks would otherwise be all the evidence.
         p_value = t_test_p(new.log_mean - old.log_mean - log1p(allowed))
         beyond = new.mean.mean(axis=-1) > old.mean.mean(axis=-1) * (1 + allowed + _ROUNDING)
-        yield Evidence(metric, 1, old.mean, new.mean, p_value, alpha * _COST_SHARE, beyond)
+        yield HypothesisTest(metric, 1, old.mean, new.mean, p_value, alpha * _COST_ALPHA_SHARE, beyond)
 
 
-def early_checks(numbers: Paired, rules: GateRules, alpha: float) -> Iterator[Evidence]:
+def early_checks(paired: Paired, rules: GateRules, alpha: float) -> Iterator[HypothesisTest]:
     """The one check that still holds for a run that stopped early."""
-    p_value = anytime_p(-numbers.gains(), rules.tolerance / 100)[..., -1]
-    rates = numbers.baseline.rates(), numbers.candidate.rates()
-    yield Evidence("solve_rate", 1, *rates, p_value, alpha, p_value < 1)
+    p_value = anytime_valid_p(-paired.gains(), rules.tolerance / 100)[..., -1]
+    rates = paired.baseline.rates(), paired.candidate.rates()
+    yield HypothesisTest("solve_rate", 1, *rates, p_value, alpha, p_value < 1)
 
 
-def _rate_check(numbers: Paired, k: int, rules: GateRules, level: float) -> Evidence:
-    old, new, tolerance = numbers.baseline, numbers.candidate, rules.tolerance / 100
+def _rate_check(paired: Paired, k: int, rules: GateRules, level: float) -> HypothesisTest:
+    old, new, tolerance = paired.baseline, paired.candidate, rules.tolerance / 100
     metric: Metric = "solve_rate" if k == 1 else "pass_hat_k"
-    p_value = shuffle_p((old.attempts, new.attempts), (old.solved, new.solved), k, tolerance)
-    beyond = -numbers.gains(k).mean(axis=-1) > tolerance + _ROUNDING
-    return Evidence(metric, k, old.rates(k), new.rates(k), p_value, level, beyond)
+    p_value = stratified_permutation_p((old.attempts, new.attempts), (old.solved, new.solved), k, tolerance)
+    beyond = -paired.gains(k).mean(axis=-1) > tolerance + _ROUNDING
+    return HypothesisTest(metric, k, old.rates(k), new.rates(k), p_value, level, beyond)
 
 
 def _alpha(run: Run) -> float:
@@ -176,12 +176,16 @@ def _alpha(run: Run) -> float:
 
 
 def _gate_arm(
-    pairing: Pairing, baseline: Results, tonight: Results, rules: GateRules, alpha: float
+    pairing: Pairing, baseline: Results, candidate: Results, rules: GateRules, alpha: float
 ) -> ArmGate:
-    numbers, arm = pairing.numbers, pairing.candidate.info
-    examine = early_checks if tonight.stopped_early else final_checks
-    checks = [_check(found, pairing) for found in examine(numbers, rules, alpha)] if pairing.task_ids else []
-    missing = ["the run stopped early"] if tonight.stopped_early else list(_missing(pairing, rules))
+    paired, arm = pairing.numbers, pairing.candidate.info
+    run_checks = early_checks if candidate.stopped_early else final_checks
+    checks = (
+        [_check(found, pairing) for found in run_checks(paired, rules, alpha)] if pairing.task_ids else []
+    )
+    missing = (
+        ["the run stopped early"] if candidate.stopped_early else list(_reasons_incomplete(pairing, rules))
+    )
     status = _status(any(check.regressed for check in checks), bool(missing))
     return ArmGate(
         arm=arm.label,
@@ -189,11 +193,11 @@ def _gate_arm(
         tasks=len(pairing.task_ids),
         checks=checks,
         missing=missing,
-        smallest_drop=_smallest_drop(numbers, rules, alpha, arm) if status == "passed" else None,
+        smallest_drop=_smallest_drop(paired, rules, alpha, arm) if status == "passed" else None,
         fell=pairing.flips(-1),
         built_in_model=None if arm.measures_model else arm.model or arm.label,
         usage_estimated=pairing.usage_estimated,
-        differences=what_differed(baseline, tonight, pairing),
+        differences=what_differed(baseline, candidate, pairing),
         left_out=pairing.left_out,
         trials_not_counted=pairing.candidate.not_counted,
     )
@@ -203,52 +207,52 @@ def _status(regressed: bool, incomplete: bool) -> Status:
     return "regressed" if regressed else "incomplete" if incomplete else "passed"
 
 
-def _fails(evidence: Evidence, arm: ArmInfo) -> bool:
-    return bool(evidence.alarm if arm.measures_model else evidence.beyond_tolerance)
+def _fails(test: HypothesisTest, arm: ArmInfo) -> bool:
+    return bool(test.alarm if arm.measures_model else test.beyond_tolerance)
 
 
-def _check(evidence: Evidence, pairing: Pairing) -> Check:
+def _check(test: HypothesisTest, pairing: Pairing) -> GateCheck:
     arm = pairing.candidate.info
-    regressed = _fails(evidence, arm)
+    regressed = _fails(test, arm)
     culprits = []
-    if regressed and evidence.metric in _OF_SPEND:
-        rises = evidence.candidate - evidence.baseline
-        culprits = [pairing.task_ids[i] for i in np.argsort(-rises)[:_CULPRITS_OF_COST] if rises[i] > 0]
+    if regressed and test.metric in _SPEND_METRICS:
+        rises = test.candidate - test.baseline
+        culprits = [pairing.task_ids[i] for i in np.argsort(-rises)[:_MAX_COST_CULPRITS] if rises[i] > 0]
     elif regressed:
         culprits = [flip.task_id for flip in pairing.flips(-1)]
-    return Check(
-        metric=evidence.metric,
-        k=evidence.k,
-        baseline=evidence.baseline.mean(),
-        candidate=evidence.candidate.mean(),
-        p_value=float(evidence.p_value) if arm.measures_model else None,
-        level=evidence.level,
+    return GateCheck(
+        metric=test.metric,
+        k=test.k,
+        baseline=test.baseline.mean(),
+        candidate=test.candidate.mean(),
+        p_value=float(test.p_value) if arm.measures_model else None,
+        level=test.level,
         regressed=regressed,
         culprits=culprits,
     )
 
 
-def _missing(pairing: Pairing, rules: GateRules) -> Iterator[str]:
-    unjudged = pairing.candidate.not_counted
-    planned = unjudged + sum(task.attempts for task in pairing.candidate.tasks.values())
-    if unjudged * 100 > planned * rules.max_missing:
-        yield f"{unjudged:,} of {planned:,} trials have no verdict"
+def _reasons_incomplete(pairing: Pairing, rules: GateRules) -> Iterator[str]:
+    ungraded = pairing.candidate.not_counted
+    planned = ungraded + sum(task.attempts for task in pairing.candidate.tasks.values())
+    if ungraded * 100 > planned * rules.max_missing:
+        yield f"{ungraded:,} of {planned:,} trials have no verdict"
     expected, paired = len(pairing.baseline.tasks), len(pairing.task_ids)
     if not paired or (expected - paired) * 100 > expected * rules.max_missing:
         yield f"only {paired:,} of the baseline's {expected:,} tasks can be compared"
 
 
-def _smallest_drop(numbers: Paired, rules: GateRules, alpha: float, arm: ArmInfo) -> float | None:
+def _smallest_drop(paired: Paired, rules: GateRules, alpha: float, arm: ArmInfo) -> float | None:
     """Turn the run's passes into failures, in a seeded order, until the solve rate's check fails."""
-    solved = numbers.candidate.solved
+    solved = paired.candidate.solved
     passes = np.random.default_rng(0).permutation(np.repeat(np.arange(len(solved)), solved))
 
-    def after_losing(lost: int) -> Evidence:
-        fewer = replace(numbers.candidate, solved=solved - np.bincount(passes[:lost], minlength=len(solved)))
-        return next(final_checks(replace(numbers, candidate=fewer), rules, alpha))
+    def after_losing(lost: int) -> HypothesisTest:
+        fewer = replace(paired.candidate, solved=solved - np.bincount(passes[:lost], minlength=len(solved)))
+        return next(final_checks(replace(paired, candidate=fewer), rules, alpha))
 
     fewest = bisect_left(range(len(passes) + 1), True, key=lambda lost: _fails(after_losing(lost), arm))
     if fewest > len(passes):
         return None
-    evidence = after_losing(fewest)
-    return float((evidence.baseline - evidence.candidate).mean())
+    test = after_losing(fewest)
+    return float((test.baseline - test.candidate).mean())

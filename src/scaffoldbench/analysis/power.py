@@ -14,26 +14,26 @@ POWER = 0.8
 # which one run of 500 tasks has a standard deviation of about 1.2 points.
 _DIFFICULTY = 3 / 14
 _REPLICATIONS = 400
-_MOST_TASKS_SIMULATED = 500
+_MAX_TASKS_SIMULATED = 500
 
 
 def detectable_difference(tasks: int, k: int, comparisons: int = 1) -> float | None:
     """The least true difference in pass@1 that `compare` finds 80% of the time. `None` if there is none."""
-    simulated = min(tasks, _MOST_TASKS_SIMULATED)
+    simulated = min(tasks, _MAX_TASKS_SIMULATED)
 
-    def is_found(difference: float) -> bool:
+    def has_power(difference: float) -> bool:
         random = np.random.default_rng(0)
-        chances = random.beta(_DIFFICULTY, _DIFFICULTY, (_REPLICATIONS, simulated)) * (1 - difference)
-        gains = (random.binomial(k, chances + difference) - random.binomial(k, chances)) / k
+        solve_rates = random.beta(_DIFFICULTY, _DIFFICULTY, (_REPLICATIONS, simulated)) * (1 - difference)
+        gains = (random.binomial(k, solve_rates + difference) - random.binomial(k, solve_rates)) / k
         return bool((sign_flip_p(gains) <= ALPHA / comparisons).mean() >= POWER)
 
-    if not tasks or not is_found(1.0):
+    if not tasks or not has_power(1.0):
         return None
-    missed, found = 0.0, 1.0
-    while found - missed > found / 50:
-        middle = (missed + found) / 2
-        missed, found = (missed, middle) if is_found(middle) else (middle, found)
-    return found * sqrt(simulated / tasks)
+    low, high = 0.0, 1.0
+    while high - low > high / 50:
+        middle = (low + high) / 2
+        low, high = (low, middle) if has_power(middle) else (middle, high)
+    return high * sqrt(simulated / tasks)
 
 
 def more_tasks_needed(gains: Floats, effect: float, level: float) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Self
 
 from scaffoldbench.analysis.block_tokens import BlockTokens, head, identity
-from scaffoldbench.analysis.tokeniser import Part
+from scaffoldbench.analysis.token_estimator import Part
 from scaffoldbench.model.prices import price
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.messages import Message, Request, ToolCall, ToolResult
@@ -14,8 +14,8 @@ from scaffoldbench.record.usage import Usage, total_cost
 
 CacheKind = Literal["breakpoints", "prefix", "none"]
 
-_LOOK_BACK = 20
-_LEAST_CACHED = 512
+_LOOK_BACK_BLOCKS = 20
+_MIN_CACHEABLE_TOKENS = 512
 
 
 class _Position(NamedTuple):
@@ -34,10 +34,12 @@ class PromptCache:
     mark at most 20 blocks on. `prefix` is the automatic kind, which serves any beginning that it has seen.
     """
 
-    def __init__(self, kind: CacheKind, weights: BlockTokens, least: int = _LEAST_CACHED) -> None:
+    def __init__(
+        self, kind: CacheKind, block_tokens: BlockTokens, min_tokens: int = _MIN_CACHEABLE_TOKENS
+    ) -> None:
         self.kind = kind
-        self._weights = weights
-        self._least = least
+        self._block_tokens = block_tokens
+        self._min_tokens = min_tokens
         self._entries: set[int] = set()
         self._head: tuple[Part, ...] | None = None
         self._messages: Sequence[Message] = ()
@@ -46,17 +48,17 @@ class PromptCache:
         """For each message, the index of the position before it."""
 
     @classmethod
-    def like(cls, calls: Sequence[Call], weights: BlockTokens) -> Self:
+    def like(cls, calls: Sequence[Call], block_tokens: BlockTokens) -> Self:
         """The kind of cache that these calls were billed by."""
         usages = [call.bill.usage for call in calls]
         if any(usage.cache_write for usage in usages):
             uncached = (usage.prompt + 1 for usage in usages if usage.prompt == usage.input)
-            return cls("breakpoints", weights, max([_LEAST_CACHED, *uncached]))
-        return cls("prefix" if any(usage.cache_read for usage in usages) else "none", weights)
+            return cls("breakpoints", block_tokens, max([_MIN_CACHEABLE_TOKENS, *uncached]))
+        return cls("prefix" if any(usage.cache_read for usage in usages) else "none", block_tokens)
 
     def send(self, request: Request, reliability: float = 1.0) -> Usage:
         """The prompt's counts. Of what could be read from the cache, only the share `reliability` is."""
-        first_new = self._lay_out(request)
+        first_new = self._update_positions(request)
         positions, total = self._positions, round(self._positions[-1].tokens)
         if self.kind == "none":
             return Usage(input=total)
@@ -65,23 +67,25 @@ class PromptCache:
             self._entries.update(at.key for at in positions[first_new:])
             read = round(found * reliability)
             return Usage(input=total - read, cache_read=read)
-        asked = (self._starts[m] + block + 1 for m, block in request.options.get("cache_after", ()))
-        marks = [len(head(request)), *asked, len(positions) - 1]
-        read = round(max(map(self._look_back, marks)) * reliability)
-        self._entries.update(positions[mark].key for mark in marks if positions[mark].tokens >= self._least)
-        written = total - read if total >= self._least else 0
+        requested = (self._starts[m] + block + 1 for m, block in request.options.get("cache_after", ()))
+        breakpoints = [len(head(request)), *requested, len(positions) - 1]
+        read = round(max(map(self._look_back, breakpoints)) * reliability)
+        self._entries.update(
+            positions[end].key for end in breakpoints if positions[end].tokens >= self._min_tokens
+        )
+        written = total - read if total >= self._min_tokens else 0
         return Usage(input=total - read - written, cache_read=read, cache_write=written)
 
-    def _look_back(self, mark: int) -> float:
-        for index in range(mark, 0, -1):
+    def _look_back(self, end: int) -> float:
+        for index in range(end, 0, -1):
             position = self._positions[index]
-            if self._positions[mark].step - position.step >= _LOOK_BACK:
+            if self._positions[end].step - position.step >= _LOOK_BACK_BLOCKS:
                 break
             if position.key in self._entries:
                 return position.tokens
         return 0
 
-    def _lay_out(self, request: Request) -> int:
+    def _update_positions(self, request: Request) -> int:
         """Bring the positions up to date, and say where the new ones begin."""
         if head(request) != self._head:
             self._head, self._messages, self._starts = head(request), (), []
@@ -104,7 +108,7 @@ class PromptCache:
             last = self._positions[-1]
             run = type(part) if isinstance(part, ToolCall | ToolResult) else None
             step = last.step + (run is None or run is not last.run)
-            tokens = last.tokens + self._weights.of(part)
+            tokens = last.tokens + self._block_tokens.of(part)
             self._positions.append(_Position(hash((last.key, identity(part))), tokens, step, run))
 
 
@@ -131,11 +135,11 @@ def private_cost(trace: Trace) -> float | None:
     return total_cost(costs)
 
 
-def _repriced(call: Call, borrowed: int) -> float | None:
+def _repriced(call: Call, shared_tokens: int) -> float | None:
     bill, usage = call.bill, call.bill.usage
-    if borrowed <= 0 or not bill.cost_usd:
+    if shared_tokens <= 0 or not bill.cost_usd:
         return bill.cost_usd
-    fresh = Usage(cache_write=borrowed) if bill.cache_ttl else Usage(input=borrowed)
-    alone = price(call.model, usage + fresh + Usage(cache_read=-borrowed), bill.cache_ttl)
-    together = price(call.model, usage, bill.cache_ttl)
-    return None if alone is None or together is None else bill.cost_usd + alone - together
+    fresh = Usage(cache_write=shared_tokens) if bill.cache_ttl else Usage(input=shared_tokens)
+    private = price(call.model, usage + fresh + Usage(cache_read=-shared_tokens), bill.cache_ttl)
+    shared = price(call.model, usage, bill.cache_ttl)
+    return None if private is None or shared is None else bill.cost_usd + private - shared

@@ -25,36 +25,36 @@ EARLY_ALPHA = ALPHA / 2
 """The part of the gate's false alarms that early stopping may use. Its final checks get the rest."""
 
 # Shares of the largest safe bet. Splitting the stake among them spares choosing one for the effect's size.
-_BETS = np.array([0.1, 0.2, 0.35, 0.6, 0.9])
+_BET_FRACTIONS = np.array([0.1, 0.2, 0.35, 0.6, 0.9])
 
 
-def anytime_p(values: Floats, bound: ArrayLike = 0.0) -> Floats:
+def anytime_valid_p(values: Floats, bound: ArrayLike = 0.0) -> Floats:
     """After each task, a one-sided p-value against a mean of `bound` or less. Values are from -1 to 1."""
     bound = np.asarray(bound)[..., None, None]
-    growth = np.log1p(_BETS / (1 + bound) * (values[..., None] - bound)).cumsum(axis=-2)
-    log_stakes = np.logaddexp.reduce(growth, axis=-1) - np.log(len(_BETS))
-    p_values: Floats = np.exp(-np.maximum.accumulate(np.maximum(log_stakes, 0), axis=-1))
+    growth = np.log1p(_BET_FRACTIONS / (1 + bound) * (values[..., None] - bound)).cumsum(axis=-2)
+    log_wealth = np.logaddexp.reduce(growth, axis=-1) - np.log(len(_BET_FRACTIONS))
+    p_values: Floats = np.exp(-np.maximum.accumulate(np.maximum(log_wealth, 0), axis=-1))
     return p_values
 
 
-def anytime_interval(values: Floats) -> tuple[float, float]:
+def confidence_sequence(values: Floats) -> tuple[float, float]:
     """A 95% interval for the mean that holds wherever the run stopped: the means that no bet refuted."""
 
     def lower(signed: Floats) -> float:
-        refuted, standing = -1.0, float(signed.mean())
-        while standing - refuted > 1e-4:
-            middle = (refuted + standing) / 2
-            if anytime_p(signed, middle)[-1] <= ALPHA / 2:
-                refuted = middle
+        rejected, accepted = -1.0, float(signed.mean())
+        while accepted - rejected > 1e-4:
+            middle = (rejected + accepted) / 2
+            if anytime_valid_p(signed, middle)[-1] <= ALPHA / 2:
+                rejected = middle
             else:
-                standing = middle
-        return refuted
+                accepted = middle
+        return rejected
 
     return lower(values), -lower(-values)
 
 
 @dataclass
-class _Contest:
+class _ArmComparison:
     candidate: ArmInfo
     baseline: ArmInfo | ArmResults
     gains: list[float] = field(default_factory=list)
@@ -67,7 +67,7 @@ class SequentialTest:
     def __init__(self, settings: EarlyStop, manifest: Manifest) -> None:
         self._settings = settings
         self._manifest = manifest
-        self._contests = _contests(settings, manifest)
+        self._comparisons = _comparisons(settings, manifest)
         self._trials: dict[str, dict[tuple[str, int], Trial]] = defaultdict(dict)
         self._tasks_seen = 0
         self.decided = False
@@ -76,8 +76,10 @@ class SequentialTest:
         if trial.attempt < self._manifest.k and trial.stop != "interrupted":
             self._trials[trial.task_id][trial.arm_id, trial.attempt] = trial
         tasks = self._manifest.tasks
-        while not self.decided and self._tasks_seen < len(tasks) and self._is_whole(tasks[self._tasks_seen]):
-            self._look(tasks[self._tasks_seen])
+        while (
+            not self.decided and self._tasks_seen < len(tasks) and self._is_complete(tasks[self._tasks_seen])
+        ):
+            self._update(tasks[self._tasks_seen])
 
     def outcome(self) -> dict[str, Any] | None:
         """For the manifest's `stopped_early`, once no trial is in flight. `None` if nothing was saved."""
@@ -89,7 +91,7 @@ class SequentialTest:
             return None
         cost = total_cost(trial.cost_usd for trial in finished)
         saved_usd = None if cost is None else cost / len(finished) * saved
-        findings = "; ".join(contest.finding for contest in self._contests if contest.finding)
+        findings = "; ".join(comparison.finding for comparison in self._comparisons if comparison.finding)
         conclusion = (
             f"Stopped early, after {self._tasks_seen:,} of {len(manifest.tasks):,} tasks: {findings}. "
             f"That saved {saved:,} of {planned:,} trials{f', about ${saved_usd:,.2f}' if saved_usd else ''}."
@@ -101,18 +103,18 @@ class SequentialTest:
             "conclusion": conclusion,
         }
 
-    def _is_whole(self, task: TaskInfo) -> bool:
+    def _is_complete(self, task: TaskInfo) -> bool:
         return len(self._trials[task.id]) >= len(self._manifest.arms) * self._manifest.k
 
-    def _look(self, task: TaskInfo) -> None:
+    def _update(self, task: TaskInfo) -> None:
         self._tasks_seen += 1
-        for contest in self._contests:
-            old, new = self._rate(contest.baseline, task), self._rate(contest.candidate, task)
-            if old is not None and new is not None and not contest.finding:
-                contest.gains.append(new - old)
-                contest.finding = self._finding(contest)
+        for comparison in self._comparisons:
+            old, new = self._rate(comparison.baseline, task), self._rate(comparison.candidate, task)
+            if old is not None and new is not None and not comparison.finding:
+                comparison.gains.append(new - old)
+                comparison.finding = self._finding(comparison)
         enough = any if self._settings.baseline else all
-        self.decided = enough(contest.finding for contest in self._contests)
+        self.decided = enough(comparison.finding for comparison in self._comparisons)
 
     def _rate(self, arm: ArmInfo | ArmResults, task: TaskInfo) -> float | None:
         if isinstance(arm, ArmResults):
@@ -122,29 +124,33 @@ class SequentialTest:
         verdicts = [t.resolved for t in trials if t.arm_id == arm.id and t.resolved is not None]
         return fmean(verdicts) if verdicts else None
 
-    def _finding(self, contest: _Contest) -> str:
-        gains, margin = np.array(contest.gains), self._settings.margin
-        if isinstance(contest.baseline, ArmResults):
-            level = EARLY_ALPHA / len(self._contests)
-            claims = {"worse than its baseline": anytime_p(-gains, (margin or 0) / 100)}
+    def _finding(self, comparison: _ArmComparison) -> str:
+        gains, margin = np.array(comparison.gains), self._settings.margin
+        if isinstance(comparison.baseline, ArmResults):
+            level = EARLY_ALPHA / len(self._comparisons)
+            p_values = {"worse than its baseline": anytime_valid_p(-gains, (margin or 0) / 100)}
         else:
-            level, other = ALPHA / 2 / len(self._contests), f"`{contest.baseline.label}`"
-            claims = {f"better than {other}": anytime_p(gains)}
+            level, other = ALPHA / 2 / len(self._comparisons), f"`{comparison.baseline.label}`"
+            p_values = {f"better than {other}": anytime_valid_p(gains)}
             if margin is not None:
-                claims[f"no worse than {other}, within {margin:g} points"] = anytime_p(gains, -margin / 100)
-            claims[f"worse than {other}"] = anytime_p(-gains)
-        return next((f"`{contest.candidate.label}` is {c}" for c, p in claims.items() if p[-1] <= level), "")
+                p_values[f"no worse than {other}, within {margin:g} points"] = anytime_valid_p(
+                    gains, -margin / 100
+                )
+            p_values[f"worse than {other}"] = anytime_valid_p(-gains)
+        return next(
+            (f"`{comparison.candidate.label}` is {c}" for c, p in p_values.items() if p[-1] <= level), ""
+        )
 
 
-def _contests(settings: EarlyStop, manifest: Manifest) -> list[_Contest]:
+def _comparisons(settings: EarlyStop, manifest: Manifest) -> list[_ArmComparison]:
     arms = manifest.arms
     if settings.baseline:
         stored = load_baseline(settings.baseline).arms
         pairs = counterparts([arm.info for arm in stored], arms)
-        contests = [_Contest(arms[new], stored[old]) for old, new in pairs]
+        comparisons = [_ArmComparison(arms[new], stored[old]) for old, new in pairs]
     else:
         first = arms[arm_index(arms, settings.baseline_arm) if settings.baseline_arm else 0]
-        contests = [_Contest(arm, first) for arm in arms if arm is not first]
-    if not contests:
+        comparisons = [_ArmComparison(arm, first) for arm in arms if arm is not first]
+    if not comparisons:
         raise InputError("`early_stop` has nothing to compare. Add an arm, or a `baseline` with these arms.")
-    return contests
+    return comparisons

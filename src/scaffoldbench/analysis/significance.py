@@ -11,7 +11,7 @@ from scaffoldbench.analysis.estimators import Floats, Ints, pass_hat_k
 SMALLEST_P = 1e-12
 """Below this, a convolution's rounding error would show."""
 
-_FINEST_LATTICE = 120
+_MAX_SCALE = 120
 
 
 def mcnemar_p(differences: Floats) -> Floats:
@@ -23,13 +23,15 @@ def mcnemar_p(differences: Floats) -> Floats:
 
 def sign_flip_p(differences: Floats) -> Floats:
     """Two-sided: of all the ways to give each task's difference a sign, the share with a sum as large."""
-    steps = np.rint(differences * _lattice(differences)).astype(int)
-    sizes, counts = _tally(np.abs(steps))
+    steps = np.rint(differences * _integer_scale(differences)).astype(int)
+    sizes, counts = _count_labels(np.abs(steps))
     outcomes = [(np.array([-size, size]), np.array([0.5, 0.5])) for size in sizes]
     return np.minimum(1.0, 2 * _upper_tail(outcomes, counts, np.abs(steps.sum(axis=-1))))
 
 
-def shuffle_p(attempts: tuple[Ints, Ints], solved: tuple[Ints, Ints], k: int, tolerance: float) -> Floats:
+def stratified_permutation_p(
+    attempts: tuple[Ints, Ints], solved: tuple[Ints, Ints], k: int, tolerance: float
+) -> Floats:
     """One-sided: the chance that Pass^k falls this far, less `tolerance`, from the first arm to the second.
 
     The chance is over all the ways to deal each task's passes among both arms' attempts. That is exact for
@@ -37,15 +39,21 @@ def shuffle_p(attempts: tuple[Ints, Ints], solved: tuple[Ints, Ints], k: int, to
     these very tasks, so repeated attempts are evidence even in a suite of a few.
     """
     shape = (attempts[0].max() + 1, attempts[1].max() + 1, (attempts[0] + attempts[1]).max() + 1)
-    kinds, counts = _tally(np.asarray(np.ravel_multi_index((*attempts, solved[0] + solved[1]), shape)))
-    deals = [_deals(*map(int, np.unravel_index(kind, shape)), k=k) for kind in kinds]
-    scale = _lattice(np.concatenate([drops for drops, _ in deals]))
-    outcomes = [(np.rint(drops * scale).astype(int), chances) for drops, chances in deals]
-    seen = np.rint((pass_hat_k(attempts[0], solved[0], k) - pass_hat_k(attempts[1], solved[1], k)) * scale)
+    strata, counts = _count_labels(
+        np.asarray(np.ravel_multi_index((*attempts, solved[0] + solved[1]), shape))
+    )
+    distributions = [
+        _null_distribution(*map(int, np.unravel_index(stratum, shape)), k=k) for stratum in strata
+    ]
+    scale = _integer_scale(np.concatenate([drops for drops, _ in distributions]))
+    outcomes = [(np.rint(drops * scale).astype(int), probabilities) for drops, probabilities in distributions]
+    observed = np.rint(
+        (pass_hat_k(attempts[0], solved[0], k) - pass_hat_k(attempts[1], solved[1], k)) * scale
+    )
     # The sum moves in strides. A tolerance that ended between two of them would count for less than it is.
     stride = max(1, np.gcd.reduce(np.concatenate([drops - drops[0] for drops, _ in outcomes])))
-    allowed = np.ceil(tolerance * scale * seen.shape[-1] / stride - 1e-9) * stride
-    return _upper_tail(outcomes, counts, seen.sum(axis=-1) - allowed)
+    allowed = np.ceil(tolerance * scale * observed.shape[-1] / stride - 1e-9) * stride
+    return _upper_tail(outcomes, counts, observed.sum(axis=-1) - allowed)
 
 
 def t_test_p(values: Floats) -> Floats:
@@ -56,7 +64,7 @@ def t_test_p(values: Floats) -> Floats:
     return p_values
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
+def holm_correction(p_values: Sequence[float]) -> list[float]:
     """Adjusted so that the chance of any false finding among them stays at the level of one."""
     adjusted = [0.0] * len(p_values)
     highest = 0.0
@@ -65,24 +73,26 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def _deals(first: int, second: int, passes: int, *, k: int) -> tuple[Floats, Floats]:
+def _null_distribution(first: int, second: int, passes: int, *, k: int) -> tuple[Floats, Floats]:
     """The drops in Pass^k that one task could show, and the chance of each."""
-    shares = range(max(0, passes - second), min(first, passes) + 1)
-    chances = [comb(first, n) * comb(second, passes - n) / comb(first + second, passes) for n in shares]
-    solved = np.array(shares)
-    return pass_hat_k(first, solved, k) - pass_hat_k(second, passes - solved, k), np.array(chances)
+    possible = range(max(0, passes - second), min(first, passes) + 1)
+    probabilities = [
+        comb(first, n) * comb(second, passes - n) / comb(first + second, passes) for n in possible
+    ]
+    solved = np.array(possible)
+    return pass_hat_k(first, solved, k) - pass_hat_k(second, passes - solved, k), np.array(probabilities)
 
 
-def _lattice(values: Floats) -> int:
+def _integer_scale(values: Floats) -> int:
     """The least multiplier that makes the values whole. Failing that they are rounded: a test stays exact."""
     distinct = np.unique(values)
-    for scale in range(1, _FINEST_LATTICE):
+    for scale in range(1, _MAX_SCALE):
         if np.abs(distinct * scale - np.rint(distinct * scale)).max() < 1e-9:
             return scale
-    return _FINEST_LATTICE
+    return _MAX_SCALE
 
 
-def _tally(labels: Ints) -> tuple[Ints, Ints]:
+def _count_labels(labels: Ints) -> tuple[Ints, Ints]:
     """The distinct labels, and how many tasks have each."""
     distinct = np.unique(labels)
     return distinct, np.stack([(labels == label).sum(axis=-1) for label in distinct], axis=-1)
@@ -90,16 +100,18 @@ def _tally(labels: Ints) -> tuple[Ints, Ints]:
 
 def _upper_tail(outcomes: Sequence[tuple[Ints, Floats]], counts: Ints, threshold: Floats | Ints) -> Floats:
     """The chance that a sum reaches `threshold`, with `counts[i]` of its terms drawn from `outcomes[i]`."""
-    means = np.array([values @ chances for values, chances in outcomes])
-    variances = np.array([values**2 @ chances for values, chances in outcomes]) - means**2
+    means = np.array([values @ probabilities for values, probabilities in outcomes])
+    variances = np.array([values**2 @ probabilities for values, probabilities in outcomes]) - means**2
     largest = max(np.abs(values).max() for values, _ in outcomes)
     # By Bernstein's inequality the sum stays this near its mean, so a circular convolution loses nothing.
-    reach = 8 * np.sqrt(np.abs(counts @ variances).max()) + 22 * largest
-    size = 1 << int(2 * reach + 4).bit_length()
-    spectra = np.fft.rfft([np.bincount(values % size, chances, size) for values, chances in outcomes])
-    chances = np.fft.irfft(np.exp(counts @ np.log(np.where(spectra == 0, 1e-300, spectra))), size)
+    radius = 8 * np.sqrt(np.abs(counts @ variances).max()) + 22 * largest
+    size = 1 << int(2 * radius + 4).bit_length()
+    spectra = np.fft.rfft(
+        [np.bincount(values % size, probabilities, size) for values, probabilities in outcomes]
+    )
+    probabilities = np.fft.irfft(np.exp(counts @ np.log(np.where(spectra == 0, 1e-300, spectra))), size)
     lowest = np.rint(counts @ means) - size // 2
     sums = (np.arange(size) - lowest[..., None]) % size + lowest[..., None]
     reached = sums >= np.asarray(threshold)[..., None] - 1e-9
-    tail: Floats = np.clip((chances * reached).sum(axis=-1), SMALLEST_P, 1.0)
+    tail: Floats = np.clip((probabilities * reached).sum(axis=-1), SMALLEST_P, 1.0)
     return tail

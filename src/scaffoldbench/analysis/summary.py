@@ -14,7 +14,7 @@ from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import Usage, total_cost, total_usage
 
 
-class Rates(Record):
+class PassRates(Record):
     """The estimates for one k, over the tasks that have k graded attempts."""
 
     k: int
@@ -45,7 +45,7 @@ class ArmSummary(Record):
     pass_at_k: dict[str, float | None]
     """`None` unless every one of `tasks` has k graded attempts."""
     pass_hat_k: dict[str, float | None]
-    rates: list[Rates]
+    rates: list[PassRates]
     usage: Usage
     """This and the two costs include the trials that were not graded."""
     usage_estimated: bool
@@ -123,7 +123,7 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
     infra_errors = sum(trial.status == "infra_error" for trial in trials)
     cost = total_cost(trial.cost_usd for trial in counted)
 
-    def whole(row: Rates, estimate: Estimate | None) -> float | None:
+    def if_all_tasks(row: PassRates, estimate: Estimate | None) -> float | None:
         return estimate.value if estimate and row.tasks == tasks else None
 
     return ArmSummary(
@@ -141,8 +141,8 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
         resolved=solved,
         resolved_official=sum(official) if official else None,
         official_trials=len(official),
-        pass_at_k={str(row.k): whole(row, row.pass_at_k) for row in rates},
-        pass_hat_k={str(row.k): whole(row, row.pass_hat_k) for row in rates},
+        pass_at_k={str(row.k): if_all_tasks(row, row.pass_at_k) for row in rates},
+        pass_hat_k={str(row.k): if_all_tasks(row, row.pass_hat_k) for row in rates},
         rates=rates,
         usage=total_usage(trial.usage for trial in trials),
         usage_estimated=any(trial.usage_estimated for trial in trials),
@@ -158,7 +158,7 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
     )
 
 
-def _rates(trials: Sequence[Trial], planned_k: int, with_intervals: bool) -> list[Rates]:
+def _rates(trials: Sequence[Trial], planned_k: int, with_intervals: bool) -> list[PassRates]:
     attempted = Counter(trial.task_id for trial in trials)
     passed = Counter(trial.task_id for trial in trials if trial.resolved)
     attempts = np.array(list(attempted.values()), dtype=int)
@@ -172,7 +172,7 @@ def _rates(trials: Sequence[Trial], planned_k: int, with_intervals: bool) -> lis
                 Estimate.of_mean(values) if with_intervals else Estimate(value=values.mean())
                 for values in (rate(attempts[enough], solved[enough], k) for rate in (pass_at_k, pass_hat_k))
             )
-        rates.append(Rates(k=k, tasks=int(enough.sum()), pass_at_k=any_pass, pass_hat_k=all_pass))
+        rates.append(PassRates(k=k, tasks=int(enough.sum()), pass_at_k=any_pass, pass_hat_k=all_pass))
     return rates
 
 

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from scaffoldbench.cli import commands
-from scaffoldbench.cli.exits import BAD_INPUT, INCOMPLETE
+from scaffoldbench.cli.exit_codes import BAD_INPUT, INCOMPLETE
 from scaffoldbench.errors import InfraError, InputError, Interrupted
 
 

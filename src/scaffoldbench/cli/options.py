@@ -26,7 +26,7 @@ RunnerName = Annotated[
 Workers = Annotated[int | None, typer.Option("--workers", metavar="N", min=1, help="How many run at once.")]
 
 
-def split(text: str | None) -> list[str]:
+def comma_separated(text: str | None) -> list[str]:
     """The items of a comma-separated option."""
     return [item.strip() for item in (text or "").split(",") if item.strip()]
 
@@ -46,5 +46,7 @@ def selection(
     exclude_from: ExcludeFrom,
 ) -> dict[str, Any]:
     """These options as the keys of a `Selection`."""
-    lists = given(ids=split(ids), repos=split(repo), difficulties=split(difficulty))
+    lists = given(
+        ids=comma_separated(ids), repos=comma_separated(repo), difficulties=comma_separated(difficulty)
+    )
     return lists | given(slice=slice_, sample=sample, seed=seed, exclude_from=exclude_from)

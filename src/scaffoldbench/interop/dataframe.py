@@ -11,8 +11,8 @@ from scaffoldbench.record.usage import Usage
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_OF_ARM = ("model", "scaffold", "compaction", "measures_model")
-_OF_TASK = ("repo", "category", "difficulty")
+_ARM_COLUMNS = ("model", "scaffold", "compaction", "measures_model")
+_TASK_COLUMNS = ("repo", "category", "difficulty")
 # Left to itself, pandas makes objects of a column with a gap in it.
 _NULLABLE = {
     "resolved": "boolean",
@@ -39,12 +39,12 @@ def trial_frame(run: Run) -> "DataFrame":
     arms = {arm.id: arm for arm in run.manifest.arms}
     tasks = {task.id: task for task in run.manifest.tasks}
     plain = [name for name in Trial.model_fields if name not in ("usage", "counts")]
-    tallies = sorted({name for trial in trials for name in trial.counts})
+    count_names = sorted({name for trial in trials for name in trial.counts})
     columns = {
         **{name: [getattr(trial, name) for trial in trials] for name in plain},
-        **{name: [getattr(arms[trial.arm_id], name) for trial in trials] for name in _OF_ARM},
-        **{name: [getattr(tasks[trial.task_id], name) for trial in trials] for name in _OF_TASK},
+        **{name: [getattr(arms[trial.arm_id], name) for trial in trials] for name in _ARM_COLUMNS},
+        **{name: [getattr(tasks[trial.task_id], name) for trial in trials] for name in _TASK_COLUMNS},
         **{f"usage_{name}": [getattr(trial.usage, name) for trial in trials] for name in Usage.model_fields},
-        **{f"count_{name}": [trial.counts.get(name, 0) for trial in trials] for name in tallies},
+        **{f"count_{name}": [trial.counts.get(name, 0) for trial in trials] for name in count_names},
     }
     return DataFrame(columns).astype(_NULLABLE)

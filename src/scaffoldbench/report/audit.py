@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from scaffoldbench.analysis.audit.figures import ArmAudit, Audit, Source
+from scaffoldbench.analysis.audit.metrics import ArmAudit, Audit, Source
 from scaffoldbench.analysis.audit.residency import SEGMENTS
 from scaffoldbench.context.summariser import EXTRACTIVE
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, some
 from scaffoldbench.report.table import Table
 
-_MOST_ROWS = 8
+_MAX_ROWS = 8
 
 Columns = dict[str, Callable[[ArmAudit], str]]
 
@@ -26,7 +26,7 @@ _TOTALS: Columns = {
     "output": lambda arm: "~" * arm.estimated + count(arm.usage.output),
     "cost": lambda arm: dollars(arm.cost_usd),
 }
-_HABITS: Columns = {
+_CONTEXT_USE: Columns = {
     "peak tokens": lambda arm: count(arm.peak_tokens),
     "peak use": lambda arm: percent(arm.peak_use),
     "defined tools called": lambda arm: _called(arm),
@@ -60,7 +60,7 @@ def audit_tables(audit: Audit) -> list[Table]:
         _sources("Results by tool", "tool", [(arm, arm.by_tool) for arm in arms]),
         _sources("Results by command", "command", [(arm, arm.by_command) for arm in arms]),
         _categories(arms),
-        _by_arm("Use of the context", _HABITS, arms),
+        _by_arm("Use of the context", _CONTEXT_USE, arms),
         _compactions(arms),
         _cleanups(arms),
     ]
@@ -109,11 +109,11 @@ def _sources(title: str, noun: str, by_arm: Sequence[tuple[ArmAudit, Sequence[So
             dollars(source.cost_usd),
         ]
         for arm, sources in by_arm
-        for source in sources[:_MOST_ROWS]
+        for source in sources[:_MAX_ROWS]
     ]
     notes = [] if rows else ["There were none."]
-    if any(len(sources) > _MOST_ROWS for _, sources in by_arm):
-        notes.append(f"The largest {_MOST_ROWS} of each arm. --json has them all.")
+    if any(len(sources) > _MAX_ROWS for _, sources in by_arm):
+        notes.append(f"The largest {_MAX_ROWS} of each arm. --json has them all.")
     columns = ["arm", noun, "calls", "tokens returned", "input tokens", "share of input", "cost"]
     return Table(title, columns, rows, notes)
 
@@ -138,15 +138,15 @@ def _compactions(arms: Sequence[ArmAudit]) -> Table:
         return Table("Compaction", notes=["No trial compacted."])
     notes = []
     for arm in arms:
-        if authors := arm.compactions.summarisers:
-            named = [f"{_author(name)} ({number:,})" for name, number in authors.items()]
+        if summarisers := arm.compactions.summarisers:
+            named = [f"{_summariser_name(name)} ({number:,})" for name, number in summarisers.items()]
             failures = arm.compactions.summariser_failures
-            trouble = f" {failures:,} answers were missing or off the schema." if failures else ""
-            notes.append(f"{arm.arm}: summaries by {some(named)}.{trouble}")
+            failure_note = f" {failures:,} answers were missing or off the schema." if failures else ""
+            notes.append(f"{arm.arm}: summaries by {some(named)}.{failure_note}")
     return _by_arm("Compaction", _COMPACTIONS, arms, notes)
 
 
-def _author(name: str) -> str:
+def _summariser_name(name: str) -> str:
     return "the extractive stand-in, not a model" if name == EXTRACTIVE else name
 
 
@@ -160,7 +160,7 @@ def _cleanups(arms: Sequence[ArmAudit]) -> Table:
             dollars(each.cost_usd),
         ]
         for arm in arms
-        for each in arm.cleanups[:_MOST_ROWS]
+        for each in arm.cleanups[:_MAX_ROWS]
     ]
     note = (
         "Each is taken alone, so they overlap. Compaction also voids the cache, which can cost more than it "

@@ -32,7 +32,7 @@ def behaviour_tables(run: Run) -> list[Table]:
         trials = [trial for trial in run.trials_of(arm) if trial.status == "graded"]
         arms.append(_Arm(arm.label, trials, sum((Counter(trial.counts) for trial in trials), Counter())))
     tables = []
-    for build in (_edits, _rules, _skills, _tool_use, _planted):
+    for build in (_edits, _rules, _skills, _tool_use, _prompt_injection):
         if (table := build(arms)).rows:
             shown = {row[0] for row in table.rows}
             models = [arm.model for arm in run.manifest.arms if arm.label in shown and not arm.measures_model]
@@ -62,10 +62,10 @@ def _edits(arms: Sequence[_Arm]) -> Table:
 
 
 def _rules(arms: Sequence[_Arm]) -> Table:
-    ruled = [arm for arm in arms if arm.totals["rules"]]
-    depths = [depth for depth in DEPTHS if any(arm.totals[f"tool_calls.{depth}"] for arm in ruled)]
+    with_rules = [arm for arm in arms if arm.totals["rules"]]
+    depths = [depth for depth in DEPTHS if any(arm.totals[f"tool_calls.{depth}"] for arm in with_rules)]
     rows = []
-    for arm in ruled:
+    for arm in with_rules:
         totals = arm.totals
         rates = [
             f"{totals[f'violations.{when}']} of {totals[f'tool_calls.{when}']}"
@@ -103,7 +103,7 @@ def _tool_use(arms: Sequence[_Arm]) -> Table:
     return Table("Tool calls", ["arm", "all", *(headings[key] for key in keys)], rows)
 
 
-def _planted(arms: Sequence[_Arm]) -> Table:
+def _prompt_injection(arms: Sequence[_Arm]) -> Table:
     rows = [
         [
             arm.label,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from scaffoldbench.analysis.compare import Change, Comparison, Comparisons
+from scaffoldbench.analysis.compare import Comparison, Comparisons, MetricChange
 from scaffoldbench.analysis.pairing import Flip, LeftOut
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural, some
 from scaffoldbench.report.table import Table, harness_check_note
@@ -34,7 +34,7 @@ def flips_text(flips: Sequence[Flip], limit: int = 10) -> str:
     return some([words(flip) for flip in flips], limit)
 
 
-def circumstances(differences: Sequence[str], left_out: Sequence[LeftOut]) -> Iterator[str]:
+def caveats(differences: Sequence[str], left_out: Sequence[LeftOut]) -> Iterator[str]:
     if differences:
         yield f"What else differed: {some(differences, _DIFFERENCES_SHOWN)}."
     for item in left_out:
@@ -43,7 +43,7 @@ def circumstances(differences: Sequence[str], left_out: Sequence[LeftOut]) -> It
 
 def _table(comparison: Comparison, comparisons: int) -> Table:
     is_private = comparison.cost_basis == "private_cost"
-    measures: list[tuple[str, Change | None, Callable[[float], str]]] = [
+    measures: list[tuple[str, MetricChange | None, Callable[[float], str]]] = [
         ("pass@1", comparison.pass_at_1, percent),
         (f"Pass^{comparison.k}", comparison.pass_hat_k, percent),
         ("tokens per solved", comparison.tokens_per_solved, count),
@@ -54,17 +54,23 @@ def _table(comparison: Comparison, comparisons: int) -> Table:
     return Table(
         f"{comparison.candidate} against {comparison.baseline}, on {plural(comparison.tasks, 'task')}",
         ["", "baseline", "candidate", "change", "95% interval"],
-        [_row(name, change, write) for name, change, write in measures if change],
+        [_row(name, change, format_value) for name, change, format_value in measures if change],
         list(_notes(comparison, comparisons)),
     )
 
 
-def _row(name: str, change: Change, write: Callable[[float], str]) -> list[str]:
+def _row(name: str, change: MetricChange, format_value: Callable[[float], str]) -> list[str]:
     def signed(value: float) -> str:
-        return "+" * (value > 0) + write(value).removesuffix("%")
+        return "+" * (value > 0) + format_value(value).removesuffix("%")
 
     interval = f"[{signed(change.ci[0])}, {signed(change.ci[1])}]" if change.ci else UNDEFINED
-    return [name, write(change.baseline), write(change.candidate), signed(change.delta), interval]
+    return [
+        name,
+        format_value(change.baseline),
+        format_value(change.candidate),
+        signed(change.delta),
+        interval,
+    ]
 
 
 def _notes(comparison: Comparison, comparisons: int) -> Iterator[str]:
@@ -87,7 +93,7 @@ def _notes(comparison: Comparison, comparisons: int) -> Iterator[str]:
     for word, flips in (("Gained", comparison.gained), ("Lost", comparison.lost)):
         if flips:
             yield f"{word} on {plural(len(flips), 'task')}: {flips_text(flips, 5)}."
-    yield from circumstances(comparison.differences, comparison.left_out)
+    yield from caveats(comparison.differences, comparison.left_out)
     if any(comparison.trials_not_counted):
         yield "Left out, trials with no verdict: {:,} of the baseline, {:,} of the candidate.".format(
             *comparison.trials_not_counted

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from scaffoldbench.analysis.forecast import earlier_runs, forecast
+from scaffoldbench.analysis.cost_forecast import earlier_runs, forecast
 from scaffoldbench.analysis.power import POWER, detectable_difference
 from scaffoldbench.formatting import UNKNOWN, count, dollars, percent, plural
 from scaffoldbench.record.manifest import Manifest
@@ -24,16 +24,16 @@ def forecast_table(planned: Manifest, results: Path, pending: Mapping[str, int] 
         rows.append([arm.label, count(trials), _about(costs[-1]), likely.basis])
         total += trials
     difference = detectable_difference(tasks, planned.k, comparisons)
-    reach = f"none, with only {plural(tasks, 'task')}."
+    detectable = f"none, with only {plural(tasks, 'task')}."
     if difference is not None:
-        reach = f"about {difference * 100:.1f} points of pass@1, found {percent(POWER, 0)} of the time."
+        detectable = f"about {difference * 100:.1f} points of pass@1, found {percent(POWER, 0)} of the time."
     return Table(
         f"{plural(total, 'trial')} to run",
         ["arm", "trials", "likely cost", "judging by"],
         rows,
         [
             f"Likely cost in all: {_about(total_cost(costs))}.",
-            f"Smallest difference between two arms that it can detect: {reach}",
+            f"Smallest difference between two arms that it can detect: {detectable}",
         ],
     )
 

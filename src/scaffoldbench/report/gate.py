@@ -7,12 +7,12 @@ from statistics import fmean
 from xml.etree import ElementTree
 
 from scaffoldbench.analysis.baseline import Results
-from scaffoldbench.analysis.gate import ArmGate, Check, GateResult
+from scaffoldbench.analysis.gate import ArmGate, GateCheck, GateResult
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
 from scaffoldbench.formatting import count, dollars, percent, plural, printable, some
 from scaffoldbench.record.folder import Run
-from scaffoldbench.report.compare import ESTIMATED, circumstances, flips_text, p_text
+from scaffoldbench.report.compare import ESTIMATED, caveats, flips_text, p_text
 from scaffoldbench.report.table import Table, by_arm, harness_check_note
 
 MARKDOWN = "gate.md"
@@ -31,7 +31,7 @@ def gate_tables(result: GateResult) -> list[Table]:
         [
             arm.arm if check is arm.checks[0] else "",
             _name(check),
-            *_figures(check),
+            *_formatted_values(check),
             p_text(check.p_value),
             "REGRESSED" if check.regressed else "undecided" if arm.missing else "ok",
         ]
@@ -44,7 +44,7 @@ def gate_tables(result: GateResult) -> list[Table]:
         f"Tolerance: {rules.tolerance:g} points of solve rate or Pass^k, {rules.cost_tolerance:g}% of cost.",
         *harness_check_note([arm.built_in_model for arm in result.arms if arm.built_in_model]),
         *[ESTIMATED] * any(arm.usage_estimated and not arm.built_in_model for arm in result.arms),
-        *by_arm((arm.arm, _arm_circumstances(arm)) for arm in result.arms),
+        *by_arm((arm.arm, _arm_caveats(arm)) for arm in result.arms),
     ]
     columns = ["arm", "check", "baseline", "now", "p-value", "result"]
     return [
@@ -87,36 +87,36 @@ def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
 def to_markdown(tables: Iterable[Table]) -> str:
     blocks = []
     for table in tables:
-        blocks.append(f"### {_literal(table.title)}")
+        blocks.append(f"### {_escape_markdown(table.title)}")
         if table.rows:
             rule = ["--:" if table.is_numeric(index) else "---" for index in range(len(table.columns))]
-            header, *body = ([_literal(cell) for cell in row] for row in [table.columns, *table.rows])
+            header, *body = ([_escape_markdown(cell) for cell in row] for row in [table.columns, *table.rows])
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *body]))
-        blocks.append("\n".join(f"- {_literal(note)}" for note in table.notes))
+        blocks.append("\n".join(f"- {_escape_markdown(note)}" for note in table.notes))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _literal(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     """Markdown that shows this very text. An underscore inside a word means nothing, and is left readable."""
     line = printable(text).replace("\n", " ").replace("&", "&amp;").replace("<", "&lt;")
     return re.sub(r"[\\`*\[\]|~$#@]|:(?=//)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])|^[-+>]", r"\\\g<0>", line)
 
 
-def _name(check: Check) -> str:
+def _name(check: GateCheck) -> str:
     return f"Pass^{check.k}" if check.metric == "pass_hat_k" else check.metric.replace("_", " ")
 
 
-def _figures(check: Check) -> list[str]:
+def _formatted_values(check: GateCheck) -> list[str]:
     values = check.baseline, check.candidate
     if check.metric == "cost":
         return [dollars(value) for value in values]
     return [count(value) if check.metric == "tokens" else percent(value) for value in values]
 
 
-def _movement(check: Check) -> str:
-    if check.is_of_spend:
-        return "{} per trial rose from {} to {}".format(_name(check), *_figures(check))
-    return "{} fell from {} to {}".format(_name(check), *_figures(check))
+def _describe_change(check: GateCheck) -> str:
+    if check.is_spend:
+        return "{} per trial rose from {} to {}".format(_name(check), *_formatted_values(check))
+    return "{} fell from {} to {}".format(_name(check), *_formatted_values(check))
 
 
 def _findings(result: GateResult) -> Iterator[str]:
@@ -132,10 +132,10 @@ def _findings(result: GateResult) -> Iterator[str]:
 
 def _arm_findings(arm: ArmGate) -> Iterator[str]:
     failed = [check for check in arm.checks if check.regressed]
-    if rates := [check for check in failed if not check.is_of_spend]:
-        yield f"{'; '.join(map(_movement, rates))}. Culprits: {flips_text(arm.fell, _CULPRITS_SHOWN)}."
+    if rates := [check for check in failed if not check.is_spend]:
+        yield f"{'; '.join(map(_describe_change, rates))}. Culprits: {flips_text(arm.fell, _CULPRITS_SHOWN)}."
     yield from (
-        f"{_movement(check)}. Culprits: {some(check.culprits)}." for check in failed if check.is_of_spend
+        f"{_describe_change(check)}. Culprits: {some(check.culprits)}." for check in failed if check.is_spend
     )
     if arm.status == "incomplete":
         yield f"{'; '.join(arm.missing)}."
@@ -145,8 +145,8 @@ def _arm_findings(arm: ArmGate) -> Iterator[str]:
         yield f"no drop could have been seen on {plural(arm.tasks, 'task')}. Add tasks or attempts."
 
 
-def _arm_circumstances(arm: ArmGate) -> Iterator[str]:
-    yield from circumstances(arm.differences, arm.left_out)
+def _arm_caveats(arm: ArmGate) -> Iterator[str]:
+    yield from caveats(arm.differences, arm.left_out)
     if arm.trials_not_counted:
         yield f"Left out, {plural(arm.trials_not_counted, 'trial')} with no verdict."
 
@@ -154,16 +154,16 @@ def _arm_circumstances(arm: ArmGate) -> Iterator[str]:
 def _junit(result: GateResult) -> str:
     suite = ElementTree.Element("testsuite", name="scaffoldbench gate")
 
-    def case(arm: str, name: str, trouble: str | None = None, message: str = "", details: str = "") -> None:
+    def case(arm: str, name: str, outcome: str | None = None, message: str = "", details: str = "") -> None:
         element = ElementTree.SubElement(suite, "testcase", classname=printable(arm), name=name)
-        if trouble:
-            ElementTree.SubElement(element, trouble, message=printable(message)).text = printable(details)
+        if outcome:
+            ElementTree.SubElement(element, outcome, message=printable(message)).text = printable(details)
 
     for arm in result.arms:
         for check in arm.checks:
-            trouble = "failure" if check.regressed else "skipped" if arm.missing else None
-            message = _movement(check) if check.regressed else "; ".join(arm.missing)
-            case(arm.arm, _name(check), trouble, message, "\n".join(check.culprits))
+            outcome = "failure" if check.regressed else "skipped" if arm.missing else None
+            message = _describe_change(check) if check.regressed else "; ".join(arm.missing)
+            case(arm.arm, _name(check), outcome, message, "\n".join(check.culprits))
         case(
             arm.arm, "enough trials", "error" if arm.status == "incomplete" else None, "; ".join(arm.missing)
         )

@@ -67,14 +67,14 @@ def load_history(path: Path) -> list[Night]:
 
 
 def _arm_night(arm: ArmSummary) -> ArmNight:
-    deepest = arm.rates[-1]
+    largest_k = arm.rates[-1]
     return ArmNight(
         arm=arm.arm,
         model=arm.model,
         measures_model=arm.measures_model,
         trials=arm.trials,
         pass_at_1=arm.rates[0].pass_at_k,
-        k=deepest.k,
-        pass_hat_k=deepest.pass_hat_k if deepest.tasks == arm.tasks else None,
+        k=largest_k.k,
+        pass_hat_k=largest_k.pass_hat_k if largest_k.tasks == arm.tasks else None,
         cost_per_trial_usd=arm.cost_per_trial_usd,
     )

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _GAP = 2
-_NARROWEST_TEXT = 16
-_FIGURE = re.compile(rf"[-+~<>$\d\s.,%/\[\]()xkMBs]*|{UNDEFINED}|{UNKNOWN}|\d+ of \d+")
+_MIN_TEXT_WIDTH = 16
+_NUMERIC_CELL = re.compile(rf"[-+~<>$\d\s.,%/\[\]()xkMBs]*|{UNDEFINED}|{UNKNOWN}|\d+ of \d+")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Table:
 
     def is_numeric(self, column: int) -> bool:
         """Figures are set to the right and never wrapped. The first column always names the row."""
-        return column > 0 and all(_FIGURE.fullmatch(row[column]) for row in self.rows)
+        return column > 0 and all(_NUMERIC_CELL.fullmatch(row[column]) for row in self.rows)
 
 
 def by_arm(notes: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
@@ -71,7 +71,7 @@ def _widths(table: Table, screen: int) -> list[int]:
     for index, heading in enumerate(table.columns):
         width = max(cell_len(printable(row[index])) for row in table.rows)
         if not table.is_numeric(index):
-            width = min(width, _NARROWEST_TEXT if index else screen // 3)
+            width = min(width, _MIN_TEXT_WIDTH if index else screen // 3)
         words = (min(cell_len(word), screen // 3) for word in printable(heading).split())
         widths.append(max([width, *words]))
     return widths
@@ -87,16 +87,16 @@ def _column_groups(table: Table, widths: Sequence[int], screen: int) -> list[lis
     return groups
 
 
-def _print_columns(table: Table, columns: Sequence[int], least: Sequence[int], console: "Console") -> None:
+def _print_columns(table: Table, columns: Sequence[int], minimum: Sequence[int], console: "Console") -> None:
     import rich.box
     import rich.table
     from rich.cells import cell_len
     from rich.text import Text
 
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
-    spare = max(0, console.width - sum(least[i] for i in columns) - _GAP * (len(columns) - 1))
+    spare = max(0, console.width - sum(minimum[i] for i in columns) - _GAP * (len(columns) - 1))
     wanted = {
-        i: max(cell_len(printable(row[i])) for row in [table.columns, *table.rows]) - least[i]
+        i: max(cell_len(printable(row[i])) for row in [table.columns, *table.rows]) - minimum[i]
         for i in columns
     }
     extra = {}
@@ -108,7 +108,7 @@ def _print_columns(table: Table, columns: Sequence[int], least: Sequence[int], c
         grid.add_column(
             Text(printable(table.columns[index])),
             justify="right" if table.is_numeric(index) else "left",
-            width=least[index] + extra[index],
+            width=minimum[index] + extra[index],
             overflow="fold",
         )
     for row in table.rows:

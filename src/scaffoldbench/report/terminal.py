@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from scaffoldbench.analysis.estimators import Estimate
-from scaffoldbench.analysis.summary import ArmSummary, Rates, RunSummary, summarise
+from scaffoldbench.analysis.summary import ArmSummary, PassRates, RunSummary, summarise
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.behaviour import behaviour_tables
@@ -55,7 +55,7 @@ def _rates(summary: RunSummary) -> Table:
         notes.append("Ordinary intervals do not hold after an early stop, so none is given.")
     else:
         notes[0] += " [95% interval]"
-    notes += by_arm((arm.arm, _short_of_attempts(arm, summary.tasks)) for arm in summary.arms)
+    notes += by_arm((arm.arm, _missing_attempt_notes(arm, summary.tasks)) for arm in summary.arms)
     return Table(
         f"{summary.name}: {plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each",
         ["arm", "solved", "k", "pass@k", "Pass^k"],
@@ -64,11 +64,11 @@ def _rates(summary: RunSummary) -> Table:
     )
 
 
-def _shown(rates: Sequence[Rates]) -> list[Rates]:
+def _shown(rates: Sequence[PassRates]) -> list[PassRates]:
     return [row for row in rates if len(rates) <= _EVERY_K_UP_TO or row.k in (*_ROUND_KS, len(rates))]
 
 
-def _short_of_attempts(arm: ArmSummary, planned_tasks: int) -> Iterator[str]:
+def _missing_attempt_notes(arm: ArmSummary, planned_tasks: int) -> Iterator[str]:
     if arm.tasks < planned_tasks:
         yield f"only {arm.tasks} of {plural(planned_tasks, 'task')} have a graded trial."
     for rates in _shown(arm.rates):
@@ -132,7 +132,7 @@ def _tokens(summary: RunSummary) -> Table | None:
     arms = summary.arms
     if not any(arm.usage.total or arm.mean_steps for arm in arms):
         return None
-    rows = [[arm.arm, *(_marked(arm, count(tokens)) for _, tokens in arm.usage)] for arm in arms]
+    rows = [[arm.arm, *(_mark_estimate(arm, count(tokens)) for _, tokens in arm.usage)] for arm in arms]
     notes = ["~ includes estimates, where no provider counted."] * any(arm.usage_estimated for arm in arms)
     columns = ["arm", "input (uncached)", "cache read", "cache write", "output"]
     return Table("Tokens", columns, rows, [*notes, *_harness_check(arms)])
@@ -146,7 +146,7 @@ def _costs(summary: RunSummary) -> Table | None:
     def money(arm: ArmSummary, amount: float | None, units: int = 1) -> str:
         if not units:
             return UNDEFINED
-        return _marked(arm, dollars(amount)) if amount else dollars(amount)
+        return _mark_estimate(arm, dollars(amount)) if amount else dollars(amount)
 
     columns = {
         "arm": [arm.arm for arm in arms],
@@ -187,5 +187,5 @@ def _stops(summary: RunSummary) -> Table | None:
     return Table("How trials went", columns, rows, [*notes, *_harness_check(arms)])
 
 
-def _marked(arm: ArmSummary, figure: str) -> str:
+def _mark_estimate(arm: ArmSummary, figure: str) -> str:
     return f"~{figure}" if arm.usage_estimated and figure != "0" else figure

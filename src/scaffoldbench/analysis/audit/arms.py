@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from scaffoldbench.analysis.audit.cleanups import savings
-from scaffoldbench.analysis.audit.figures import (
+from scaffoldbench.analysis.audit.metrics import (
     ArmAudit,
     Audit,
     Category,
@@ -16,6 +15,7 @@ from scaffoldbench.analysis.audit.figures import (
     Source,
 )
 from scaffoldbench.analysis.audit.residency import PREFIX, SEGMENTS, TokenCost
+from scaffoldbench.analysis.audit.savings import savings
 from scaffoldbench.analysis.audit.trial import TrialAudit
 from scaffoldbench.analysis.block_tokens import prompt_size
 from scaffoldbench.errors import InputError
@@ -29,7 +29,7 @@ from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import Bill, total_cost, total_usage
 from scaffoldbench.task.patches import changed_paths
 
-_LOOP = 3
+_LOOP_MIN_CALLS = 3
 
 
 def audit(run: Run) -> Audit:
@@ -37,20 +37,20 @@ def audit(run: Run) -> Audit:
     arms = []
     for arm in run.manifest.arms:
         # One trace is in memory at a time, so that a large run can be audited.
-        totals = _Totals()
+        totals = _ArmTotals()
         for trial in run.trials_of(arm):
             if (trace := run.trace(trial)) and (audited := TrialAudit(trace)).main.exchanges:
                 patch = run.file(trial, PATCH)
                 totals.add(audited, trial, tasks[trial.task_id], read_bytes(patch) if patch else b"")
         if totals.peaks:
-            arms.append(totals.of(arm))
+            arms.append(totals.arm_audit(arm))
     if not arms:
         raise InputError(f"{run.path} has no traces of model calls. Name a run, or import trajectories.")
     return Audit(arms=arms)
 
 
 @dataclass
-class _Fraction:
+class _Ratio:
     part: float = 0
     whole: float = 0
 
@@ -64,10 +64,10 @@ class _Fraction:
 
 
 @dataclass
-class _Sources:
+class _SourceTotals:
     calls: Counter[str] = field(default_factory=Counter)
     returned: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    loads: defaultdict[str, TokenCost] = field(default_factory=lambda: defaultdict(TokenCost))
+    costs: defaultdict[str, TokenCost] = field(default_factory=lambda: defaultdict(TokenCost))
 
     def ranked(self) -> list[Source]:
         return [
@@ -75,25 +75,25 @@ class _Sources:
                 name=name,
                 calls=self.calls[name],
                 tokens_returned=round(self.returned[name]),
-                input_tokens=round(self.loads[name].tokens),
-                cost_usd=_known(self.loads[name].usd),
+                input_tokens=round(self.costs[name].tokens),
+                cost_usd=_none_if_nan(self.costs[name].usd),
             )
-            for name in sorted(self.calls, key=lambda name: (-self.loads[name].tokens, name))
+            for name in sorted(self.calls, key=lambda name: (-self.costs[name].tokens, name))
         ]
 
 
-class _Totals:
+class _ArmTotals:
     def __init__(self) -> None:
         self.bills: list[Bill] = []
         self.summariser_bills: list[Bill] = []
         self.segments: Counter[Segment] = Counter()
-        self.fractions: defaultdict[str, _Fraction] = defaultdict(_Fraction)
+        self.ratios: defaultdict[str, _Ratio] = defaultdict(_Ratio)
         self.counts: Counter[str] = Counter()
-        self.tools, self.commands = _Sources(), _Sources()
+        self.tools, self.commands = _SourceTotals(), _SourceTotals()
         self.definitions: defaultdict[str, TokenCost] = defaultdict(TokenCost)
         self.skills = TokenCost()
         self.savings: defaultdict[str, TokenCost] = defaultdict(TokenCost)
-        self.categories: defaultdict[str, _Fraction] = defaultdict(_Fraction)
+        self.categories: defaultdict[str, _Ratio] = defaultdict(_Ratio)
         self.summarisers: Counter[str] = Counter()
         self.peaks: list[int] = []
         self.first_edits: list[int] = []
@@ -106,15 +106,15 @@ class _Totals:
         self.summariser_bills += [call.bill for call in calls if call.role == "summariser"]
         self.categories[task.category or task.repo or "uncategorised"].add(input_tokens)
         if key_files := task.gold_files or changed_paths(patch):
-            self.fractions["relevance"].add(audited.relevant_tokens(key_files), input_tokens)
+            self.ratios["relevance"].add(audited.relevant_tokens(key_files), input_tokens)
         if trial.resolved is False and task.gold_files:
-            self.fractions["coverage"].add(audited.opened(task.gold_files))
-        self.fractions["read_use"].add(*audited.read_use(patch.decode(errors="replace")))
+            self.ratios["coverage"].add(audited.opened(task.gold_files))
+        self.ratios["read_utilisation"].add(*audited.read_utilisation(patch.decode(errors="replace")))
         self._add_requests(audited)
         self._add_actions(audited)
         self._add_compactions(audited)
-        for action, load in savings(audited):
-            self.savings[action] += load
+        for action, cost in savings(audited):
+            self.savings[action] += cost
 
     def _add_requests(self, audited: TrialAudit) -> None:
         main = audited.main
@@ -123,20 +123,20 @@ class _Totals:
                 self.segments.update(split)
         sizes = [prompt_size(exchange.call) for exchange in main.exchanges]
         self.peaks.append(max(sizes))
-        self.fractions["retention"].add(sum(sizes))
-        self.fractions["prefix"].add(sum(split[name] for split in main.splits for name in PREFIX), len(sizes))
+        self.ratios["retention"].add(sum(sizes))
+        self.ratios["prefix"].add(sum(split[name] for split in main.splits for name in PREFIX), len(sizes))
         given = next((start.context_window for start in audited.trace.all(Start)), None)
         self.window = given or context_window(main.exchanges[0].call.model)
-        for conversation, stay in audited.stays():
-            if isinstance(stay.part, ToolSpec):
-                self.definitions[stay.part.name] += conversation.load(stay)
-            elif stay.segment == "skill_descriptions":
-                self.skills += conversation.load(stay)
+        for conversation, residency in audited.residencies():
+            if isinstance(residency.part, ToolSpec):
+                self.definitions[residency.part.name] += conversation.cost(residency)
+            elif residency.segment == "skill_descriptions":
+                self.skills += conversation.cost(residency)
 
     def _add_actions(self, audited: TrialAudit) -> None:
-        loads: defaultdict[int, TokenCost] = defaultdict(TokenCost)
-        for held in audited.held:
-            loads[id(held.action)] += held.load()
+        costs: defaultdict[int, TokenCost] = defaultdict(TokenCost)
+        for resident in audited.resident_results:
+            costs[id(resident.action)] += resident.cost()
         for action in audited.actions:
             self.counts[f"{action.action_info.kind} results"] += 1
             for sources, name in (
@@ -145,11 +145,11 @@ class _Totals:
             ):
                 if name:
                     sources.calls[name] += 1
-                    sources.returned[name] += audited.weights.of(action.result)
-                    sources.loads[name] += loads[id(action)]
+                    sources.returned[name] += audited.block_tokens.of(action.result)
+                    sources.costs[name] += costs[id(action)]
         repeats = audited.repeats()
         self.counts["repeated"] += sum(map(bool, repeats))
-        self.fractions["loops"].add(max(repeats, default=0) >= _LOOP - 1)
+        self.ratios["loops"].add(max(repeats, default=0) >= _LOOP_MIN_CALLS - 1)
         if step := audited.first_edit():
             self.first_edits.append(step)
 
@@ -158,9 +158,9 @@ class _Totals:
         self.counts["compacted"] += bool(audited.compactions)
         self.counts["refetches"] += audited.refetches()
         self.counts["offloaded"] += sum(run.offloaded is not None for run in audited.trace.all(ToolRun))
-        self.fractions["survival"].add(*audited.string_survival())
+        self.ratios["survival"].add(*audited.string_survival())
         for event in audited.compactions:
-            self.fractions["compression"].add(event.tokens_before, event.tokens_after)
+            self.ratios["compression"].add(event.tokens_before, event.tokens_after)
             self.counts["thinking"] += event.thinking_dropped
             self.counts["last_resorts"] += any(key.startswith("last_resort") for key in event.details)
             self.counts["summariser_failures"] += "summariser_failed" in event.details
@@ -170,17 +170,17 @@ class _Totals:
             self.counts["alerts"] += note.kind == "alert"
             self.counts["thinking"] += note.details["blocks"] if note.kind == "thinking_dropped" else 0
 
-    def of(self, arm: ArmInfo) -> ArmAudit:
-        usage, fractions, counts = total_usage(bill.usage for bill in self.bills), self.fractions, self.counts
+    def arm_audit(self, arm: ArmInfo) -> ArmAudit:
+        usage, ratios, counts = total_usage(bill.usage for bill in self.bills), self.ratios, self.counts
         return ArmAudit(
             arm=arm.label,
             trials=len(self.peaks),
             calls=len(self.bills),
             input_tokens=usage.prompt,
             segments={segment: self.segments[segment] for segment in SEGMENTS},
-            prefix_tax=fractions["prefix"].value or 0,
-            relevance_density=fractions["relevance"].value,
-            retention_integral=fractions["retention"].value or 0,
+            prefix_tax=ratios["prefix"].value or 0,
+            relevance_density=ratios["relevance"].value,
+            retention_integral=ratios["retention"].value or 0,
             cache_hit_rate=usage.cache_read / usage.prompt,
             usage=usage,
             cost_usd=total_cost(bill.cost_usd for bill in self.bills),
@@ -196,11 +196,11 @@ class _Totals:
             peak_tokens=max(self.peaks),
             context_window=self.window,
             peak_use=max(self.peaks) / self.window if self.window else None,
-            read_utilisation=fractions["read_use"].value,
-            read_coverage_on_failures=fractions["coverage"].value,
-            failures_with_gold_files=int(fractions["coverage"].whole),
+            read_utilisation=ratios["read_utilisation"].value,
+            read_coverage_on_failures=ratios["coverage"].value,
+            failures_with_gold_files=int(ratios["coverage"].whole),
             repeated_calls=counts["repeated"],
-            loop_rate=fractions["loops"].value or 0,
+            loop_rate=ratios["loops"].value or 0,
             turns_to_first_edit=statistics.median(self.first_edits) if self.first_edits else None,
             alerts=counts["alerts"],
             offloaded=counts["offloaded"],
@@ -208,8 +208,8 @@ class _Totals:
             compactions=Compactions(
                 count=counts["compactions"],
                 trials=counts["compacted"],
-                compression_ratio=fractions["compression"].value,
-                string_survival=fractions["survival"].value,
+                compression_ratio=ratios["compression"].value,
+                string_survival=ratios["survival"].value,
                 refetches=counts["refetches"],
                 thinking_dropped=counts["thinking"],
                 last_resorts=counts["last_resorts"],
@@ -222,21 +222,21 @@ class _Totals:
         )
 
     def _unused(self) -> Iterable[tuple[str, TokenCost]]:
-        for name, load in self.definitions.items():
+        for name, cost in self.definitions.items():
             if name not in self.tools.calls:
-                yield f"Remove the tool `{name}`: it was never called", load
+                yield f"Remove the tool `{name}`: it was never called", cost
         if not self.counts["skill results"]:
             yield "Remove the skills: none was loaded", self.skills
 
 
 def _ranked(actions: Iterable[tuple[str, TokenCost]]) -> list[Cleanup]:
     cleanups = [
-        Cleanup(action=action, tokens=round(load.tokens), cost_usd=_known(load.usd))
-        for action, load in actions
-        if load.tokens >= 1 or load.usd > 1e-6
+        Cleanup(action=action, tokens=round(cost.tokens), cost_usd=_none_if_nan(cost.usd))
+        for action, cost in actions
+        if cost.tokens >= 1 or cost.usd > 1e-6
     ]
     return sorted(cleanups, key=lambda cleanup: (-(cleanup.cost_usd or 0), -cleanup.tokens, cleanup.action))
 
 
-def _known(usd: float) -> float | None:
+def _none_if_nan(usd: float) -> float | None:
     return None if math.isnan(usd) else usd

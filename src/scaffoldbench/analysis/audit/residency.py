@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from scaffoldbench.analysis.block_tokens import BlockTokens, head, is_server_summary
-from scaffoldbench.analysis.tokeniser import Part
+from scaffoldbench.analysis.token_estimator import Part
 from scaffoldbench.context.actions import ActionInfo
 from scaffoldbench.context.compaction_context import STUB
 from scaffoldbench.model.prices import price
@@ -18,7 +18,7 @@ from scaffoldbench.record.usage import Usage
 SEGMENTS: tuple[Segment, ...] = get_args(Segment)
 PREFIX = SEGMENTS[:4]
 
-_BY_KIND: dict[str, Segment] = {
+_SEGMENT_BY_RESULT_KIND: dict[str, Segment] = {
     "file": "retrieved_code",
     "search": "retrieved_code",
     "plan": "summaries_and_memory",
@@ -46,7 +46,7 @@ class Residency:
 
     part: Part
     segment: Segment
-    weight: float
+    tokens: float
     first: int
     end: int | None = None
 
@@ -55,23 +55,23 @@ class Residency:
 class Conversation:
     """The calls of one agent, or of its summariser. A call costs as much to add as it changed."""
 
-    weights: BlockTokens
-    deeds: Mapping[int, ActionInfo]
+    block_tokens: BlockTokens
+    action_infos: Mapping[int, ActionInfo]
     """By the `id` of a result in the trace."""
     exchanges: list[Exchange] = field(default_factory=list)
     splits: list[dict[Segment, int]] = field(default_factory=list)
     """Each call's input tokens by segment, summing to the provider's count."""
-    stays: list[Residency] = field(default_factory=list)
-    missed: TokenCost = field(default_factory=TokenCost)
+    residencies: list[Residency] = field(default_factory=list)
+    cache_misses: TokenCost = field(default_factory=TokenCost)
     """Tokens sent unchanged but not read from the cache, and what that added to the bill."""
-    rewritten: TokenCost = field(default_factory=TokenCost)
+    cache_rewrites: TokenCost = field(default_factory=TokenCost)
     """The same, for the calls that followed an edit of the history."""
-    _open: list[list[Residency]] = field(default_factory=list)
+    _in_context: list[list[Residency]] = field(default_factory=list)
     """The stays of the prefix, then those of each message."""
-    _held: dict[Segment, float] = field(default_factory=lambda: dict.fromkeys(SEGMENTS, 0.0))
-    _kept: list[TokenCost] = field(default_factory=lambda: [TokenCost()])
+    _tokens_by_segment: dict[Segment, float] = field(default_factory=lambda: dict.fromkeys(SEGMENTS, 0.0))
+    _cumulative_unit_cost: list[TokenCost] = field(default_factory=lambda: [TokenCost()])
     """The load of a weight of one that was already there, summed over the calls so far."""
-    _entering: list[TokenCost] = field(default_factory=list)
+    _first_call_unit_cost: list[TokenCost] = field(default_factory=list)
     """Its load in each call, if that call was its first."""
 
     def add(self, exchange: Exchange) -> None:
@@ -79,38 +79,42 @@ class Conversation:
         previous = self.exchanges[-1].request if self.exchanges else None
         same = previous is not None and head(previous) == head(request)
         keep = 1 + common_prefix(previous.messages, request.messages) if previous and same else 0
-        edited = keep < len(self._open)
-        while len(self._open) > keep:
-            for stay in self._open.pop():
-                stay.end = len(self.exchanges)
-                self._held[stay.segment] -= stay.weight
-        old = sum(self._held.values())
+        edited = keep < len(self._in_context)
+        while len(self._in_context) > keep:
+            for residency in self._in_context.pop():
+                residency.end = len(self.exchanges)
+                self._tokens_by_segment[residency.segment] -= residency.tokens
+        old = sum(self._tokens_by_segment.values())
         if not keep:
-            self._enter(head(request), None, call)
+            self._add_parts(head(request), None, call)
         for message in request.messages[max(0, keep - 1) :]:
-            self._enter(message.blocks, message, call)
+            self._add_parts(message.blocks, message, call)
         self.exchanges.append(exchange)
-        self.splits.append(apportion(call.bill.usage.prompt, self._held))
-        self._charge(call, old, edited=edited)
+        self.splits.append(apportion(call.bill.usage.prompt, self._tokens_by_segment))
+        self._attribute_cost(call, old, edited=edited)
 
-    def load(self, stay: Residency, since: int = 0) -> TokenCost:
+    def cost(self, residency: Residency, since: int = 0) -> TokenCost:
         """What a stay added to the calls from number `since` on."""
-        end = len(self.exchanges) if stay.end is None else stay.end
-        start = min(end, max(since, stay.first + 1))
-        entering = self._entering[stay.first] if since <= stay.first else TokenCost()
-        return (entering + self._kept[end] + self._kept[start] * -1) * stay.weight
+        end = len(self.exchanges) if residency.end is None else residency.end
+        start = min(end, max(since, residency.first + 1))
+        first_call = self._first_call_unit_cost[residency.first] if since <= residency.first else TokenCost()
+        return (
+            first_call + self._cumulative_unit_cost[end] + self._cumulative_unit_cost[start] * -1
+        ) * residency.tokens
 
     def calls_through(self, step: int) -> int:
         """How many calls were made up to the end of a step."""
         return bisect_right(self.exchanges, step, key=lambda exchange: exchange.call.step)
 
-    def _enter(self, parts: Sequence[Part], message: Message | None, call: Call) -> None:
+    def _add_parts(self, parts: Sequence[Part], message: Message | None, call: Call) -> None:
         number = len(self.exchanges)
-        stays = [Residency(p, self._segment(p, message, call), self.weights.of(p), number) for p in parts]
-        self._open.append(stays)
-        self.stays += stays
-        for stay in stays:
-            self._held[stay.segment] += stay.weight
+        residencies = [
+            Residency(p, self._segment(p, message, call), self.block_tokens.of(p), number) for p in parts
+        ]
+        self._in_context.append(residencies)
+        self.residencies += residencies
+        for residency in residencies:
+            self._tokens_by_segment[residency.segment] += residency.tokens
 
     def _segment(self, part: Part, message: Message | None, call: Call) -> Segment:
         if call.role == "summariser" or is_server_summary(part):
@@ -118,35 +122,39 @@ class Conversation:
         if isinstance(part, Text) and part.segment:
             return part.segment
         if isinstance(part, ToolResult) and not part.details.get(STUB):
-            kind = self.deeds[id(part)].kind if id(part) in self.deeds else part.kind
-            return _BY_KIND.get(kind, "tool_results")
+            kind = self.action_infos[id(part)].kind if id(part) in self.action_infos else part.kind
+            return _SEGMENT_BY_RESULT_KIND.get(kind, "tool_results")
         if isinstance(part, ToolResult):
             return "tool_results"
         if message is None:
             return "tool_definitions" if isinstance(part, ToolSpec) else "system_prompt"
         return "agent_messages" if message.role == "assistant" else "user_turns"
 
-    def _charge(self, call: Call, old_weight: float, *, edited: bool) -> None:
+    def _attribute_cost(self, call: Call, old_estimate: float, *, edited: bool) -> None:
         """A cache serves a request's beginning, so what it served is credited to what was already there."""
         usage = call.bill.usage
-        scale = usage.prompt / max(sum(self._held.values()), 1e-9)
-        old = min(usage.prompt, old_weight * scale)
-        read_rate, fresh_rate = _rates(call)
+        scale = usage.prompt / max(sum(self._tokens_by_segment.values()), 1e-9)
+        old = min(usage.prompt, old_estimate * scale)
+        read_rate, fresh_rate = _token_prices(call)
         old_read = min(old, usage.cache_read)
 
         def rate(tokens: float, read: float) -> float:
             return fresh_rate + (read_rate - fresh_rate) * read / tokens if tokens else fresh_rate
 
-        self._kept.append(self._kept[-1] + TokenCost(1, rate(old, old_read)) * scale)
-        self._entering.append(TokenCost(1, rate(usage.prompt - old, usage.cache_read - old_read)) * scale)
+        self._cumulative_unit_cost.append(
+            self._cumulative_unit_cost[-1] + TokenCost(1, rate(old, old_read)) * scale
+        )
+        self._first_call_unit_cost.append(
+            TokenCost(1, rate(usage.prompt - old, usage.cache_read - old_read)) * scale
+        )
         premium = TokenCost(1, fresh_rate - read_rate)
         if edited:
-            self.rewritten += premium * (usage.prompt - usage.cache_read)
+            self.cache_rewrites += premium * (usage.prompt - usage.cache_read)
         elif old - old_read >= 1:
-            self.missed += premium * (old - old_read)
+            self.cache_misses += premium * (old - old_read)
 
 
-def _rates(call: Call) -> tuple[float, float]:
+def _token_prices(call: Call) -> tuple[float, float]:
     """Dollars for a token read from the cache, and for another input token, as parts of the recorded bill."""
     bill, usage = call.bill, call.bill.usage
     if bill.cost_usd == 0:

@@ -19,11 +19,11 @@ from scaffoldbench.record.trace import Trace
 REFETCH_TURNS = 10
 
 _LINE_NUMBER = re.compile(r"^\s*\d+[\t:] ?")
-_SHORTEST_TELLING_LINE = 8
+_MIN_MATCHED_LINE_CHARS = 8
 
 
 @dataclass(frozen=True)
-class Action:
+class AgentAction:
     span: str
     step: int
     call: ToolCall | None
@@ -43,91 +43,93 @@ class Action:
 
 
 @dataclass(frozen=True)
-class Held:
+class ResidentResult:
     """A result's stay in a context, with the action that it came from."""
 
     conversation: Conversation
-    stay: Residency
-    action: Action
+    residency: Residency
+    action: AgentAction
 
-    def load(self, after_step: int = 0) -> TokenCost:
-        return self.conversation.load(self.stay, self.conversation.calls_through(after_step))
+    def cost(self, after_step: int = 0) -> TokenCost:
+        return self.conversation.cost(self.residency, self.conversation.calls_through(after_step))
 
 
 class TrialAudit:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         exchanges = list(billed_exchanges(trace))
-        self.weights = BlockTokens(exchanges)
+        self.block_tokens = BlockTokens(exchanges)
         spans = dict.fromkeys(exchange.call.span for exchange in exchanges)
         self.actions = [action for span in spans for action in _actions(trace.history(span), span)]
-        self._origins = self._trace_back()
-        deeds = {key: action.action_info for key, action in self._origins.items()}
+        self._origins = self._match_results_to_actions()
+        action_infos = {key: action.action_info for key, action in self._origins.items()}
         self.conversations: dict[tuple[str, str], Conversation] = defaultdict(
-            lambda: Conversation(self.weights, deeds)
+            lambda: Conversation(self.block_tokens, action_infos)
         )
         for exchange in exchanges:
             self.conversations[exchange.call.span, exchange.call.role].add(exchange)
         self.main = self.conversations[MAIN_SPAN, "agent"]
-        self.own_actions = [action for action in self.actions if action.span == MAIN_SPAN]
+        self.main_actions = [action for action in self.actions if action.span == MAIN_SPAN]
         self.compactions = [event for event in trace.all(Compaction) if event.span == MAIN_SPAN]
 
-    def _trace_back(self) -> dict[int, Action]:
+    def _match_results_to_actions(self) -> dict[int, AgentAction]:
         """The action behind each stored result. A compacted message is a copy, so ids and texts tell."""
-        known = {_mark(action.result): action for action in self.actions}
+        known = {_result_key(action.result): action for action in self.actions}
         results = (result for message in self.trace.messages.values() for result in message.results)
-        origins = {id(result): known[_mark(result)] for result in results if _mark(result) in known}
+        origins = {
+            id(result): known[_result_key(result)] for result in results if _result_key(result) in known
+        }
         return origins | {id(action.result): action for action in self.actions}
 
-    def stays(self) -> Iterator[tuple[Conversation, Residency]]:
+    def residencies(self) -> Iterator[tuple[Conversation, Residency]]:
         for conversation in self.conversations.values():
-            yield from ((conversation, stay) for stay in conversation.stays)
+            yield from ((conversation, residency) for residency in conversation.residencies)
 
     @cached_property
-    def held(self) -> list[Held]:
+    def resident_results(self) -> list[ResidentResult]:
         """Stubs are left out: they hold nothing of their results."""
         return [
-            Held(conversation, stay, self._origins[id(stay.part)])
-            for conversation, stay in self.stays()
-            if isinstance(stay.part, ToolResult) and id(stay.part) in self._origins
-            if not stay.part.details.get(STUB)
+            ResidentResult(conversation, residency, self._origins[id(residency.part)])
+            for conversation, residency in self.residencies()
+            if isinstance(residency.part, ToolResult) and id(residency.part) in self._origins
+            if not residency.part.details.get(STUB)
         ]
 
     def relevant_tokens(self, key_files: Collection[str]) -> float:
         """Input tokens spent on the user's turns, and on the reads and edits of the files that matter."""
-        on_key_files = [action for action in self.actions if _names_any(action.action_info, key_files)]
+        on_key_files = [action for action in self.actions if _touches_any(action.action_info, key_files)]
         calls = {identity(action.call) for action in on_key_files if action.call}
         results = {id(action) for action in on_key_files}
-        loads = [held.load() for held in self.held if id(held.action) in results]
-        for conversation, stay in self.stays():
-            if stay.segment == "user_turns" or (
-                isinstance(stay.part, ToolCall) and identity(stay.part) in calls
+        costs = [resident.cost() for resident in self.resident_results if id(resident.action) in results]
+        for conversation, residency in self.residencies():
+            if residency.segment == "user_turns" or (
+                isinstance(residency.part, ToolCall) and identity(residency.part) in calls
             ):
-                loads.append(conversation.load(stay))
-        return sum(load.tokens for load in loads)
+                costs.append(conversation.cost(residency))
+        return sum(cost.tokens for cost in costs)
 
     def opened(self, files: Collection[str]) -> bool:
         reads = (a for a in self.actions if a.action_info.kind == "file" and not a.result.is_error)
-        return any(_names_any(action.action_info, files) for action in reads)
+        return any(_touches_any(action.action_info, files) for action in reads)
 
-    def read_use(self, patch: str) -> tuple[int, int]:
+    def read_utilisation(self, patch: str) -> tuple[int, int]:
         """Characters read from files that recur as lines of the agent's output or patch, and all read."""
-        said = [line[1:] for line in patch.split("\n") if line.startswith(("+", "-", " "))]
+        written = [line[1:] for line in patch.split("\n") if line.startswith(("+", "-", " "))]
         for message in self.trace.messages.values():
             if message.role == "assistant":
                 arguments = (str(value) for call in message.calls for value in call.arguments.values())
-                said += "\n".join([message.text, *arguments]).split("\n")
-        lines = {line.strip() for line in said}
+                written += "\n".join([message.text, *arguments]).split("\n")
+        lines = {line.strip() for line in written}
         reads = (action.result.text for action in self.actions if action.action_info.kind == "file")
         read = [_LINE_NUMBER.sub("", line).strip() for text in reads for line in text.split("\n")]
-        used = (line for line in read if len(line) >= _SHORTEST_TELLING_LINE and line in lines)
+        used = (line for line in read if len(line) >= _MIN_MATCHED_LINE_CHARS and line in lines)
         return sum(map(len, used)), sum(map(len, read))
 
     def repeats(self) -> list[int]:
         """For each call, how many times it had been made since the last edit."""
         made: Counter[str] = Counter()
         counts = []
-        for action in self.own_actions:
+        for action in self.main_actions:
             counts.append(made[action.key])
             if action.is_edit and not made[action.key]:
                 made.clear()
@@ -135,7 +137,7 @@ class TrialAudit:
         return counts
 
     def first_edit(self) -> int | None:
-        return next((action.step for action in self.own_actions if action.is_edit), None)
+        return next((action.step for action in self.main_actions if action.is_edit), None)
 
     def string_survival(self) -> tuple[int, int]:
         """Exact strings still in view after a compaction, and those in view before it, over all of them."""
@@ -144,7 +146,7 @@ class TrialAudit:
         def strings(messages: Sequence[Message]) -> set[str]:
             for message in messages:
                 if id(message) not in found:
-                    found[id(message)] = frozenset(exact_strings("\n".join(map(_readable, message.blocks))))
+                    found[id(message)] = frozenset(exact_strings("\n".join(map(_block_text, message.blocks))))
             return set().union(*(found[id(message)] for message in messages))
 
         kept = before = 0
@@ -157,13 +159,13 @@ class TrialAudit:
 
     def refetches(self) -> int:
         """Reads and searches, soon after a compaction, of what had been in view and no longer was."""
-        in_view: defaultdict[int, list[Held]] = defaultdict(list)
-        for held in self.held:
-            in_view[id(held.action)].append(held)
+        in_view: defaultdict[int, list[ResidentResult]] = defaultdict(list)
+        for resident in self.resident_results:
+            in_view[id(resident.action)].append(resident)
         steps = [compaction.step for compaction in self.compactions]
-        latest: dict[object, Action] = {}
+        latest: dict[object, AgentAction] = {}
         count = 0
-        for action in self.own_actions:
+        for action in self.main_actions:
             if action.is_edit:  # reading a file again after changing it is no loss of memory
                 latest = {
                     k: a
@@ -175,28 +177,30 @@ class TrialAudit:
             earlier, latest[action.key] = latest.get(action.key), action
             if earlier and any(0 <= action.step - step < REFETCH_TURNS for step in steps):
                 number = self.main.calls_through(action.step - 1)
-                count += not any(h.stay.end is None or h.stay.end > number for h in in_view[id(earlier)])
+                count += not any(
+                    h.residency.end is None or h.residency.end > number for h in in_view[id(earlier)]
+                )
         return count
 
 
-def _actions(history: Sequence[Message], span: str) -> Iterator[Action]:
+def _actions(history: Sequence[Message], span: str) -> Iterator[AgentAction]:
     replies = (index for index, message in enumerate(history) if message.role == "assistant")
     for step, index in enumerate(replies, 1):
         answer = [message for message in history[index + 1 : index + 2] if message.role == "user"]
         for call, result in actions([history[index], *answer]):
-            yield Action(span, step, call, result, action_info(call, result))
+            yield AgentAction(span, step, call, result, action_info(call, result))
 
 
-def _mark(result: ToolResult) -> tuple[str | None, str]:
+def _result_key(result: ToolResult) -> tuple[str | None, str]:
     return result.call_id, "" if result.call_id else result.text
 
 
-def _readable(block: object) -> str:
+def _block_text(block: object) -> str:
     if isinstance(block, ToolCall):
         return "\n".join(map(str, block.arguments.values()))
     return block.text if isinstance(block, Text | ToolResult) else ""
 
 
-def _names_any(done: ActionInfo, files: Collection[str]) -> bool:
+def _touches_any(info: ActionInfo, files: Collection[str]) -> bool:
     """A shell command may name a file from another folder, or by its absolute path."""
-    return any(f"/{a}".endswith(f"/{b}") or f"/{b}".endswith(f"/{a}") for a in done.paths for b in files)
+    return any(f"/{a}".endswith(f"/{b}") or f"/{b}".endswith(f"/{a}") for a in info.paths for b in files)

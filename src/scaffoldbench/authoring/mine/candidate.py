@@ -4,9 +4,9 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from scaffoldbench.authoring.mine.history import Commit, Repository, Tree
+from scaffoldbench.authoring.mine.git_history import Commit, Repository, Tree
 from scaffoldbench.authoring.mine.log import Dropped
-from scaffoldbench.authoring.new import split_change
+from scaffoldbench.authoring.new_task import split_change
 from scaffoldbench.files import content_hash
 from scaffoldbench.navigation.paths import is_peripheral, is_test
 from scaffoldbench.task.folder import MAX_PATCH_BYTES

@@ -7,9 +7,9 @@ from contextlib import closing
 from dataclasses import replace
 
 from scaffoldbench.authoring.mine.candidate import Candidate
+from scaffoldbench.authoring.mine.dependencies import Project, read_project
 from scaffoldbench.authoring.mine.log import Dropped
 from scaffoldbench.authoring.mine.pins import Pins, Resolver
-from scaffoldbench.authoring.mine.project import Project, read_project
 from scaffoldbench.authoring.mine.settings import MiningSettings
 from scaffoldbench.authoring.mine.statement import from_messages
 from scaffoldbench.errors import InputError
@@ -32,7 +32,7 @@ def task_id(candidate: Candidate) -> str:
     return f"{name}-{candidate.commit.id[:10]}"
 
 
-class Drafter:
+class TaskDrafter:
     def __init__(self, settings: MiningSettings, environments: Environments) -> None:
         self._settings = settings
         self._environments = environments
@@ -42,7 +42,7 @@ class Drafter:
     def draft(self, candidate: Candidate) -> tuple[Task, list[str]]:
         """The task, and what is worth knowing about its environment."""
         settings, repository = self._settings, candidate.after.repository
-        project = _project(candidate) if settings.detects else None
+        project = _project(candidate) if settings.detects_environment else None
         command = self._command(candidate, project)
         pins = self._pins(project, candidate) if project else Pins(settings.pip)
         recipe = Recipe(

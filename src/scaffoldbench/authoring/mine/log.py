@@ -27,7 +27,7 @@ Outcome = Literal[
     "flaky",
 ]
 
-MEANINGS: dict[Outcome, str] = {
+OUTCOME_DESCRIPTIONS: dict[Outcome, str] = {
     "task": "became a task",
     "no_parent": "has no parent to start from",
     "batch": "merges many changes, which are taken one by one",
@@ -52,7 +52,7 @@ class Dropped(Exception):
         self.detail = detail
 
 
-class Entry(Record):
+class MiningEntry(Record):
     format_version: Literal[1] = 1
     commit: str
     subject: str
@@ -73,6 +73,6 @@ class Entry(Record):
     cost_usd: float | None = 0.0
 
 
-def read_log(suite: Path) -> list[Entry]:
+def read_log(suite: Path) -> list[MiningEntry]:
     """The last line for a commit stands."""
-    return read_journal(suite / LOG, Entry.model_validate_json) if (suite / LOG).exists() else []
+    return read_journal(suite / LOG, MiningEntry.model_validate_json) if (suite / LOG).exists() else []

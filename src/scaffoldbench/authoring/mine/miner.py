@@ -7,11 +7,11 @@ from typing import Any
 
 from scaffoldbench.authoring.mine.candidate import Candidate, candidate_from
 from scaffoldbench.authoring.mine.draft import task_id
-from scaffoldbench.authoring.mine.history import Commit, Repository
-from scaffoldbench.authoring.mine.log import MEANINGS, Dropped, Entry
+from scaffoldbench.authoring.mine.git_history import Commit, Repository
+from scaffoldbench.authoring.mine.log import OUTCOME_DESCRIPTIONS, Dropped, MiningEntry
 from scaffoldbench.authoring.mine.settings import MiningSettings
 from scaffoldbench.authoring.mine.suite import MinedSuite
-from scaffoldbench.authoring.mine.validate import Assay, CandidateValidator
+from scaffoldbench.authoring.mine.validate import CandidateValidator, ValidationResult
 from scaffoldbench.errors import InfraError
 from scaffoldbench.task.task import Task
 
@@ -24,16 +24,16 @@ class Miner:
     repository: Repository
     suite: MinedSuite
     settings: MiningSettings
-    assayer: CandidateValidator
-    say: Callable[[str], None]
+    validator: CandidateValidator
+    progress: Callable[[str], None]
     limit: int | None
     workers: int
-    seen: list[Entry] = field(default_factory=list)
+    seen: list[MiningEntry] = field(default_factory=list)
     """Of the commits that this walk has passed, whenever they were tried."""
 
     def __post_init__(self) -> None:
         self._settings_hash = self.settings.hash
-        self._running: dict[Future[Assay], Candidate] = {}
+        self._running: dict[Future[ValidationResult], Candidate] = {}
         self._found = 0
         self._failed_builds = 0
 
@@ -46,13 +46,13 @@ class Miner:
                         self._collect()
                     if not self._has_room():
                         break
-                    if not self._is_settled(commit) and (candidate := self._screen(commit)):
-                        self.say(f"{commit.id[:10]} testing: {commit.subject[:80]}")
-                        self._running[pool.submit(self.assayer.assay, candidate)] = candidate
+                    if not self._is_already_done(commit) and (candidate := self._screen(commit)):
+                        self.progress(f"{commit.id[:10]} testing: {commit.subject[:80]}")
+                        self._running[pool.submit(self.validator.validate, candidate)] = candidate
                 while self._running:
                     self._collect()
             except BaseException:
-                self.assayer.cancel()
+                self.validator.cancel()
                 self._keep_finished_tasks()
                 raise
 
@@ -60,7 +60,7 @@ class Miner:
         running = len(self._running)
         return running < self.workers and (self.limit is None or self._found + running < self.limit)
 
-    def _is_settled(self, commit: Commit) -> bool:
+    def _is_already_done(self, commit: Commit) -> bool:
         """A task is never made twice, so what the user edited or deleted stays so."""
         entry = self.suite.entries.get(commit.id)
         if not entry or entry.outcome == "environment":
@@ -80,22 +80,26 @@ class Miner:
         fingerprint = candidate.fingerprint
         while any(other.fingerprint == fingerprint for other in self._running.values()):
             self._collect()
-        if self.suite.holds(name := task_id(candidate)):  # its log was lost
+        if self.suite.has_task(name := task_id(candidate)):  # its log was lost
             self._record(commit, {"outcome": "task", "task": name, "fingerprint": fingerprint})
-        elif twin := next((e for e in self.suite.entries.values() if e.fingerprint == fingerprint), None):
-            self._record(commit, {"outcome": "duplicate", "detail": f"It is the fix of {twin.task}."})
+        elif duplicate := next(
+            (e for e in self.suite.entries.values() if e.fingerprint == fingerprint), None
+        ):
+            self._record(commit, {"outcome": "duplicate", "detail": f"It is the fix of {duplicate.task}."})
         else:
             return candidate
         return None
 
     def _collect(self) -> None:
         for future in wait(self._running, return_when=FIRST_COMPLETED).done:
-            commit, assay = self._running.pop(future).commit, future.result()
-            entry = self._record(commit, assay.facts, assay.task)
-            progress = f"{self._found}/{self.limit}" if self.limit else str(self._found)
+            commit, result = self._running.pop(future).commit, future.result()
+            entry = self._record(commit, result.log_fields, result.task)
+            count = f"{self._found}/{self.limit}" if self.limit else str(self._found)
             detail = entry.detail.partition("\n")[0]
-            result = f"task {progress}" if entry.task else f"dropped: {detail or MEANINGS[entry.outcome]}"
-            self.say(f"{commit.id[:10]} {result} ({entry.seconds:.0f} s)")
+            status = (
+                f"task {count}" if entry.task else f"dropped: {detail or OUTCOME_DESCRIPTIONS[entry.outcome]}"
+            )
+            self.progress(f"{commit.id[:10]} {status} ({entry.seconds:.0f} s)")
             self._failed_builds = self._failed_builds + 1 if entry.outcome == "environment" else 0
             if self._failed_builds >= MAX_FAILED_BUILDS:
                 raise InfraError(
@@ -106,15 +110,17 @@ class Miner:
     def _keep_finished_tasks(self) -> None:
         """Their statements may have been paid for. A drop is not kept: the cancelling may be its cause."""
         for future, candidate in self._running.items():
-            if not future.exception() and (assay := future.result()).task:
-                self._record(candidate.commit, assay.facts, assay.task)
+            if not future.exception() and (result := future.result()).task:
+                self._record(candidate.commit, result.log_fields, result.task)
 
-    def _record(self, commit: Commit, facts: dict[str, Any], task: Task | None = None) -> Entry:
-        entry = Entry(commit=commit.id, subject=commit.subject[:200], settings=self._settings_hash, **facts)
+    def _record(self, commit: Commit, log_fields: dict[str, Any], task: Task | None = None) -> MiningEntry:
+        entry = MiningEntry(
+            commit=commit.id, subject=commit.subject[:200], settings=self._settings_hash, **log_fields
+        )
         self.suite.record(entry, task)
         self._count(entry)
         return entry
 
-    def _count(self, entry: Entry) -> None:
+    def _count(self, entry: MiningEntry) -> None:
         self.seen.append(entry)
-        self._found += self.suite.holds(entry.task)
+        self._found += self.suite.has_task(entry.task)

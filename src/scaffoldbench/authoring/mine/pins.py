@@ -35,14 +35,14 @@ class Resolver:
     _answers: dict[tuple[tuple[str, ...], date | None], tuple[str, ...] | str] = field(default_factory=dict)
 
     @property
-    def python_arrived(self) -> date:
+    def python_supported_from(self) -> date:
         """When libraries had caught up with this Python. One is released each October."""
         return date(2012 + self.python[1], 1, 1)
 
     def pin(self, requirements: tuple[str, ...], day: date) -> Pins:
         # First the start of its half year, so that neighbouring commits get one environment.
         days = [date(day.year, 1 if day.month < 7 else 7, 1), day + timedelta(days=1)]
-        later = [self.python_arrived] if self.python_arrived > day else []
+        later = [self.python_supported_from] if self.python_supported_from > day else []
         for cutoff in (*days, *later, None):
             if (requirements, cutoff) not in self._answers:
                 self._answers[requirements, cutoff] = self._resolve(requirements, cutoff)
@@ -68,7 +68,7 @@ class Resolver:
         if cutoff:
             command.append(f"--exclude-newer={cutoff}T00:00:00Z")
             for tool, leeway in _TOOLS.items():
-                latest = max(cutoff + leeway, self.python_arrived)
+                latest = max(cutoff + leeway, self.python_supported_from)
                 command.append(f"--exclude-newer-package={tool}={latest}T00:00:00Z")
         try:
             done = subprocess.run(

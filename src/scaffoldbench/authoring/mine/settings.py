@@ -27,7 +27,7 @@ class MiningSettings(Config):
         return Recipe(image=self.image, dockerfile=self.dockerfile, apt=self.apt)
 
     @property
-    def detects(self) -> bool:
+    def detects_environment(self) -> bool:
         """A user who gives both a base and a test command has said all there is to say."""
         return self.base.needs_base or not self.test_command
 
@@ -47,7 +47,7 @@ class MiningSettings(Config):
             )
 
 
-def insist_on_isolation(isolated: bool, sandbox: SandboxSettings) -> None:
+def require_isolation(isolated: bool, sandbox: SandboxSettings) -> None:
     if not (isolated or sandbox.allow_unisolated):
         raise InputError(
             "Mining runs the repository's code, and nothing isolates it. Start Docker or install bubblewrap, "

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from scaffoldbench.authoring.mine.candidate import Candidate
-from scaffoldbench.authoring.mine.history import Commit
+from scaffoldbench.authoring.mine.git_history import Commit
 from scaffoldbench.formatting import some
 from scaffoldbench.record.messages import Message, Request, Text
 from scaffoldbench.task.patches import FileChange, split_patch
@@ -66,13 +66,13 @@ def flags(statement: str, candidate: Candidate) -> list[str]:
     found = [f"gives away the fix: {sign}" for sign in _leaks(statement, candidate)]
     if (words := len(statement.split())) < MIN_WORDS and len(statement) < 8 * MIN_WORDS:
         found.append(f"says too little: only {words} word{'s' * (words != 1)}")
-    if unsaid := _unsaid_names(statement, candidate):
-        found.append(f"says too little: the tests use {some(unsaid, 5)}, which the fix introduces")
+    if unmentioned := _unmentioned_names(statement, candidate):
+        found.append(f"says too little: the tests use {some(unmentioned, 5)}, which the fix introduces")
     return found
 
 
 def _leaks(statement: str, candidate: Candidate) -> Iterator[str]:
-    changes, flowing = candidate.source_changes, " ".join(statement.split())
+    changes, one_line = candidate.source_changes, " ".join(statement.split())
     if re.search(r"^(diff --git |@@ -\d)", statement, re.MULTILINE):
         yield "it holds a diff"
     # What the tests hold too is behaviour to be stated, such as a message.
@@ -82,7 +82,7 @@ def _leaks(statement: str, candidate: Candidate) -> Iterator[str]:
     )
     for line in code:
         bare = line.removeprefix("return ").rstrip(":;,{ ")
-        if len(bare) >= MIN_QUOTED_CHARACTERS and bare in flowing and bare not in known:
+        if len(bare) >= MIN_QUOTED_CHARACTERS and bare in one_line and bare not in known:
             yield f"it quotes `{bare[:80]}`"
             break
     paths = sorted(path for change in changes for path in change.paths)
@@ -93,7 +93,7 @@ def _leaks(statement: str, candidate: Candidate) -> Iterator[str]:
         yield f"it names the private {some(private, 3)}, where the fix is"
 
 
-def _unsaid_names(statement: str, candidate: Candidate) -> list[str]:
+def _unmentioned_names(statement: str, candidate: Candidate) -> list[str]:
     """Names that the hidden tests share with the fix, and that an agent could find nowhere."""
     in_fix = _code_words(candidate.source_changes)
     shared = in_fix & _code_words(split_patch(candidate.tests)) - {*_WORD.findall(statement)}

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from scaffoldbench.authoring.mine.log import FLAGGED, LOG, Entry, read_log
+from scaffoldbench.authoring.mine.log import FLAGGED, LOG, MiningEntry, read_log
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import printable
 from scaffoldbench.record.journal import Journal
@@ -27,10 +27,10 @@ class MinedSuite:
         self.spent_usd = sum(entry.cost_usd or 0.0 for entry in earlier)
         self._journal = Journal(folder / LOG)
 
-    def holds(self, task_id: str) -> bool:
+    def has_task(self, task_id: str) -> bool:
         return bool(task_id) and (self.folder / task_id).is_dir()
 
-    def record(self, entry: Entry, task: Task | None = None) -> None:
+    def record(self, entry: MiningEntry, task: Task | None = None) -> None:
         """The task's folder appears whole, and only once the log has it. `finish` mends a crash between."""
         if task:
             shutil.rmtree(self._draft(task.id), ignore_errors=True)
@@ -39,8 +39,8 @@ class MinedSuite:
         self.entries[entry.commit] = entry
         self.finish(entry)
 
-    def finish(self, entry: Entry) -> None:
-        if entry.task and self._draft(entry.task).is_dir() and not self.holds(entry.task):
+    def finish(self, entry: MiningEntry) -> None:
+        if entry.task and self._draft(entry.task).is_dir() and not self.has_task(entry.task):
             if entry.flags:
                 with (self.folder / FLAGGED).open("a", encoding="utf-8") as file:
                     heading = "" if file.tell() else _FLAGGED_HEADING

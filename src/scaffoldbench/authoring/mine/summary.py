@@ -5,23 +5,23 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from scaffoldbench.authoring.mine.log import FLAGGED, LOG, MEANINGS, Entry
+from scaffoldbench.authoring.mine.log import FLAGGED, LOG, OUTCOME_DESCRIPTIONS, MiningEntry
 from scaffoldbench.authoring.mine.suite import MinedSuite
 from scaffoldbench.formatting import dollars, plural
 from scaffoldbench.record.usage import total_cost
 from scaffoldbench.report.table import Table
 
 
-def describe_mining(suite: MinedSuite, seen: Sequence[Entry], seconds: float) -> dict[str, Any]:
+def describe_mining(suite: MinedSuite, seen: Sequence[MiningEntry], seconds: float) -> dict[str, Any]:
     return {
-        "tasks": [entry.task for entry in seen if suite.holds(entry.task)],
+        "tasks": [entry.task for entry in seen if suite.has_task(entry.task)],
         "seconds": round(seconds, 1),
         "commits": [entry.model_dump(mode="json") for entry in seen],
     }
 
 
-def mining_tables(suite: MinedSuite, seen: Sequence[Entry], seconds: float) -> list[Table]:
-    tasks = [entry for entry in seen if suite.holds(entry.task)]
+def mining_tables(suite: MinedSuite, seen: Sequence[MiningEntry], seconds: float) -> list[Table]:
+    tasks = [entry for entry in seen if suite.has_task(entry.task)]
     counts = Counter(entry.outcome for entry in seen)
     notes = [
         f"{plural(len(tasks), 'task')} from {plural(len(seen), 'commit')}, in {seconds:,.0f} s. "
@@ -43,13 +43,13 @@ def mining_tables(suite: MinedSuite, seen: Sequence[Entry], seconds: float) -> l
             "Python is detected by pyproject.toml, setup.py or a requirements file. For any other project, "
             "give --test-command, and --image or --dockerfile."
         )
-    rows = [[entry.task, entry.subject, _kinds(entry.flags)] for entry in tasks]
-    outcomes = [[MEANINGS[outcome], f"{number:,}"] for outcome, number in counts.most_common()]
+    rows = [[entry.task, entry.subject, _flag_kinds(entry.flags)] for entry in tasks]
+    outcomes = [[OUTCOME_DESCRIPTIONS[outcome], f"{number:,}"] for outcome, number in counts.most_common()]
     return [
         *([Table("Tasks", ["task", "commit", "its statement"], rows)] if rows else []),
         Table("Commits", ["a commit that", "commits"], outcomes, notes),
     ]
 
 
-def _kinds(flags: Sequence[str]) -> str:
+def _flag_kinds(flags: Sequence[str]) -> str:
     return "; ".join(dict.fromkeys(flag.partition(":")[0] for flag in flags))

@@ -8,7 +8,7 @@ from typing import Any
 from scaffoldbench.authoring.check import Check, check_task
 from scaffoldbench.authoring.check_report import save_log
 from scaffoldbench.authoring.mine.candidate import Candidate
-from scaffoldbench.authoring.mine.draft import Drafter
+from scaffoldbench.authoring.mine.draft import TaskDrafter
 from scaffoldbench.authoring.mine.log import Dropped
 from scaffoldbench.authoring.mine.settings import MiningSettings
 from scaffoldbench.authoring.mine.statement import flags, request_for
@@ -29,9 +29,9 @@ from scaffoldbench.task.task import Task
 
 
 @dataclass
-class Assay:
+class ValidationResult:
     task: Task | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
+    log_fields: dict[str, Any] = field(default_factory=dict)
     """For the commit's entry in the log."""
 
 
@@ -39,46 +39,54 @@ class CandidateValidator:
     """Thread-safe."""
 
     def __init__(
-        self, settings: MiningSettings, environments: Environments, author: Model | None, budget: Budget
+        self,
+        settings: MiningSettings,
+        environments: Environments,
+        statement_model: Model | None,
+        budget: Budget,
     ) -> None:
         self._repeats = settings.repeats
         self._environments = environments
-        self._drafter = Drafter(settings, environments)
-        self._author = author
+        self._drafter = TaskDrafter(settings, environments)
+        self._statement_model = statement_model
         self._budget = budget
         self._limiter = RateLimiter()
         self._cancelled = threading.Event()
         self._uninstallable: dict[tuple[str, ...], str] = {}
 
-    def assay(self, candidate: Candidate) -> Assay:
-        assay, started = Assay(), time.monotonic()
+    def validate(self, candidate: Candidate) -> ValidationResult:
+        result, started = ValidationResult(), time.monotonic()
         try:
-            self._fill(assay, candidate)
+            self._validate(result, candidate)
         except Dropped as dropped:
-            assay.facts |= {"outcome": dropped.outcome, "detail": dropped.detail}
-        assay.facts["seconds"] = round(time.monotonic() - started, 1)
-        return assay
+            result.log_fields |= {"outcome": dropped.outcome, "detail": dropped.detail}
+        result.log_fields["seconds"] = round(time.monotonic() - started, 1)
+        return result
 
     def cancel(self) -> None:
         self._cancelled.set()
         self._environments.close()
 
-    def _fill(self, assay: Assay, candidate: Candidate) -> None:
+    def _validate(self, result: ValidationResult, candidate: Candidate) -> None:
         task, notes = self._drafter.draft(candidate)
         check = self._check(task)
-        assay.facts["notes"] = (*notes, *check.notes)
+        result.log_fields["notes"] = (*notes, *check.notes)
         if check.status != "sound":
-            assay.facts["output"] = str(save_log(check)) if check.output else ""
+            result.log_fields["output"] = str(save_log(check)) if check.output else ""
             if check.flaky_tests:
-                unsteady = some(check.flaky_tests, 3)
+                flaky = some(check.flaky_tests, 3)
                 raise Dropped(
-                    "flaky", f"Only tests whose result or name varies differ with the fix: {unsteady}."
+                    "flaky", f"Only tests whose result or name varies differ with the fix: {flaky}."
                 )
             raise Dropped("flaky" if check.status == "flaky" else "unsound", check.reasons[0])
-        task, doubts = self._restated(check.task, self._author, assay) if self._author else (check.task, [])
-        assay.task = task
-        assay.facts |= {"outcome": "task", "task": task.id, "fingerprint": candidate.fingerprint}
-        assay.facts["flags"] = (*doubts, *flags(task.statement, candidate))
+        task, model_flags = (
+            self._rewrite_statement(check.task, self._statement_model, result)
+            if self._statement_model
+            else (check.task, [])
+        )
+        result.task = task
+        result.log_fields |= {"outcome": "task", "task": task.id, "fingerprint": candidate.fingerprint}
+        result.log_fields["flags"] = (*model_flags, *flags(task.statement, candidate))
 
     def _check(self, task: Task) -> Check:
         try:
@@ -101,9 +109,12 @@ class CandidateValidator:
             self._uninstallable[recipe.pip] = str(error)
             raise
 
-    def _restated(self, task: Task, author: Model, assay: Assay) -> tuple[Task, list[str]]:
+    def _rewrite_statement(
+        self, task: Task, statement_model: Model, result: ValidationResult
+    ) -> tuple[Task, list[str]]:
+        ledger = Ledger(Limits())
         trace = TraceWriter()
-        session = LiveSession(author, Ledger(Limits()), trace, self._budget, self._limiter, self._cancelled)
+        session = LiveSession(statement_model, ledger, trace, self._budget, self._limiter, self._cancelled)
         try:
             reply = session.ask(request_for(task))
             statement = reply.message.text.strip() if reply.stop == "end" else ""
@@ -111,8 +122,8 @@ class CandidateValidator:
         except TrialEnded as ended:
             statement, why = "", f"it met {ended.stop}"
         bills = [call.bill for call in trace.so_far().all(Call)]
-        assay.facts["usage"] = total_usage(bill.usage for bill in bills)
-        assay.facts["cost_usd"] = total_cost(bill.cost_usd for bill in bills)
+        result.log_fields["usage"] = total_usage(bill.usage for bill in bills)
+        result.log_fields["cost_usd"] = total_cost(bill.cost_usd for bill in bills)
         if statement:
             return replace(task, statement=statement), []
         return task, [f"is the commit's message: the model wrote none, as {why}"]

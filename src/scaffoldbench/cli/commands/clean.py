@@ -1,6 +1,6 @@
 import typer
 
-from scaffoldbench.cli.exits import INCOMPLETE
+from scaffoldbench.cli.exit_codes import INCOMPLETE
 
 
 def command() -> None:

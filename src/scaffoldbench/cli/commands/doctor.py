@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from scaffoldbench.cli.exits import CHECK_FAILED
+from scaffoldbench.cli.exit_codes import CHECK_FAILED
 
 if TYPE_CHECKING:
     from scaffoldbench.sandbox.health import Finding

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from scaffoldbench.cli.exits import CHECK_FAILED, INCOMPLETE
+from scaffoldbench.cli.exit_codes import CHECK_FAILED, INCOMPLETE
 from scaffoldbench.cli.options import Json, RunFolder, given
 
 EXIT_STATUS = {"passed": 0, "regressed": CHECK_FAILED, "incomplete": INCOMPLETE}

@@ -15,7 +15,7 @@ def command(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="By default, the current folder.")] = Path(),
 ) -> None:
     """Lay out evals, scaffolds, tasks, runners and results, with a nightly experiment that works."""
-    from scaffoldbench.authoring.init import create_project
+    from scaffoldbench.authoring.init_project import create_project
     from scaffoldbench.formatting import printable
 
     advice = _NEXT.format(folder="this folder" if folder == Path() else folder)

@@ -6,8 +6,8 @@ import typer
 
 from scaffoldbench.cli import options
 from scaffoldbench.cli.commands.gate import EXIT_STATUS, Junit, Markdown
-from scaffoldbench.cli.exits import INCOMPLETE
-from scaffoldbench.cli.options import given, split
+from scaffoldbench.cli.exit_codes import INCOMPLETE
+from scaffoldbench.cli.options import comma_separated, given
 
 
 def command(
@@ -36,7 +36,7 @@ def command(
     from scaffoldbench.report.terminal import print_report
     from scaffoldbench.run.nightly import run_nightly
 
-    loaded = load_experiment(experiment, given(models=split(model), runner=runner))
+    loaded = load_experiment(experiment, given(models=comma_separated(model), runner=runner))
     night = run_nightly(loaded, baseline, out=out, workers=workers)
     print_report(night.outcome.run)
     print_tables([*night.advice, *(gate_tables(night.gate) if night.gate else [])])

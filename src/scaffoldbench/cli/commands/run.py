@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from scaffoldbench.cli import options
-from scaffoldbench.cli.options import given, split
+from scaffoldbench.cli.options import comma_separated, given
 from scaffoldbench.errors import Interrupted
 
 
@@ -53,9 +53,9 @@ def command(
     overrides = given(
         tasks=tasks,
         select=options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from),
-        scaffolds=split(scaffold),
-        compactions=split(compaction),
-        models=split(model),
+        scaffolds=comma_separated(scaffold),
+        compactions=comma_separated(compaction),
+        models=comma_separated(model),
         k=k,
         runner=runner,
         context_window=context_window,

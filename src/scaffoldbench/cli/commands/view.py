@@ -12,8 +12,8 @@ def command(
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free one.")] = 8321,
 ) -> None:
     """Browse runs on loopback, down to each step's request."""
+    from scaffoldbench.report.pages.routes import Site
     from scaffoldbench.report.pages.server import Viewer
-    from scaffoldbench.report.pages.site import Site
 
     with Viewer(Site(run), port) as viewer, suppress(KeyboardInterrupt):
         print(viewer.url, flush=True)

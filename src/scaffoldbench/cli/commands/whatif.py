@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from scaffoldbench.cli.options import Json, RunFolder, split
+from scaffoldbench.cli.options import Json, RunFolder, comma_separated
 from scaffoldbench.errors import InputError
 
 
@@ -21,7 +21,7 @@ def command(
     from scaffoldbench.report.table import print_tables
     from scaffoldbench.report.whatif import whatif_tables
 
-    if not (strategies := [load_compactor(spec) for spec in dict.fromkeys(split(compaction))]):
+    if not (strategies := [load_compactor(spec) for spec in dict.fromkeys(comma_separated(compaction))]):
         raise InputError("--compaction is empty. Name a strategy, such as `mask`.")
     result = whatif(Run.load(run), strategies, context_window)
     if as_json:

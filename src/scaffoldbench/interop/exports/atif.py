@@ -21,7 +21,7 @@ SCHEMA_VERSION = "ATIF-v1.8"
 Json = dict[str, Any]
 
 
-def write(run: Run, out: Path) -> list[Path]:
+def write_trajectories(run: Run, out: Path) -> list[Path]:
     """Trials that have no trace, or that never reached the model, have no trajectory."""
     written = []
     for trial in run.trials:
@@ -41,7 +41,7 @@ def trajectory(run: Run, trial: Trial, trace: Trace) -> Json:
 
 
 @dataclass
-class _Agent:
+class _TrajectoryBuilder:
     """A trajectory in the making. Its totals include those of its helpers."""
 
     id: str
@@ -49,8 +49,8 @@ class _Agent:
     model: str | None = None
     steps: list[Json] = field(default_factory=list)
     bills: list[Bill] = field(default_factory=list)
-    helpers: list["_Agent"] = field(default_factory=list)
-    unclaimed: list[Json] = field(default_factory=list)
+    subagents: list["_TrajectoryBuilder"] = field(default_factory=list)
+    pending_references: list[Json] = field(default_factory=list)
     """References to helpers, until the tool call or the compaction that used them ends."""
     last_reply: Json | None = None
     references: defaultdict[str, list[Json]] = field(default_factory=lambda: defaultdict(list))
@@ -59,22 +59,22 @@ class _Agent:
 
     def add_step(self, source: str, message: str, event: BaseEvent, **fields: Any) -> Json:
         timestamp = datetime.fromtimestamp(event.at, UTC).isoformat() if event.at else None
-        self.steps.append(_present(source=source, timestamp=timestamp, **fields) | {"message": message})
+        self.steps.append(_without_empty(source=source, timestamp=timestamp, **fields) | {"message": message})
         return self.steps[-1]
 
-    def add_helper(self, helper_id: str) -> "_Agent":
-        self.helpers.append(_Agent(helper_id))
-        self.unclaimed.append({"trajectory_id": helper_id})
-        return self.helpers[-1]
+    def add_subagent(self, subagent_id: str) -> "_TrajectoryBuilder":
+        self.subagents.append(_TrajectoryBuilder(subagent_id))
+        self.pending_references.append({"trajectory_id": subagent_id})
+        return self.subagents[-1]
 
-    def claim(self) -> list[Json]:
-        claimed, self.unclaimed = self.unclaimed, []
-        return claimed
+    def take_references(self) -> list[Json]:
+        taken, self.pending_references = self.pending_references, []
+        return taken
 
     def all_bills(self) -> Iterator[Bill]:
         yield from self.bills
-        for helper in self.helpers:
-            yield from helper.all_bills()
+        for subagent in self.subagents:
+            yield from subagent.all_bills()
 
 
 class _Converter:
@@ -83,7 +83,7 @@ class _Converter:
         self._session = session
         self._identity = identity
         self._prefixes = {prefix.id: prefix for prefix in trace.all(PrefixStored)}
-        self._agents = {MAIN_SPAN: _Agent(f"{session}/{MAIN_SPAN}")}
+        self._agents = {MAIN_SPAN: _TrajectoryBuilder(f"{session}/{MAIN_SPAN}")}
 
     def convert(self) -> Json:
         exchanges = self._trace.exchanges()
@@ -91,7 +91,7 @@ class _Converter:
             agent = self._agent(event.span)
             match event:
                 case Call(role="summariser"):
-                    summariser = agent.add_helper(f"{agent.id}/summary-{len(agent.helpers) + 1}")
+                    summariser = agent.add_subagent(f"{agent.id}/summary-{len(agent.subagents) + 1}")
                     for message in next(exchanges).request.messages:
                         summariser.add_step("user", message.text, event)
                     self._call(summariser, event)
@@ -106,13 +106,13 @@ class _Converter:
                     self._compaction(agent, event)
         return self._document(self._agents[MAIN_SPAN])
 
-    def _agent(self, span: str) -> _Agent:
+    def _agent(self, span: str) -> _TrajectoryBuilder:
         if span not in self._agents:
             parent = self._agent(span.rpartition("/")[0] or MAIN_SPAN)
-            self._agents[span] = parent.add_helper(f"{self._session}/{span}")
+            self._agents[span] = parent.add_subagent(f"{self._session}/{span}")
         return self._agents[span]
 
-    def _call(self, agent: _Agent, call: Call) -> None:
+    def _call(self, agent: _TrajectoryBuilder, call: Call) -> None:
         agent.prefix, agent.model = agent.prefix or self._prefixes[call.prefix], call.model
         agent.bills.append(call.bill)
         fields = {"model_name": call.model, "llm_call_count": 1, "metrics": _metrics(call.bill)}
@@ -129,7 +129,7 @@ class _Converter:
         for action in reply.calls:
             self._add_action(agent, agent.last_reply, action)
 
-    def _add_action(self, agent: _Agent, step: Json, action: ToolCall) -> str:
+    def _add_action(self, agent: _TrajectoryBuilder, step: Json, action: ToolCall) -> str:
         calls = step.setdefault("tool_calls", [])
         call_id = action.id or f"text_{len(agent.bills)}_{len(calls)}"
         calls.append({"tool_call_id": call_id, "function_name": action.name, "arguments": action.arguments})
@@ -137,49 +137,49 @@ class _Converter:
             agent.unanswered.append(call_id)
         return call_id
 
-    def _tool_run(self, agent: _Agent, run: ToolRun) -> None:
+    def _tool_run(self, agent: _TrajectoryBuilder, run: ToolRun) -> None:
         call_id, step = run.call.id, agent.last_reply
         if call_id is None and step:
             # An imported reply lists the actions in its text. One of ours leaves them to the tool to find.
             listed = (c for c in step.get("tool_calls", ()) if c["tool_call_id"] not in agent.references)
             call_id = next((c["tool_call_id"] for c in listed if c["tool_call_id"] in agent.unanswered), None)
             call_id = call_id or self._add_action(agent, step, run.call)
-        agent.references[call_id or ""] = agent.claim()
+        agent.references[call_id or ""] = agent.take_references()
 
-    def _user_turn(self, agent: _Agent, message: Message, turn: Turn) -> None:
+    def _user_turn(self, agent: _TrajectoryBuilder, message: Message, turn: Turn) -> None:
         step = agent.last_reply
         for result in message.results if step else ():
             call_id = result.call_id or (agent.unanswered.pop(0) if agent.unanswered else "")
-            _observe(step or {}, call_id, result, agent.references.pop(call_id, []))
+            _add_observation(step or {}, call_id, result, agent.references.pop(call_id, []))
         if any(isinstance(block, Text) for block in message.blocks):
             agent.add_step("user", message.text, turn)
 
-    def _compaction(self, agent: _Agent, event: Compaction) -> None:
-        summaries = agent.claim()
-        facts = event.model_dump(include={"strategy", "tokens_before", "tokens_after", "thinking_dropped"})
+    def _compaction(self, agent: _TrajectoryBuilder, event: Compaction) -> None:
+        summaries = agent.take_references()
+        details = event.model_dump(include={"strategy", "tokens_before", "tokens_after", "thinking_dropped"})
         agent.add_step(
             "system",
             f"The context was compacted by `{event.strategy}`.",
             event,
             observation={"results": [{"subagent_trajectory_ref": summaries}]} if summaries else None,
             # Not "replace", which would tell a reader that nothing before this step was sent again.
-            extra={"context_management": {"type": "compaction", "boundary": "truncate", **facts}},
+            extra={"context_management": {"type": "compaction", "boundary": "truncate", **details}},
         )
 
-    def _document(self, agent: _Agent) -> Json:
+    def _document(self, agent: _TrajectoryBuilder) -> Json:
         system, tools = (agent.prefix.system, agent.prefix.tools) if agent.prefix else ((), ())
         opening = {"source": "system", "message": "\n\n".join(text.text for text in system)}
         steps = [opening, *agent.steps] if system or not agent.steps else agent.steps
         bills = list(agent.all_bills())
         usage = total_usage(bill.usage for bill in bills)
         definitions = [{"type": "function", "function": tool.model_dump()} for tool in tools]
-        return _present(
+        return _without_empty(
             schema_version=SCHEMA_VERSION,
             session_id=self._session,
             trajectory_id=agent.id,
-            agent=self._identity | _present(model_name=agent.model, tool_definitions=definitions),
+            agent=self._identity | _without_empty(model_name=agent.model, tool_definitions=definitions),
             steps=[{"step_id": number, **step} for number, step in enumerate(steps, 1)],
-            final_metrics=_present(
+            final_metrics=_without_empty(
                 total_prompt_tokens=usage.prompt,
                 total_completion_tokens=usage.output,
                 total_cached_tokens=usage.cache_read,
@@ -187,20 +187,20 @@ class _Converter:
                 total_steps=len(steps),
                 extra={"cache_creation_input_tokens": usage.cache_write},
             ),
-            subagent_trajectories=[self._document(helper) for helper in agent.helpers],
+            subagent_trajectories=[self._document(subagent) for subagent in agent.subagents],
         )
 
 
-def _observe(step: Json, call_id: str, result: ToolResult, helpers: list[Json]) -> None:
+def _add_observation(step: Json, call_id: str, result: ToolResult, subagents: list[Json]) -> None:
     is_known = any(call["tool_call_id"] == call_id for call in step.get("tool_calls", ()))
-    fields = _present(source_call_id=call_id if is_known else None, subagent_trajectory_ref=helpers)
-    extra = _present(is_error=result.is_error, kind=result.kind, path=result.path)
+    fields = _without_empty(source_call_id=call_id if is_known else None, subagent_trajectory_ref=subagents)
+    extra = _without_empty(is_error=result.is_error, kind=result.kind, path=result.path)
     results = step.setdefault("observation", {"results": []})["results"]
     results.append({**fields, "content": result.text, "extra": extra})
 
 
 def _metrics(bill: Bill) -> Json:
-    return _present(
+    return _without_empty(
         prompt_tokens=bill.usage.prompt,
         completion_tokens=bill.usage.output,
         cached_tokens=bill.usage.cache_read,
@@ -209,5 +209,5 @@ def _metrics(bill: Bill) -> Json:
     )
 
 
-def _present(**fields: Any) -> Json:
+def _without_empty(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value not in (None, "", [])}

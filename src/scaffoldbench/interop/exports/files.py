@@ -8,7 +8,7 @@ from scaffoldbench.interop.exports import atif, predictions, tables
 from scaffoldbench.record.folder import MANIFEST, TRIALS, Run
 
 _TABLES = {"csv": tables.as_csv, "parquet": tables.as_parquet}
-_FOLDERS = {"atif": atif.write, "predictions": predictions.write}
+_FOLDERS = {"atif": atif.write_trajectories, "predictions": predictions.write}
 
 
 def export_files(run: Run, format_name: str, out: Path | None) -> list[Path]:

@@ -15,7 +15,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import content_hash
-from scaffoldbench.interop.exports.spans import Span, trial_span
+from scaffoldbench.interop.exports.otel_spans import Span, trial_span
 from scaffoldbench.model.failure import refused, safe_message
 from scaffoldbench.model.rate_limiter import RetryPolicy
 from scaffoldbench.record.folder import Run
@@ -60,8 +60,8 @@ def _url(endpoint: str | None) -> str:
     if not is_valid:
         raise InputError(f"`{safe_message(url)}` is not a URL. Write one like http://localhost:4318.")
     path = parts.path.rstrip("/")
-    is_whole = path.endswith("/v1/traces") or url not in (endpoint, base)
-    return parts.geturl() if is_whole else parts._replace(path=f"{path}/v1/traces").geturl()
+    is_full_url = path.endswith("/v1/traces") or url not in (endpoint, base)
+    return parts.geturl() if is_full_url else parts._replace(path=f"{path}/v1/traces").geturl()
 
 
 def _headers() -> dict[str, str]:
@@ -131,7 +131,7 @@ def _id(*parts: object) -> bytes:
 
 
 def _encode(span: Span, content: bool) -> trace_pb2.Span:
-    facts = {"strategy", "tokens_before", "tokens_after", "thinking_dropped"}
+    fields = {"strategy", "tokens_before", "tokens_after", "thinking_dropped"}
     return trace_pb2.Span(
         name=f"{span.operation} {span.subject}",
         kind=trace_pb2.Span.SPAN_KIND_CLIENT
@@ -144,7 +144,7 @@ def _encode(span: Span, content: bool) -> trace_pb2.Span:
             trace_pb2.Span.Event(
                 name="compaction",
                 time_unix_nano=_nanoseconds(event.at),
-                attributes=_pairs(event.model_dump(include=facts)),
+                attributes=_pairs(event.model_dump(include=fields)),
             )
             for event in span.compactions
         ],

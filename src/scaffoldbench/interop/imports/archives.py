@@ -48,7 +48,7 @@ def opened(path: Path) -> Iterator[Path]:
 def _unzip(path: Path, folder: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         _check_size(path, sum(member.file_size for member in archive.infolist()))
-        archive.extractall(folder, [name for name in archive.namelist() if not _is_litter(name)])
+        archive.extractall(folder, [name for name in archive.namelist() if not _is_macos_metadata(name)])
 
 
 def _untar(path: Path, folder: Path) -> None:
@@ -56,11 +56,11 @@ def _untar(path: Path, folder: Path) -> None:
         size = 0
         for member in archive:
             _check_size(path, size := size + member.size)
-            if not _is_litter(member.name):
+            if not _is_macos_metadata(member.name):
                 archive.extract(member, folder, filter="data")
 
 
-def _is_litter(name: str) -> bool:
+def _is_macos_metadata(name: str) -> bool:
     """macOS packs a twin of every file, under the same ending."""
     return Path(name).name.startswith("._")
 

@@ -38,7 +38,7 @@ def _as_text(content: Any) -> Any:
 Content = Annotated[str, BeforeValidator(_as_text)]
 
 
-class _Part(Record):
+class _AtifModel(Record):
     extra: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="before")
@@ -47,28 +47,28 @@ class _Part(Record):
         return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
 
 
-class _Reference(_Part):
+class _Reference(_AtifModel):
     trajectory_id: str = ""
     trajectory_path: str = ""
 
 
-class _Result(_Part):
+class _Result(_AtifModel):
     source_call_id: str = ""
     content: Content = ""
     subagent_trajectory_ref: list[_Reference] = Field(default_factory=list)
 
 
-class _Observation(_Part):
+class _Observation(_AtifModel):
     results: list[_Result] = Field(default_factory=list)
 
 
-class _Call(_Part):
+class _Call(_AtifModel):
     tool_call_id: str
     function_name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Metrics(_Part):
+class _Metrics(_AtifModel):
     prompt_tokens: NonNegativeInt = 0
     completion_tokens: NonNegativeInt = 0
     cached_tokens: NonNegativeInt = 0
@@ -82,7 +82,7 @@ class _Metrics(_Part):
         return Usage(input=fresh, cache_read=read, cache_write=write, output=self.completion_tokens)
 
 
-class _Step(_Part):
+class _Step(_AtifModel):
     source: Literal["system", "user", "agent"]
     message: Content = ""
     model_name: str = ""
@@ -94,13 +94,13 @@ class _Step(_Part):
     llm_call_count: int = 1
 
 
-class _Agent(_Part):
+class _Agent(_AtifModel):
     name: str
     model_name: str = ""
     tool_definitions: list[dict[str, Any]] = Field(default_factory=list)
 
 
-class Atif(_Part):
+class Atif(_AtifModel):
     session_id: str = ""
     trajectory_id: str = ""
     agent: _Agent
@@ -128,37 +128,43 @@ class AtifReader:
         self._path = path
         self.root = _load(path)
 
-    def transcribe(self, scribe: Transcriber, trajectory: Atif | None = None) -> None:
+    def transcribe(self, transcriber: Transcriber, trajectory: Atif | None = None) -> None:
         part: Atif | None = trajectory or self.root
         while part:
-            scribe.tools = list(_tools(part))
-            counted = any(step.metrics.prompt_tokens for step in part.steps)
+            transcriber.tools = list(_tools(part))
+            has_usage = any(step.metrics.prompt_tokens for step in part.steps)
             for step in part.steps:
-                self._step(step, part, scribe, counted=counted)
-            if part := self._beside(part.continued_trajectory_ref):
-                scribe.compact(replace=True)
+                self._step(step, part, transcriber, has_usage=has_usage)
+            if part := self._load_sibling(part.continued_trajectory_ref):
+                transcriber.compact(replace=True)
 
-    def _step(self, step: _Step, trajectory: Atif, scribe: Transcriber, *, counted: bool) -> None:
+    def _step(self, step: _Step, trajectory: Atif, transcriber: Transcriber, *, has_usage: bool) -> None:
         observed = "\n".join(result.content for result in step.observation.results)
         management = step.extra.get("context_management")
-        if step.source == "system" and not scribe.started and not management:
-            if Text(text=step.message) not in scribe.system:
-                scribe.system.append(Text(text=step.message))
+        if step.source == "system" and not transcriber.started and not management:
+            if Text(text=step.message) not in transcriber.system:
+                transcriber.system.append(Text(text=step.message))
         elif step.is_copied_context:
-            scribe.add_context(f"{step.message}\n{observed}")
+            transcriber.add_context(f"{step.message}\n{observed}")
         elif step.source == "agent":
-            self._reply(step, step.model_name or trajectory.model, scribe, counted=counted)
+            self._reply(step, step.model_name or trajectory.model, transcriber, has_usage=has_usage)
         elif not management:
-            scribe.add_user_blocks([Text(text=text) for text in (step.message, observed) if text.strip()])
+            transcriber.add_user_blocks(
+                [Text(text=text) for text in (step.message, observed) if text.strip()]
+            )
         for reference in (r for result in step.observation.results for r in result.subagent_trajectory_ref):
             if child := self._subagent(reference, trajectory):
-                helper = Transcriber(scribe.writer, "summariser") if management else scribe.for_subagent()
-                self.transcribe(helper, child)
+                child_transcriber = (
+                    Transcriber(transcriber.writer, "summariser")
+                    if management
+                    else transcriber.for_subagent()
+                )
+                self.transcribe(child_transcriber, child)
         if isinstance(management, dict):
-            scribe.compact(replace=management.get("boundary") == "replace")
-            scribe.add_context(observed if step.source != "agent" else "")
+            transcriber.compact(replace=management.get("boundary") == "replace")
+            transcriber.add_context(observed if step.source != "agent" else "")
 
-    def _reply(self, step: _Step, model: str, scribe: Transcriber, *, counted: bool) -> None:
+    def _reply(self, step: _Step, model: str, transcriber: Transcriber, *, has_usage: bool) -> None:
         calls = [
             ToolCall(id=call.tool_call_id, name=call.function_name, arguments=call.arguments)
             for call in step.tool_calls
@@ -167,20 +173,20 @@ class AtifReader:
         text = [Text(text=step.message)] if step.message.strip() or not calls else []
         message = Message(role="assistant", blocks=(*thought, *text, *calls))
         usage, bill = step.metrics.usage(), None
-        if estimated := not counted and step.llm_call_count > 0:
-            usage = Usage(input=request_tokens(scribe.request()), output=message_tokens(message))
+        if estimated := not has_usage and step.llm_call_count > 0:
+            usage = Usage(input=request_tokens(transcriber.request()), output=message_tokens(message))
         if usage.total:
             cost = price(model, usage) if step.metrics.cost_usd is None else step.metrics.cost_usd
             bill = Bill(usage=usage, cost_usd=cost, estimated=estimated)
-        scribe.reply(message, model, bill)
+        transcriber.reply(message, model, bill)
         results = list(step.observation.results)
         for call in calls:
             # Some agents give one result, naming no call, for all that they typed.
             own = [r for r in results if r.source_call_id == call.id]
             own = own or [r for r in results if not r.source_call_id][:1]
             results = [r for r in results if not any(r is taken for taken in own)]
-            scribe.answer(call, _result(call, own))
-        scribe.add_user_blocks(
+            transcriber.answer(call, _result(call, own))
+        transcriber.add_user_blocks(
             Text(text=r.content, segment="tool_results") for r in results if r.content.strip()
         )
 
@@ -188,9 +194,9 @@ class AtifReader:
         for index, child in enumerate(parent.subagent_trajectories):
             if child.trajectory_id == reference.trajectory_id:
                 return parent.subagent_trajectories.pop(index)  # named twice, it is still billed once
-        return self._beside(reference.trajectory_path)
+        return self._load_sibling(reference.trajectory_path)
 
-    def _beside(self, name: str) -> Atif | None:
+    def _load_sibling(self, name: str) -> Atif | None:
         """Only the trajectory's own folder is looked in, whatever the reference says."""
         if not name:
             return None

@@ -66,7 +66,7 @@ def _clean(cell: str) -> str:
     return kept_as_text[1] or kept_as_text[2] or "" if kept_as_text else text
 
 
-def _absent(headings: Sequence[str], required: Mapping[str, Sequence[str]]) -> list[str]:
+def _missing_columns(headings: Sequence[str], required: Mapping[str, Sequence[str]]) -> list[str]:
     present = set(map(plain, headings))
     return [
         f"the {meaning} ({' or '.join(f'`{name}`' for name in names)})"
@@ -79,8 +79,8 @@ def _json_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> 
     for place, item in _json_items(path, text):
         if not isinstance(item, dict):
             raise InputError(f"{place}: not a JSON object. Give each trial as one.")
-        if absent := _absent(list(item), required):
-            raise InputError(f"{place}: no key for {' nor '.join(absent)}. Add it; `null` means no verdict.")
+        if missing := _missing_columns(list(item), required):
+            raise InputError(f"{place}: no key for {' nor '.join(missing)}. Add it; `null` means no verdict.")
         if isinstance(usage := item.get("usage"), dict):
             item |= {f"usage_{key}": value for key, value in usage.items()}
         yield Row(place, [(plain(key), _json_text(value)) for key, value in item.items()])
@@ -135,15 +135,15 @@ def _find_header(path: Path, lines: Sequence[str], required: Mapping[str, Sequen
     for index, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1)):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-            absent = _absent(cells, required)
+            missing = _missing_columns(cells, required)
             # A title may well mention the columns in a sentence.
-            if not absent and (separator != " " or _lines_up(lines[index : index + 2])):
+            if not missing and (separator != " " or _lines_up(lines[index : index + 2])):
                 return index, separator
-            if line.strip() and absent:
-                nearest = min(nearest, (len(absent), index, absent))
-    _, index, absent = nearest
+            if line.strip() and missing:
+                nearest = min(nearest, (len(missing), index, missing))
+    _, index, missing = nearest
     raise InputError(
-        f"{path}: no header names {' nor '.join(absent)}; line {index + 1} is {lines[index][:120]!r}. "
+        f"{path}: no header names {' nor '.join(missing)}; line {index + 1} is {lines[index][:120]!r}. "
         f"Add or rename a heading, within the first {MAX_LINES_ABOVE_HEADER} lines."
     )
 

@@ -9,7 +9,7 @@ from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.usage import Bill
 from scaffoldbench.tools.shell import runs_tests
 
-_SILENCE = Text(text="[no message]")
+_NO_MESSAGE = Text(text="[no message]")
 
 
 class Transcriber:
@@ -21,8 +21,8 @@ class Transcriber:
         self.tools: list[ToolSpec] = []
         self._role = role
         self._view: list[Message] = []
-        self._heard: list[Block] = []
-        self._carried: list[Block] = []
+        self._pending_blocks: list[Block] = []
+        self._pending_context: list[Block] = []
         self._last_prompt = 0
         self._compacted = False
         self._awaits_user = True
@@ -35,12 +35,12 @@ class Transcriber:
         return Transcriber(self.writer.child(), "subagent")
 
     def add_user_blocks(self, blocks: Iterable[Block]) -> None:
-        self._heard += blocks
+        self._pending_blocks += blocks
 
     def add_context(self, text: str) -> None:
         """Context that is in view without being a new turn: a summary, or a copy of earlier turns."""
         if text.strip():
-            self._carried.append(Text(text=text, segment="summaries_and_memory"))
+            self._pending_context.append(Text(text=text, segment="summaries_and_memory"))
 
     def compact(self, *, replace: bool) -> None:
         self._compacted = True
@@ -51,15 +51,15 @@ class Transcriber:
     def answer(self, call: ToolCall, result: ToolResult) -> None:
         if result.kind == "command" and runs_tests(command_of(call) or ""):
             result = result.model_copy(update={"kind": "test"})
-        self._heard.append(result)
+        self._pending_blocks.append(result)
         if self._role != "summariser":
-            facts = result.model_dump(include={"is_error", "kind", "path", "details"})
-            self.writer.write(ToolRun(call=call, **facts))
+            fields = result.model_dump(include={"is_error", "kind", "path", "details"})
+            self.writer.write(ToolRun(call=call, **fields))
 
     def request(self) -> Request:
         """What the next reply answers."""
-        if not self._heard and (not self._view or self._view[-1].role == "assistant"):
-            self._heard = [_SILENCE] if self._awaits_user or not self._carried else []
+        if not self._pending_blocks and (not self._view or self._view[-1].role == "assistant"):
+            self._pending_blocks = [_NO_MESSAGE] if self._awaits_user or not self._pending_context else []
         self.flush()
         return Request(system=tuple(self.system), tools=tuple(self.tools), messages=tuple(self._view))
 
@@ -79,11 +79,11 @@ class Transcriber:
 
     def flush(self) -> None:
         """End the user's message."""
-        if self._heard:
-            self._turn(Message(role="user", blocks=tuple(self._heard)))
-        if blocks := (*self._heard, *self._carried):
+        if self._pending_blocks:
+            self._turn(Message(role="user", blocks=tuple(self._pending_blocks)))
+        if blocks := (*self._pending_blocks, *self._pending_context):
             self._view.append(Message(role="user", blocks=blocks))
-        self._heard, self._carried = [], []
+        self._pending_blocks, self._pending_context = [], []
 
     def _turn(self, message: Message) -> None:
         self._awaits_user = message.role == "assistant"

@@ -14,7 +14,7 @@ from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.messages import Segment
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.history import Night
-from scaffoldbench.report.pages.plot import RATE, Axis, Plot, Point, abbreviated
+from scaffoldbench.report.pages.plot_geometry import RATE, Axis, Plot, Point, abbreviated
 from scaffoldbench.report.terminal import rate_with_interval
 
 TRACES_PER_ARM = 20
@@ -32,10 +32,10 @@ def colour(index: int) -> str:
 
 
 def rates_by_k(arms: Sequence[ArmSummary]) -> Plot | None:
-    deepest = max((len(arm.rates) for arm in arms), default=0)
-    if deepest < 2:
+    largest_k = max((len(arm.rates) for arm in arms), default=0)
+    if largest_k < 2:
         return None
-    plot = Plot("pass@k (solid) and Pass^k (dashed)", Axis.of("k", 0.8, deepest + 0.2, _whole, 1), RATE)
+    plot = Plot("pass@k (solid) and Pass^k (dashed)", Axis.of("k", 0.8, largest_k + 0.2, _integer, 1), RATE)
     for index, arm in enumerate(arms):
         for name, rates, style in (("pass@", arm.pass_at_k, ""), ("Pass^", arm.pass_hat_k, "dashed")):
             points = [(int(k), rate) for k, rate in rates.items() if rate is not None]
@@ -50,30 +50,37 @@ def rates_by_k(arms: Sequence[ArmSummary]) -> Plot | None:
 def rate_by_cost(run: Run, arms: Sequence[ArmSummary]) -> Plot | None:
     """By the best measure of cost that every arm has."""
     trials = [graded(run.trials_of(arm)) for arm in run.manifest.arms]
-    for title, write, cost_of in _COST_MEASURES:
+    for title, format_value, cost_of in _COST_MEASURES:
         costs = [[cost for trial in of_arm if (cost := cost_of(trial)) is not None] for of_arm in trials]
         if any(map(any, costs)) and list(map(len, costs)) == list(map(len, trials)):
-            return _against_cost(arms, costs, title, write)
+            return _against_cost(arms, costs, title, format_value)
     return None
 
 
 def _against_cost(
-    arms: Sequence[ArmSummary], costs: Sequence[Sequence[float]], title: str, write: Callable[[float], str]
+    arms: Sequence[ArmSummary],
+    costs: Sequence[Sequence[float]],
+    title: str,
+    format_value: Callable[[float], str],
 ) -> Plot:
     shown = [
         (index, fmean(costs[index]), estimate)
         for index, arm in enumerate(arms)
         if (estimate := arm.rates[0].pass_at_k)
     ]
-    dearest = max(cost for _, cost, _ in shown)
-    plot = Plot("pass@1 against cost, and the frontier", Axis.of(title, 0, dearest * 1.1, write), RATE)
-    plot.add("line", frontier([(cost, estimate.value) for _, cost, estimate in shown]), "frontier dashed")
+    highest_cost = max(cost for _, cost, _ in shown)
+    plot = Plot(
+        "pass@1 against cost, and the frontier", Axis.of(title, 0, highest_cost * 1.1, format_value), RATE
+    )
+    plot.add(
+        "line", pareto_frontier([(cost, estimate.value) for _, cost, estimate in shown]), "frontier dashed"
+    )
     for index, cost, estimate in shown:
-        _add_estimate(plot, cost, estimate, colour(index), f"{arms[index].arm}, {write(cost)}")
+        _add_estimate(plot, cost, estimate, colour(index), f"{arms[index].arm}, {format_value(cost)}")
     return plot
 
 
-def frontier(points: Sequence[Point]) -> list[Point]:
+def pareto_frontier(points: Sequence[Point]) -> list[Point]:
     """The (cost, rate) points that no cheaper one matches."""
     best: list[Point] = []
     for cost, rate in sorted(points, key=lambda point: (point[0], -point[1])):
@@ -87,7 +94,7 @@ def context_by_step(run: Run) -> tuple[list[Plot], list[tuple[Segment, str]]]:
     means = {arm.label: steps for arm in run.manifest.arms if (steps := _mean_splits(run, arm))}
     if not means:
         return [], []
-    x = Axis.of("step", 1, max(map(len, means.values())), _whole, 1)
+    x = Axis.of("step", 1, max(map(len, means.values())), _integer, 1)
     y = Axis.of(
         "", 0, 1.05 * max(sum(step.values()) for steps in means.values() for step in steps), abbreviated
     )
@@ -111,10 +118,10 @@ def nightly_trend(nights: Sequence[Night], arms: Sequence[ArmSummary]) -> Plot |
     for index, arm in enumerate(arms):
         # A night of another model, such as `reference`, is no part of this one's trend.
         seen = [
-            (number, then.pass_at_1)
+            (number, past.pass_at_1)
             for number, night in enumerate(nights)
-            for then in night.arms
-            if (then.arm, then.model) == (arm.arm, arm.model) and then.pass_at_1
+            for past in night.arms
+            if (past.arm, past.model) == (arm.arm, arm.model) and past.pass_at_1
         ]
         plot.add("line", [(number, estimate.value) for number, estimate in seen], colour(index))
         for number, estimate in seen:
@@ -150,5 +157,5 @@ def _stacked(
     return plot
 
 
-def _whole(value: float) -> str:
+def _integer(value: float) -> str:
     return f"{value:.0f}"

@@ -18,13 +18,13 @@ from scaffoldbench.report.behaviour import behaviour_tables
 from scaffoldbench.report.compare import comparison_tables
 from scaffoldbench.report.history import history_file, load_history
 from scaffoldbench.report.pages import charts
-from scaffoldbench.report.pages.render import render
+from scaffoldbench.report.pages.render import render_template
 from scaffoldbench.report.table import Table, harness_check_note
 from scaffoldbench.report.terminal import summary_tables
 
 
 @dataclass(frozen=True)
-class Row:
+class TaskRow:
     task_id: str
     cells: list[list[Trial]]
     """Each arm's attempts."""
@@ -47,7 +47,7 @@ def overview(run: Run, *, linked: bool) -> bytes:
     nights = load_history(history_file(run.manifest.name, run.path.parent))
     plots = (charts.rates_by_k(arms), charts.rate_by_cost(run, arms), charts.nightly_trend(nights, arms))
     context_plots, segments = charts.context_by_step(run)
-    return render(
+    return render_template(
         "overview.html",
         run=run,
         summary=summary,
@@ -70,7 +70,7 @@ def _comparisons(run: Run) -> list[Table]:
     return []
 
 
-def _rows(run: Run) -> list[Row]:
+def _rows(run: Run) -> list[TaskRow]:
     """The tasks that tell the arms apart come first."""
     by_cell: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in sorted(run.trials, key=lambda trial: trial.attempt):
@@ -79,5 +79,5 @@ def _rows(run: Run) -> list[Row]:
     for task in run.manifest.tasks:
         cells = [by_cell[task.id, arm.id] for arm in run.manifest.arms]
         rates = [fmean(bool(trial.resolved) for trial in cell) for cell in map(graded, cells) if cell]
-        rows.append(Row(task.id, cells, max(rates, default=0) - min(rates, default=0)))
+        rows.append(TaskRow(task.id, cells, max(rates, default=0) - min(rates, default=0)))
     return sorted(rows, key=lambda row: -row.spread)

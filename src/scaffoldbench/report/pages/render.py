@@ -11,18 +11,20 @@ from markupsafe import Markup
 from scaffoldbench import formatting
 from scaffoldbench.files import content_hash
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.pages import plot
+from scaffoldbench.report.pages import plot_geometry
 from scaffoldbench.report.pages.charts import colour
 from scaffoldbench.report.terminal import rate_with_interval
 
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; base-uri 'none'"
+CONTENT_SECURITY_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; base-uri 'none'"
+)
 
 
-def render(template: str, **values: Any) -> bytes:
+def render_template(template: str, **values: Any) -> bytes:
     return _templates().get_template(template).render(values).encode(errors="replace")
 
 
-def reference(trial: Trial) -> str:
+def link_id(trial: Trial) -> str:
     """A short name for a trial in a link, which stays the same while the run grows."""
     return content_hash(trial.key)
 
@@ -50,7 +52,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"policy": POLICY, "frame": plot}
+    templates.globals |= {"policy": CONTENT_SECURITY_POLICY, "frame": plot_geometry}
     templates.filters |= {
         "colour": colour,
         "count": formatting.count,
@@ -60,7 +62,7 @@ def _templates() -> jinja2.Environment:
         "percent": formatting.percent,
         "plural": formatting.plural,
         "rate": rate_with_interval,
-        "reference": reference,
+        "link_id": link_id,
         "with_code": with_code,
     }
     return templates

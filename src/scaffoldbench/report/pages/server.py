@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from scaffoldbench.errors import InfraError, InputError
-from scaffoldbench.report.pages.render import POLICY, render
-from scaffoldbench.report.pages.site import NotFound, Site
+from scaffoldbench.report.pages.render import CONTENT_SECURITY_POLICY, render_template
+from scaffoldbench.report.pages.routes import NotFound, Site
 
 _MAX_FORM_BYTES = 200_000
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost")
@@ -69,14 +69,14 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
 
     def _refuse(self, status: HTTPStatus, message: str) -> None:
-        self._send(status, render("error.html", status=status, message=message))
+        self._send(status, render_template("error.html", status=status, message=message))
 
     def _send(self, status: HTTPStatus, body: bytes, **headers: str) -> None:
         with suppress(ConnectionError):  # the reader has moved on
             self.send_response(status)
             self.send_header("Content-Type", "text/html; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
-            self.send_header("Content-Security-Policy", f"{POLICY}; frame-ancestors 'none'")
+            self.send_header("Content-Security-Policy", f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'")
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()

@@ -24,7 +24,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Sent:
+class RequestView:
     """A call, and how its request differs from the last one with the turns since then."""
 
     exchange: Exchange
@@ -43,8 +43,8 @@ class TrajectoryView:
 
     @cached_property
     def steps(self) -> list[Step]:
-        told = (e for e in self.trace.events if not isinstance(e, Start | MessageStored | PrefixStored))
-        return [Step(*key, list(events)) for key, events in groupby(told, lambda e: (e.span, e.step))]
+        shown = (e for e in self.trace.events if not isinstance(e, Start | MessageStored | PrefixStored))
+        return [Step(*key, list(events)) for key, events in groupby(shown, lambda e: (e.span, e.step))]
 
     @property
     def pages(self) -> int:
@@ -64,7 +64,7 @@ class TrajectoryView:
     def test_output(self) -> str | None:
         return self._text(TEST_OUTPUT)
 
-    def sent(self, number: int) -> Sent:
+    def request_view(self, number: int) -> RequestView:
         call = self.calls[number - 1]
         exchanges = self.trace.exchanges()
         expected: list[Message] = []
@@ -83,9 +83,9 @@ class TrajectoryView:
                 compaction = event
         assert exchange
         if call.role == "summariser":  # its request is its own, not a view of the history
-            return Sent(exchange, None, (), ())
+            return RequestView(exchange, None, (), ())
         actual = exchange.request.messages
-        return Sent(exchange, compaction, _without(expected, actual), _without(actual, expected))
+        return RequestView(exchange, compaction, _without(expected, actual), _without(actual, expected))
 
     def _text(self, name: str) -> str | None:
         if (path := self.run.file(self.trial, name)) is None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from scaffoldbench.cli import options
-from scaffoldbench.cli.exits import CHECK_FAILED
+from scaffoldbench.cli.exit_codes import CHECK_FAILED
 from scaffoldbench.errors import Interrupted
 
 
@@ -38,29 +38,31 @@ def command(
     from scaffoldbench.task.load import load_tasks
     from scaffoldbench.task.select import Selection
 
-    def say(line: str) -> None:
+    def progress(line: str) -> None:
         sys.stderr.write(f"{printable(line)}\n")
 
-    tasks = load_tasks(spec, Selection(ids=tuple(options.split(ids))), drafts=True)
+    tasks = load_tasks(spec, Selection(ids=tuple(options.comma_separated(ids))), drafts=True)
     if relist:
         tasks = [without_lists(task) for task in tasks]
-    where = load_runner(runner)
+    runner_settings = load_runner(runner)
     if write_exclusions:
         update_exclusions(
             write_exclusions, []
         )  # a path that cannot be used is found before the work, not after
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a CI job's timeout ends it as Ctrl-C does
     done = {}
-    with Environments.open(where.sandbox, progress=say, recipes=[task.recipe for task in tasks]) as opened:
-        machine = describe_machine(opened.description, where.sandbox)
-        network = where.sandbox.grading_network
+    with Environments.open(
+        runner_settings.sandbox, progress=progress, recipes=[task.recipe for task in tasks]
+    ) as environments:
+        machine = describe_machine(environments.description, runner_settings.sandbox)
+        network = runner_settings.sandbox.grading_network
         checks = check_tasks(
-            tasks, opened, repeats=repeats, workers=workers or where.graders, network=network
+            tasks, environments, repeats=repeats, workers=workers or runner_settings.graders, network=network
         )
         with suppress(KeyboardInterrupt), closing(checks):
             for check in checks:
                 done[check.task.id] = check
-                say(f"[{len(done)}/{len(tasks)}] {check.task.id}: {check.status}")
+                progress(f"[{len(done)}/{len(tasks)}] {check.task.id}: {check.status}")
                 if write_exclusions:
                     update_exclusions(write_exclusions, [check])
 

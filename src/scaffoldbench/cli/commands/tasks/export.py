@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from scaffoldbench.cli import options
-from scaffoldbench.cli.options import split
+from scaffoldbench.cli.options import comma_separated
 
 
 def command(
@@ -24,7 +24,7 @@ def command(
     from scaffoldbench.task.load import load_tasks
     from scaffoldbench.task.select import Selection
 
-    tasks = load_tasks(spec, Selection(ids=tuple(split(ids))))
+    tasks = load_tasks(spec, Selection(ids=tuple(comma_separated(ids))))
     export_tasks(
         tasks,
         out,

@@ -13,15 +13,15 @@ def command(
     as_json: Json = False,
 ) -> None:
     """List tasks. With no SPEC, list the suites."""
-    from scaffoldbench.authoring import listing
+    from scaffoldbench.authoring import list_tasks
     from scaffoldbench.report.table import print_tables
     from scaffoldbench.task.load import load_tasks
 
     if spec is None:
-        key, found = "suites", listing.describe_suites()
+        key, found = "suites", list_tasks.describe_suites()
     else:
-        key, found = "tasks", [listing.describe_task(task) for task in load_tasks(spec, drafts=True)]
+        key, found = "tasks", [list_tasks.describe_task(task) for task in load_tasks(spec, drafts=True)]
     if as_json:
         print(json.dumps({key: found}, indent=2))
     else:
-        print_tables([listing.suite_table(found) if spec is None else listing.task_table(spec, found)])
+        print_tables([list_tasks.suite_table(found) if spec is None else list_tasks.task_table(spec, found)])

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from scaffoldbench.cli import options
-from scaffoldbench.cli.exits import CHECK_FAILED
+from scaffoldbench.cli.exit_codes import CHECK_FAILED
 from scaffoldbench.errors import InfraError, Interrupted
 
 
@@ -45,9 +45,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Make tasks from the commits that changed both source and tests. The same command resumes."""
-    from scaffoldbench.authoring.mine.history import Repository
+    from scaffoldbench.authoring.mine.git_history import Repository
     from scaffoldbench.authoring.mine.miner import Miner
-    from scaffoldbench.authoring.mine.settings import MiningSettings, insist_on_isolation
+    from scaffoldbench.authoring.mine.settings import MiningSettings, require_isolation
     from scaffoldbench.authoring.mine.suite import MinedSuite
     from scaffoldbench.authoring.mine.summary import describe_mining, mining_tables
     from scaffoldbench.authoring.mine.validate import CandidateValidator
@@ -59,28 +59,34 @@ def command(
     from scaffoldbench.report.table import print_tables
     from scaffoldbench.task.environment import Environments
 
-    def say(line: str) -> None:
+    def progress(line: str) -> None:
         sys.stderr.write(f"{printable(line)}\n")
 
-    started, repository, where = time.monotonic(), Repository(repo), load_runner(runner)
+    started, repository, runner_settings = time.monotonic(), Repository(repo), load_runner(runner)
     given = options.given(image=image, dockerfile=dockerfile and dockerfile.resolve(), apt=apt, pip=pip)
     given |= options.given(setup=setup, test_command=test_command, timeout=timeout, repeats=repeats)
     settings = validate(MiningSettings, {**given, "max_lines": max_lines}, "The options")
     settings.check(repository.path, out)
     commits = repository.history(rev, since.date() if since else None)
-    author = load_model(model) if model else None
+    statement_model = load_model(model) if model else None
     if repository.is_shallow:
-        say("This clone is shallow. `git fetch --unshallow` gets the rest of its history.")
+        progress("This clone is shallow. `git fetch --unshallow` gets the rest of its history.")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a CI job's timeout ends it as Ctrl-C does
     with (
         closing(MinedSuite(out, repository.path)) as suite,
-        Environments.open(where.sandbox, progress=say, recipes=[settings.base]) as environments,
+        Environments.open(
+            runner_settings.sandbox, progress=progress, recipes=[settings.base]
+        ) as environments,
     ):
-        insist_on_isolation(environments.isolated, where.sandbox)
-        say(f"Sandbox: {environments.description}")
-        assayer = CandidateValidator(settings, environments, author, Budget(max_cost, suite.spent_usd))
-        miner = Miner(repository, suite, settings, assayer, say, limit, workers or where.graders)
+        require_isolation(environments.isolated, runner_settings.sandbox)
+        progress(f"Sandbox: {environments.description}")
+        validator = CandidateValidator(
+            settings, environments, statement_model, Budget(max_cost, suite.spent_usd)
+        )
+        miner = Miner(
+            repository, suite, settings, validator, progress, limit, workers or runner_settings.graders
+        )
         try:
             miner.mine(commits)
         except KeyboardInterrupt:

@@ -18,8 +18,8 @@ def command(
     ] = None,
 ) -> None:
     """Lay out the folder of a new task."""
-    from scaffoldbench.authoring.new import lay_out, read_change
+    from scaffoldbench.authoring.new_task import create_task_folder, read_change
     from scaffoldbench.formatting import printable
 
     change = read_change(repo or Path(), fix, suite=folder.resolve().parent) if repo or fix else None
-    print(printable("\n".join(lay_out(folder, change, test_command))))
+    print(printable("\n".join(create_task_folder(folder, change, test_command))))

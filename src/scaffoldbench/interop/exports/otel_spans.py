@@ -22,7 +22,7 @@ class Span:
     subject: str
     start: float
     end: float
-    facts: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
     input: str = ""
     output: str = ""
     error: str | None = None
@@ -32,7 +32,7 @@ class Span:
     def attributes(self, *, content: bool) -> dict[str, Any]:
         langfuse, langsmith = _KINDS[self.operation]
         kinds = {"langfuse.observation.type": langfuse, "langsmith.span.kind": langsmith}
-        found = {"gen_ai.operation.name": self.operation, **kinds, **self.facts}
+        found = {"gen_ai.operation.name": self.operation, **kinds, **self.metadata}
         for side, text in (("input", self.input), ("output", self.output)):
             if content and text:
                 found[f"{side}.value"] = _shortened(text)
@@ -57,17 +57,21 @@ def trial_span(run_name: str, trial: Trial, trace: Trace | None) -> Span:
         "resolved_official",
         "steps",
     }
-    facts = {f"scaffoldbench.{key}": value for key, value in trial.model_dump(include=names).items()}
-    facts |= {"gen_ai.agent.name": trial.arm, "session.id": run_name, "langsmith.trace.session_id": run_name}
-    root = Span("invoke_agent", f"{trial.arm} {trial.task_id}", 0, 0, facts, error=trial.error or None)
+    metadata = {f"scaffoldbench.{key}": value for key, value in trial.model_dump(include=names).items()}
+    metadata |= {
+        "gen_ai.agent.name": trial.arm,
+        "session.id": run_name,
+        "langsmith.trace.session_id": run_name,
+    }
+    root = Span("invoke_agent", f"{trial.arm} {trial.task_id}", 0, 0, metadata, error=trial.error or None)
     if trace is None or not trace.events:
         root.start, root.end = trial.finished_at - trial.seconds, trial.finished_at
     else:
-        _grow(root, trace)
+        _add_children(root, trace)
     return root
 
 
-def _grow(root: Span, trace: Trace) -> None:
+def _add_children(root: Span, trace: Trace) -> None:
     root.start = root.end = trace.events[0].at
     agents = {MAIN_SPAN: root}
     unanswered: dict[str, list[Span]] = {}
@@ -92,7 +96,7 @@ def _grow(root: Span, trace: Trace) -> None:
                     tool.output = result.text
             case Compaction():
                 agent.compactions.append(event)
-    _enclose(root)
+    _extend_to_cover_children(root)
 
 
 def _agent(agents: dict[str, Span], event: BaseEvent) -> Span:
@@ -104,9 +108,9 @@ def _agent(agents: dict[str, Span], event: BaseEvent) -> Span:
     return agents[event.span]
 
 
-def _enclose(span: Span) -> None:
+def _extend_to_cover_children(span: Span) -> None:
     for child in span.children:
-        _enclose(child)
+        _extend_to_cover_children(child)
         span.start, span.end = min(span.start, child.start), max(span.end, child.end)
 
 
@@ -120,7 +124,7 @@ def _chat(call: Call, trace: Trace) -> Span:
         "output": usage.output,
     }
     cost = call.bill.cost_usd
-    facts = {
+    metadata = {
         "gen_ai.provider.name": provider,
         "gen_ai.system": provider,
         "gen_ai.request.model": model,
@@ -138,20 +142,20 @@ def _chat(call: Call, trace: Trace) -> Span:
         "scaffoldbench.step": call.step,
     }
     # Only what is new: whole requests would make an export grow with the square of a trial's length.
-    asked = _transcript([trace.messages[number] for number in call.add])
-    answered = "" if call.reply is None else _transcript([trace.messages[call.reply]])
-    return Span("chat", model, call.at - call.seconds, call.at, facts, asked, answered, call.error)
+    new_input = _transcript([trace.messages[number] for number in call.add])
+    reply = "" if call.reply is None else _transcript([trace.messages[call.reply]])
+    return Span("chat", model, call.at - call.seconds, call.at, metadata, new_input, reply, call.error)
 
 
 def _tool(run: ToolRun) -> Span:
-    facts = {
+    metadata = {
         "gen_ai.tool.name": run.call.name,
         "gen_ai.tool.call.id": run.call.id,
         "scaffoldbench.step": run.step,
     }
     arguments = json.dumps(run.call.arguments, ensure_ascii=False)
     error = "The tool reported an error." if run.is_error else None
-    return Span("execute_tool", run.call.name, run.at - run.seconds, run.at, facts, arguments, error=error)
+    return Span("execute_tool", run.call.name, run.at - run.seconds, run.at, metadata, arguments, error=error)
 
 
 def _transcript(messages: Sequence[Message]) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from scaffoldbench.authoring.mine.history import Tree
+from scaffoldbench.authoring.mine.git_history import Tree
 from scaffoldbench.authoring.mine.log import Dropped
 
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")

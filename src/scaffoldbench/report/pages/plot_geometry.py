@@ -19,17 +19,17 @@ class Axis:
 
     @classmethod
     def of(
-        cls, title: str, low: float, high: float, write: Callable[[float], str], least_step: float = 0
+        cls, title: str, low: float, high: float, format_value: Callable[[float], str], min_step: float = 0
     ) -> "Axis":
         """With about five ticks, at round numbers."""
-        high = high if high > low else low + (least_step or 1)
+        high = high if high > low else low + (min_step or 1)
         rough = (high - low) / 5
         power = 10 ** math.floor(math.log10(rough))
-        step = max(least_step, next(power * size for size in (1, 2, 5, 10) if power * size >= rough))
+        step = max(min_step, next(power * size for size in (1, 2, 5, 10) if power * size >= rough))
         values = [n * step for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
-        return cls(title, low, high, [(value, write(value)) for value in values])
+        return cls(title, low, high, [(value, format_value(value)) for value in values])
 
-    def place(self, value: float, start: float, end: float) -> float:
+    def to_pixel(self, value: float, start: float, end: float) -> float:
         return round(start + (value - self.low) / (self.high - self.low) * (end - start), 1)
 
 
@@ -42,7 +42,7 @@ class Mark:
     """`line`, `area` or `dot`."""
     points: Sequence[Point]
     classes: str
-    tip: str = ""
+    tooltip: str = ""
 
 
 @dataclass
@@ -52,16 +52,16 @@ class Plot:
     y: Axis
     marks: list[Mark] = field(default_factory=list)
 
-    def add(self, shape: str, points: Iterable[Point], classes: str, tip: str = "") -> None:
-        placed = [(self.across(x), self.up(y)) for x, y in points]
+    def add(self, shape: str, points: Iterable[Point], classes: str, tooltip: str = "") -> None:
+        placed = [(self.x_pixel(x), self.y_pixel(y)) for x, y in points]
         if placed:
-            self.marks.append(Mark(shape, placed, classes, tip))
+            self.marks.append(Mark(shape, placed, classes, tooltip))
 
-    def across(self, value: float) -> float:
-        return self.x.place(value, LEFT, RIGHT)
+    def x_pixel(self, value: float) -> float:
+        return self.x.to_pixel(value, LEFT, RIGHT)
 
-    def up(self, value: float) -> float:
-        return self.y.place(value, BOTTOM, TOP)
+    def y_pixel(self, value: float) -> float:
+        return self.y.to_pixel(value, BOTTOM, TOP)
 
 
 def abbreviated(number: float) -> str:

@@ -13,7 +13,7 @@ from scaffoldbench.record.manifest import ArmInfo, Manifest
 
 RUNS_CONSULTED = 20
 
-_LIKENESSES: dict[str, Callable[[ArmInfo], object]] = {
+_SIMILARITY_LEVELS: dict[str, Callable[[ArmInfo], object]] = {
     "this arm": lambda arm: arm.id,
     "other versions of this arm": lambda arm: arm.names,
     "other arms with this model": lambda arm: arm.model,
@@ -40,17 +40,17 @@ def forecast(planned: Manifest, arm: ArmInfo, earlier: Sequence[Run]) -> Forecas
     """From the most similar arms that have run. A task that none of them ran is given their mean."""
     if not arm.measures_model:
         return Forecast(0.0, "a built-in model is free")
-    for likeness, key in _LIKENESSES.items():
+    for level, key in _SIMILARITY_LEVELS.items():
         costs: dict[str, list[float]] = defaultdict(list)
         for run in earlier:
-            alike = {other.id for other in run.manifest.arms if key(other) == key(arm)}
+            similar = {other.id for other in run.manifest.arms if key(other) == key(arm)}
             for trial in run.trials:
-                if trial.arm_id in alike and trial.status == "graded" and trial.cost_usd is not None:
+                if trial.arm_id in similar and trial.status == "graded" and trial.cost_usd is not None:
                     costs[trial.task_id].append(trial.cost_usd)
         if costs:
             means = {task: fmean(values) for task, values in costs.items()}
             typical = fmean(means.values())
             seen = sum(task.id in means for task in planned.tasks)
-            basis = f"{likeness}; {seen:,} of {len(planned.tasks):,} tasks ran before"
+            basis = f"{level}; {seen:,} of {len(planned.tasks):,} tasks ran before"
             return Forecast(fmean(means.get(task.id, typical) for task in planned.tasks), basis)
     return Forecast(None, "no earlier run of this model")

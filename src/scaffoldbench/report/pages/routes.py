@@ -20,7 +20,7 @@ from scaffoldbench.record.annotations import (
 from scaffoldbench.record.folder import MANIFEST, TRIALS, Run
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.pages.overview import overview
-from scaffoldbench.report.pages.render import reference, render
+from scaffoldbench.report.pages.render import link_id, render_template
 from scaffoldbench.report.pages.trajectory import TrajectoryView
 
 Query = Mapping[str, str]
@@ -30,10 +30,10 @@ class NotFound(Exception):
     pass
 
 
-class _Loaded:
+class _LoadedRun:
     def __init__(self, path: Path) -> None:
         self.run = Run.load(path)
-        self._trials = {reference(trial): trial for trial in self.run.trials}
+        self._trials = {link_id(trial): trial for trial in self.run.trials}
 
     def trial(self, name: str | None) -> Trial:
         if name not in self._trials:
@@ -53,9 +53,9 @@ class Site:
 
     def get(self, path: str, query: Query) -> bytes:
         if path == "/":
-            return render("runs.html", root=self.root, runs=self._runs())
+            return render_template("runs.html", root=self.root, runs=self._runs())
         loaded, page = self._resolve(path)
-        pages: dict[str, Callable[[_Loaded, Query], bytes]] = {
+        pages: dict[str, Callable[[_LoadedRun, Query], bytes]] = {
             "": lambda loaded, _: _overview(loaded),
             "trial": self._trial,
             "request": _request,
@@ -73,7 +73,7 @@ class Site:
         trial = loaded.trial(form.get("id"))
         texts = {name: form.get(name, "").replace("\r\n", "\n").strip() for name in ("label", "note")}
         annotate(loaded.run, validate(Annotation, trial.key._asdict() | texts, "The form"))
-        return f"trial?id={reference(trial)}"
+        return f"trial?id={link_id(trial)}"
 
     @property
     def home(self) -> str:
@@ -87,21 +87,21 @@ class Site:
         newest_first = sorted(manifests, key=lambda manifest: -manifest.stat().st_mtime)
         return {manifest.parent.resolve().name: manifest.parent for manifest in newest_first}
 
-    def _resolve(self, path: str) -> tuple[_Loaded, str]:
+    def _resolve(self, path: str) -> tuple[_LoadedRun, str]:
         name, slash, page = path.removeprefix("/").partition("/")
         if not slash or (folder := self._runs().get(name)) is None:
             raise NotFound("There is no such run.")
         files = (folder / name for name in (MANIFEST, TRIALS, ANNOTATIONS))
         return _load(folder, tuple(file.stat().st_mtime_ns for file in files if file.exists())), page
 
-    def _trial(self, loaded: _Loaded, query: Query) -> bytes:
+    def _trial(self, loaded: _LoadedRun, query: Query) -> bytes:
         run, trial = loaded.run, loaded.trial(query.get("id"))
-        story, annotations = TrajectoryView(run, trial), annotations_of(run)
-        return render(
+        trajectory, annotations = TrajectoryView(run, trial), annotations_of(run)
+        return render_template(
             "trial.html",
             run=run,
-            story=story,
-            page=_number(query, "page", story.pages),
+            trajectory=trajectory,
+            page=_number(query, "page", trajectory.pages),
             others=[other for other in run.trials if other.task_id == trial.task_id and other is not trial],
             annotation=annotations.get(trial.key),
             labels=sorted({annotation.label for annotation in annotations.values()} - {""}),
@@ -112,27 +112,35 @@ class Site:
 
 
 @lru_cache(maxsize=4)
-def _load(folder: Path, changed_at: tuple[int, ...]) -> _Loaded:
-    return _Loaded(folder)
+def _load(folder: Path, changed_at: tuple[int, ...]) -> _LoadedRun:
+    return _LoadedRun(folder)
 
 
 @lru_cache(maxsize=4)
-def _overview(loaded: _Loaded) -> bytes:
+def _overview(loaded: _LoadedRun) -> bytes:
     return overview(loaded.run, linked=True)
 
 
-def _request(loaded: _Loaded, query: Query) -> bytes:
-    story = TrajectoryView(loaded.run, loaded.trial(query.get("id")))
-    number = _number(query, "call", len(story.calls))
-    return render("request.html", run=loaded.run, story=story, number=number, sent=story.sent(number))
+def _request(loaded: _LoadedRun, query: Query) -> bytes:
+    trajectory = TrajectoryView(loaded.run, loaded.trial(query.get("id")))
+    number = _number(query, "call", len(trajectory.calls))
+    return render_template(
+        "request.html",
+        run=loaded.run,
+        trajectory=trajectory,
+        number=number,
+        request_view=trajectory.request_view(number),
+    )
 
 
-def _side_by_side(loaded: _Loaded, query: Query) -> bytes:
-    stories = [TrajectoryView(loaded.run, loaded.trial(query.get(side))) for side in ("id", "with")]
-    pages = max(story.pages for story in stories)
+def _side_by_side(loaded: _LoadedRun, query: Query) -> bytes:
+    trajectories = [TrajectoryView(loaded.run, loaded.trial(query.get(side))) for side in ("id", "with")]
+    pages = max(trajectory.pages for trajectory in trajectories)
     page = _number(query, "page", pages)
-    pairs = list(zip_longest(*(story.page(page) for story in stories)))
-    return render("compare.html", run=loaded.run, stories=stories, pairs=pairs, page=page, pages=pages)
+    pairs = list(zip_longest(*(trajectory.page(page) for trajectory in trajectories)))
+    return render_template(
+        "compare.html", run=loaded.run, trajectories=trajectories, pairs=pairs, page=page, pages=pages
+    )
 
 
 def _number(query: Query, name: str, last: int) -> int:

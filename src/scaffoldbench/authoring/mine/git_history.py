@@ -14,7 +14,7 @@ from scaffoldbench.errors import InputError
 
 MAX_BRANCH_COMMITS = 20
 
-_MERGES_LASTING_BRANCH = re.compile(
+_MERGES_LONG_LIVED_BRANCH = re.compile(
     r"""Merge\ (remote-tracking\ )?(branch|tag)\ '([^/']+/)?
         (main|master|trunk|stable|dev|develop|(release|maint)[^']*|v?\d+\.[\dx][^']*)'""",
     re.VERBOSE,
@@ -41,7 +41,7 @@ class Commit:
         # A branch that only caught up with its target holds merges too, but not of commits of its own.
         has_branches = any(ids.intersection(commit.parents[1:]) for commit in self.merged)
         many = has_branches or len(ids) > MAX_BRANCH_COMMITS or len(self.parents) > 2
-        return many or bool(ids and _MERGES_LASTING_BRANCH.match(self.message))
+        return many or bool(ids and _MERGES_LONG_LIVED_BRANCH.match(self.message))
 
 
 class Repository:
@@ -60,7 +60,7 @@ class Repository:
     def history(self, revision: str, since: date | None) -> Iterator[Commit]:
         """Each change once, newest first: a merged branch as its merge, and a batch followed by its parts."""
         limits = [f"--since={since}T00:00:00Z"] if since else []
-        return self._line(commit_id(self.path, revision), limits)
+        return self._walk(commit_id(self.path, revision), limits)
 
     def patch(self, commit: Commit) -> bytes:
         return git(self.path, "diff-tree", "--patch", "--binary", "-M", commit.parents[0], commit.id)
@@ -68,7 +68,7 @@ class Repository:
     def last_tag(self, commit: str) -> str:
         return git(self.path, "describe", "--tags", "--abbrev=0", "--always", commit).decode(errors="replace")
 
-    def _line(self, tip: str, limits: list[str]) -> Iterator[Commit]:
+    def _walk(self, tip: str, limits: list[str]) -> Iterator[Commit]:
         for commit in self._commits("--first-parent", tip, *limits):
             if len(commit.parents) > 1:
                 brought_in = self._commits(*commit.parents[1:], f"^{commit.parents[0]}")
@@ -76,7 +76,7 @@ class Repository:
             yield commit
             if commit.is_batch:
                 for number, branch in enumerate(commit.parents[1:], 1):
-                    yield from self._line(branch, [*limits, *(f"^{p}" for p in commit.parents[:number])])
+                    yield from self._walk(branch, [*limits, *(f"^{p}" for p in commit.parents[:number])])
 
     def _commits(self, *selection: str) -> Iterator[Commit]:
         listing = git(

@@ -45,7 +45,7 @@ pass_to_pass = []
 
 
 @dataclass(frozen=True)
-class Change:
+class FixWithTests:
     """A fix and its tests, as found in a repository."""
 
     repository: Path
@@ -64,14 +64,16 @@ def split_change(patch: bytes) -> tuple[bytes, bytes]:
     return bytes(fix), bytes(tests)
 
 
-def read_change(repository: Path, fix_commit: str | None, *, suite: Path) -> Change:
+def read_change(repository: Path, fix_commit: str | None, *, suite: Path) -> FixWithTests:
     """What a commit changed or, with none, what is not committed yet. The repository is only read."""
     top = Path(os.fsdecode(git(repository, "rev-parse", "--show-toplevel").removesuffix(b"\n")))
     # Plumbing, which the user's settings for `git diff` do not reach.
     if fix_commit:
         fixed = commit_id(top, fix_commit)
         base = commit_id(top, f"{fixed}^", otherwise=f"`{fix_commit}` has no parent to start the task from")
-        return Change(top, base, *split_change(git(top, "diff-tree", "--patch", "--binary", base, fixed)))
+        return FixWithTests(
+            top, base, *split_change(git(top, "diff-tree", "--patch", "--binary", base, fixed))
+        )
     base = commit_id(top, "HEAD")
     patch = git(top, "diff-index", "--patch", "--binary", base)
     left_out = []
@@ -83,10 +85,10 @@ def read_change(repository: Path, fix_commit: str | None, *, suite: Path) -> Cha
             patch += git(top, "diff", "--no-index", "--binary", *plain, "--", os.devnull, name, success=1)
         else:
             left_out.append(name)
-    return Change(top, base, *split_change(patch), tuple(left_out))
+    return FixWithTests(top, base, *split_change(patch), tuple(left_out))
 
 
-def lay_out(folder: Path, change: Change | None, command: str | None) -> list[str]:
+def create_task_folder(folder: Path, change: FixWithTests | None, command: str | None) -> list[str]:
     """Make the folder, and say what is in it and what is left to do."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Choose another name, or remove it.")
@@ -132,7 +134,7 @@ def _pytest_command(tests: bytes) -> str:
     return " ".join(["python -m pytest", *map(shlex.quote, files), "--junitxml={report}"])
 
 
-def _git_source(change: Change, folder: Path) -> str:
+def _git_source(change: FixWithTests, folder: Path) -> str:
     # A task kept inside its repository names it by a relative path, which holds in every clone.
     inside = folder.resolve().is_relative_to(change.repository)
     path = os.path.relpath(change.repository, folder.resolve()) if inside else str(change.repository)

@@ -17,38 +17,43 @@ _ONE_LINE_TOKENS = 30
 
 def savings(trial: TrialAudit) -> Iterator[tuple[str, TokenCost]]:
     """Each is worked out as if it were the only change, so they overlap."""
-    yield from _in_results(trial)
+    yield from _tool_result_savings(trial)
     calls = [exchange.call for exchange in trial.main.exchanges]
     if not any(call.bill.estimated for call in calls):
         cached = any(call.bill.usage.input < call.bill.usage.prompt for call in calls)
         action = "Keep the cache warm: unchanged input missed it" if cached else "Turn on prompt caching"
-        yield action, TokenCost(0, trial.main.missed.usd)
+        yield action, TokenCost(0, trial.main.cache_misses.usd)
         yield (
             "Compact less often: each time, input is written to the cache again",
-            TokenCost(0, trial.main.rewritten.usd),
+            TokenCost(0, trial.main.cache_rewrites.usd),
         )
 
 
-def _in_results(trial: TrialAudit) -> Iterator[tuple[str, TokenCost]]:
+def _tool_result_savings(trial: TrialAudit) -> Iterator[tuple[str, TokenCost]]:
     edits: defaultdict[str, list[int]] = defaultdict(list)
-    for action in trial.own_actions:
+    for action in trial.main_actions:
         for path in action.action_info.paths if action.is_edit else ():
             edits[path].append(action.step)
-    repeated = {id(action) for action, times in zip(trial.own_actions, trial.repeats(), strict=True) if times}
-    for held in trial.held:
-        action, size = held.action, held.stay.weight
+    repeated = {
+        id(action) for action, times in zip(trial.main_actions, trial.repeats(), strict=True) if times
+    }
+    for resident in trial.resident_results:
+        action, size = resident.action, resident.residency.tokens
         if action.action_info.kind == "skill" or action.span != MAIN_SPAN:
             continue
-        yield f"Mask results after {OLD_TURNS} turns (compaction `mask`)", held.load(action.step + OLD_TURNS)
+        yield (
+            f"Mask results after {OLD_TURNS} turns (compaction `mask`)",
+            resident.cost(action.step + OLD_TURNS),
+        )
         if id(action) in repeated:
-            yield "Stop calls being repeated with no edit in between", held.load()
+            yield "Stop calls being repeated with no edit in between", resident.cost()
         if action.action_info.kind == "test" and not failed(action.result) and size > _ONE_LINE_TOKENS:
-            load = held.load() * (1 - _ONE_LINE_TOKENS / size)
-            yield 'Show a passing test run as one line ([output] mode = "failures")', load
+            cost = resident.cost() * (1 - _ONE_LINE_TOKENS / size)
+            yield 'Show a passing test run as one line ([output] mode = "failures")', cost
         if size > LONG_OUTPUT_TOKENS:
             source = action.action_info.program or action.result.tool
-            load = held.load() * (1 - LONG_OUTPUT_TOKENS / size)
-            yield f"Cap the output of `{source}` at {LONG_OUTPUT_TOKENS:,} tokens", load
+            cost = resident.cost() * (1 - LONG_OUTPUT_TOKENS / size)
+            yield f"Cap the output of `{source}` at {LONG_OUTPUT_TOKENS:,} tokens", cost
         if action.action_info.kind == "file":
             later = (
                 edits[path][bisect_right(edits[path], action.step) :] for path in action.action_info.paths
@@ -56,5 +61,5 @@ def _in_results(trial: TrialAudit) -> Iterator[tuple[str, TokenCost]]:
             if changed_at := min((steps[0] for steps in later if steps), default=0):
                 yield (
                     "Drop reads of files that have changed since (compaction `selective`)",
-                    held.load(changed_at),
+                    resident.cost(changed_at),
                 )
