@@ -77,7 +77,7 @@ def test_the_figures_of_a_trial_worked_out_by_hand(tmp_path):
     assert cap.cost_usd is None
 
 
-def test_a_compaction_shows_in_strings_lost_fetches_repeated_and_the_summarisers_bill(tmp_path):
+def test_a_compaction_shows_in_string_survival_refetches_and_summariser_usage(tmp_path):
     session = Session("summary:keep=1:on=tests", tools=("bash", "read_file"))
     session.step(read("b.py"), did("KeyError: 'lost'"))
     session.step(did("KeyError: 'also lost'"))

@@ -43,7 +43,7 @@ def test_two_runs_on_the_same_tasks_get_a_paired_delta_interval_p_value_and_powe
     assert "Gained on 4 tasks: t0, t1, t2, t3.\nLost on 1 task: t4." in text
 
 
-def test_holm_decides_the_verdicts(results):
+def test_the_holm_correction_decides_the_verdicts(results):
     run = results(
         {"a": "0 " * 9 + "1 " * 9, "b": "1 " * 18, "c": "1 " * 6 + "0 " * 3 + "1 " * 9, "d": "0 " * 18}
     )
@@ -76,9 +76,12 @@ def test_cheaper_and_no_worse_is_judged_on_the_private_cache(results):
     assert found.tokens_per_solved.baseline == 200
     assert (found.k, found.pass_hat_k.baseline, found.pass_hat_k.delta) == (2, pytest.approx(1 / 3), 0)
     assert only(run).verdict == only(run, margin=1).verdict == "undecided"
+    notes = " ".join(comparison_tables(compare(run, margin=5))[0].notes)
+    assert "paired permutation (sign-flip) test" in notes
+    assert "non-inferiority test" in notes
 
 
-def test_agreement_on_a_few_tasks_does_not_show_no_worse(results):
+def test_agreement_on_a_few_tasks_does_not_show_non_inferiority(results):
     assert only(results({"a": "1 " * 6, "b": "1 " * 6}), margin=5).verdict == "undecided"
 
 
@@ -103,7 +106,7 @@ def test_estimated_tokens_are_called_estimates(results):
     assert ESTIMATED in comparison_tables(compare(run))[0].notes
 
 
-def test_what_is_left_out_and_what_else_differed_are_said(results):
+def test_left_out_tasks_and_other_differences_are_reported(results):
     def run(outcomes, model, prompt, steps, version):
         tasks = [TaskInfo(id=f"t{n}", hash=version if n == 3 else "h", image_id=version) for n in range(4)]
         content = {"scaffold": {"system": prompt * 30}}

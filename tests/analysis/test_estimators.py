@@ -37,7 +37,7 @@ def test_fewer_than_k_attempts_give_no_number():
 
 
 @pytest.mark.parametrize(("passed", "tasks"), [(0, 1), (1, 1), (0, 6), (6, 6), (7, 20), (371, 500)])
-def test_the_interval_of_single_attempts_is_clopper_pearsons(passed, tasks):
+def test_the_confidence_interval_for_single_attempts_is_clopper_pearson(passed, tasks):
     exact = binomtest(passed, tasks).proportion_ci(method="exact")
     assert mean_confidence_interval(1.0 * (np.arange(tasks) < passed)) == pytest.approx(
         (exact.low, exact.high)
@@ -45,7 +45,7 @@ def test_the_interval_of_single_attempts_is_clopper_pearsons(passed, tasks):
 
 
 @given(st.lists(st.integers(-5, 5), min_size=1, max_size=30))
-def test_an_interval_holds_its_mean_has_width_and_agrees_with_its_p_value(fifths):
+def test_a_confidence_interval_contains_the_mean_has_width_and_agrees_with_the_non_inferiority_test(fifths):
     values = np.array(fifths) / 5
     low, high = mean_confidence_interval(values, least=-1)
     assert -1 <= low <= values.mean() <= high <= 1
@@ -54,7 +54,7 @@ def test_an_interval_holds_its_mean_has_width_and_agrees_with_its_p_value(fifths
 
 
 @given(st.lists(st.integers(-6, 6), min_size=1, max_size=9))
-def test_sign_flip_is_the_count_over_every_choice_of_signs(sixths):
+def test_the_sign_flip_test_matches_enumerating_every_choice_of_signs(sixths):
     sums = [abs(np.dot(signs, sixths)) for signs in product((-1, 1), repeat=len(sixths))]
     assert sign_flip_p(np.array(sixths) / 6) == pytest.approx(fmean(s >= abs(sum(sixths)) for s in sums))
 
@@ -74,20 +74,20 @@ side = st.lists(st.booleans(), min_size=2, max_size=4)
 
 
 @given(st.lists(st.tuples(side, side), min_size=1, max_size=2), st.integers(1, 2))
-def test_shuffle_is_the_count_over_every_deal_of_unequal_attempts(tasks, k):
+def test_the_permutation_test_matches_enumerating_every_permutation_of_unequal_attempts(tasks, k):
     def rate(outcomes):
         return fmean(map(all, combinations(outcomes, k)))
 
     def drops(old, new):
         both = dict(enumerate(old + new))
-        for hand in combinations(both, len(old)):
-            yield rate([both[i] for i in hand]) - rate([both[i] for i in both if i not in hand])
+        for chosen in combinations(both, len(old)):
+            yield rate([both[i] for i in chosen]) - rate([both[i] for i in both if i not in chosen])
 
     seen = sum(rate(old) - rate(new) for old, new in tasks)
-    expected = fmean(sum(deal) >= seen - 1e-9 for deal in product(*(drops(*task) for task in tasks)))
+    expected = fmean(sum(permuted) >= seen - 1e-9 for permuted in product(*(drops(*task) for task in tasks)))
     counts = [tuple(np.array([of(task[arm]) for task in tasks]) for arm in (0, 1)) for of in (len, sum)]
     assert stratified_permutation_p(*counts, k, 0) == pytest.approx(expected)
 
 
-def test_holm_steps_down_and_keeps_the_order():
+def test_the_holm_correction_steps_down_and_keeps_the_order():
     assert holm_correction([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])

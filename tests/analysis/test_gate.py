@@ -22,7 +22,7 @@ def run(tmp_path):
     return lambda arms, **options: make_run(tmp_path / f"run{len(list(tmp_path.iterdir()))}", arms, **options)
 
 
-def judge(old, new, **rules):
+def run_gate(old, new, **rules):
     return gate(new, baseline_of([old]), GateRules(**rules))
 
 
@@ -32,39 +32,39 @@ def failed(result):
 
 def test_two_lost_tasks_of_six_fail_a_real_model_and_one_lost_trial_does_not(run):
     old = run(FOUR_PERFECT_ARMS)
-    broken = judge(old, run(FOUR_PERFECT_ARMS | {"b": "111 000 111 111 000 111"}))
+    broken = run_gate(old, run(FOUR_PERFECT_ARMS | {"b": "111 000 111 111 000 111"}))
     assert [arm.status for arm in broken.arms] == ["passed", "regressed", "passed", "passed"]
     assert broken.arms[1].checks[0].p_value == pytest.approx(1 / 20**2)
     assert broken.arms[1].checks[0].culprits == ["t1", "t4"]
-    assert judge(old, run(FOUR_PERFECT_ARMS | {"b": "111 101 111 111 111 111"})).status == "passed"
+    assert run_gate(old, run(FOUR_PERFECT_ARMS | {"b": "111 101 111 111 111 111"})).status == "passed"
 
 
 def test_a_built_in_model_has_no_noise(run):
-    result = judge(run({"a": "1 1"}, arm=REFERENCE), run({"a": "1 0"}, arm=REFERENCE))
+    result = run_gate(run({"a": "1 1"}, arm=REFERENCE), run({"a": "1 0"}, arm=REFERENCE))
     assert (result.status, result.arms[0].checks[0].culprits) == ("regressed", ["t1"])
 
 
-def test_the_smallest_drop_it_could_have_seen_is_just_that(run):
+def test_the_smallest_detectable_drop_fails_and_a_smaller_one_passes(run):
     old = run({"a": "1 " * 50})
-    assert judge(old, run({"a": "1 " * 50})).arms[0].smallest_drop == pytest.approx(5 / 50)
-    assert judge(old, run({"a": "0 " * 4 + "1 " * 46})).status == "passed"
-    assert judge(old, run({"a": "0 " * 5 + "1 " * 45})).status == "regressed"
-    assert judge(run({"a": "1 1"}), run({"a": "1 1"})).arms[0].smallest_drop is None
+    assert run_gate(old, run({"a": "1 " * 50})).arms[0].smallest_drop == pytest.approx(5 / 50)
+    assert run_gate(old, run({"a": "0 " * 4 + "1 " * 46})).status == "passed"
+    assert run_gate(old, run({"a": "0 " * 5 + "1 " * 45})).status == "regressed"
+    assert run_gate(run({"a": "1 1"}), run({"a": "1 1"})).arms[0].smallest_drop is None
 
 
 def test_a_drop_must_be_beyond_the_tolerance_and_the_noise_together(run):
     old, new = run({"a": "1 " * 200}), run({"a": "0 " * 20 + "1 " * 180})
-    statuses = [judge(old, new, tolerance=points).status for points in (0, 5, 8, 10)]
+    statuses = [run_gate(old, new, tolerance=points).status for points in (0, 5, 8, 10)]
     assert statuses == ["regressed", "regressed", "passed", "passed"]
 
 
 def test_a_tolerance_of_less_than_one_step_still_counts(run):
     old, new = run({"a": "1 " * 50}), run({"a": "0 " * 5 + "1 " * 45})
-    assert [judge(old, new, tolerance=points).status for points in (0, 3)] == ["regressed", "passed"]
+    assert [run_gate(old, new, tolerance=points).status for points in (0, 3)] == ["regressed", "passed"]
 
 
 def test_lost_reliability_fails_at_an_equal_solve_rate(run):
-    result = judge(run({"a": "1111 0000 " * 30}), run({"a": "1110 0001 " * 30}))
+    result = run_gate(run({"a": "1111 0000 " * 30}), run({"a": "1110 0001 " * 30}))
     assert failed(result) == {("a", "pass_hat_k")}
 
 
@@ -78,14 +78,16 @@ def costing(factor, field="cost_usd"):
 
 @pytest.mark.parametrize(("field", "metric"), [("cost_usd", "cost"), ("usage", "tokens")])
 def test_cost_is_gated_and_tokens_where_it_is_unknown(run, field, metric):
-    old, dearer, slightly = (run({"a": "11 " * 6}, trial=costing(factor, field)) for factor in (1, 1.5, 1.05))
-    assert failed(judge(old, dearer)) == {("a", metric)}
-    assert judge(old, dearer).arms[0].checks[-1].culprits[0] == "t5"
-    assert judge(old, slightly).status == judge(old, dearer, cost_tolerance=60).status == "passed"
+    old, costlier, slightly = (
+        run({"a": "11 " * 6}, trial=costing(factor, field)) for factor in (1, 1.5, 1.05)
+    )
+    assert failed(run_gate(old, costlier)) == {("a", metric)}
+    assert run_gate(old, costlier).arms[0].checks[-1].culprits[0] == "t5"
+    assert run_gate(old, slightly).status == run_gate(old, costlier, cost_tolerance=60).status == "passed"
 
 
 @pytest.mark.parametrize(
-    ("tonight", "status"),
+    ("candidate", "status"),
     [
         ({"a": "11 " * 9 + "EU"}, "passed"),
         ({"a": "11 " * 7 + "1E 1U 1-"}, "incomplete"),
@@ -96,17 +98,17 @@ def test_cost_is_gated_and_tokens_where_it_is_unknown(run, field, metric):
         ({"a": "00 " * 7 + "EE " * 3}, "regressed"),
     ],
 )
-def test_what_is_missing_never_passes_nor_counts_as_failing(run, tonight, status):
-    assert judge(run({"a": "11 " * 10}), run(tonight)).status == status
+def test_what_is_missing_never_passes_nor_counts_as_failing(run, candidate, status):
+    assert run_gate(run({"a": "11 " * 10}), run(candidate)).status == status
 
 
 def test_exit_statuses(run):
     old = run(FOUR_PERFECT_ARMS)
 
-    def output(tonight, expect, *options):
-        return scaffoldbench("gate", tonight.path, "--baseline", old.path, *options, expect=expect)
+    def output(candidate, expect, *options):
+        return scaffoldbench("gate", candidate.path, "--baseline", old.path, *options, expect=expect)
 
-    assert "the smallest drop that it could have seen is" in output(run(FOUR_PERFECT_ARMS), 0).stdout
+    assert "the smallest detectable drop is" in output(run(FOUR_PERFECT_ARMS), 0).stdout
     broken = run(FOUR_PERFECT_ARMS | {"c": "000 " * 6})
     assert json.loads(output(broken, 1, "--json").stdout)["status"] == "regressed"
     assert "measures no model" in output(run(FOUR_PERFECT_ARMS, arm=REFERENCE), 2).stderr
@@ -114,8 +116,8 @@ def test_exit_statuses(run):
 
 
 def test_a_real_model_is_not_gated_against_a_built_in(run):
-    with pytest.raises(InputError, match="baseline is of the built-in `reference`"):
-        judge(run({"a": "1"}, arm=REFERENCE), run({"a": "1"}))
+    with pytest.raises(InputError, match="baseline used the built-in `reference`"):
+        run_gate(run({"a": "1"}, arm=REFERENCE), run({"a": "1"}))
 
 
 def test_markdown_and_junit_name_the_culprits_as_text(run):
@@ -134,15 +136,15 @@ def test_markdown_and_junit_name_the_culprits_as_text(run):
     assert suite.find("testcase/failure").text.split("\n") == shown
 
 
-def test_pooling_takes_the_luck_out_of_a_baseline(run, tmp_path):
+def test_pooling_runs_averages_out_a_lucky_baseline(run, tmp_path):
     lucky, usual = run({"a": "1 " * 20}), "1 0 " * 10
     others = [run({"a": outcomes}) for outcomes in (usual, usual[2:] + "1", usual, usual[2:] + "1")]
-    tonight = run({"a": usual})
-    assert judge(lucky, tonight).status == "regressed"
+    candidate = run({"a": usual})
+    assert run_gate(lucky, candidate).status == "regressed"
     scaffoldbench("baseline", *(r.path for r in (lucky, *others)), "--out", "b.json", cwd=tmp_path)
     pooled = load_baseline(tmp_path / "b.json")
     assert {(task.attempts, task.solved) for task in pooled.arms[0].tasks.values()} == {(5, 3)}
-    assert gate(tonight, pooled, GateRules()).status == "passed"
+    assert gate(candidate, pooled, GateRules()).status == "passed"
 
 
 def test_pooling_keeps_only_the_newest_version_of_a_task(run):
@@ -153,7 +155,7 @@ def test_pooling_keeps_only_the_newest_version_of_a_task(run):
     assert (task.hash, task.attempts, task.solved) == ("2", 1, 1)
 
 
-def test_runs_that_would_mislead_are_no_baseline(run):
+def test_misleading_runs_are_refused_as_a_baseline(run):
     good = run({"a": "1"})
     for runs, cause in [
         ([good, good], "the same run"),
@@ -165,7 +167,7 @@ def test_runs_that_would_mislead_are_no_baseline(run):
             baseline_of(runs)
 
 
-def test_a_baseline_comes_back_whole_with_a_line_a_task(run, tmp_path):
+def test_a_baseline_round_trips_with_one_line_per_task(run, tmp_path):
     baseline, path = baseline_of([run({"a": "10 11"}, trial=costing(1))]), tmp_path / "b.json"
     save_baseline(baseline, path)
     assert load_baseline(path) == baseline

@@ -58,7 +58,7 @@ def test_one_arm_needs_a_baseline(tmp_path):
         until_decided(make_run(tmp_path, {"a": "1"}))
 
 
-def test_no_ordinary_interval_is_quoted_after_a_stop(tmp_path):
+def test_no_fixed_sample_interval_is_given_after_an_early_stop(tmp_path):
     stopped = until_decided(make_run(tmp_path / "whole", {"a": "0 " * 40, "b": "1 " * 40}))
     arms = {"a": "0 " * 8 + "- " * 31 + "1", "b": "1 " * 8 + "- " * 31 + "0"}
     run = make_run(tmp_path / "stopped", arms, stopped_early=stopped)

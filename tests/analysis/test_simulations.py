@@ -1,4 +1,4 @@
-"""A quick cut of benchmarks/simulations.py."""
+"""A small, fast version of benchmarks/simulations.py."""
 
 from statistics import fmean
 
@@ -15,7 +15,7 @@ SMALL = [(20, 1), (20, 5), (50, 3)]
 
 
 @pytest.mark.parametrize("coverage", [simulations.rate_coverage, simulations.change_coverage])
-def test_intervals_cover(coverage):
+def test_confidence_intervals_have_their_coverage(coverage):
     cells = [coverage(Cell(tasks, k, mix, 1000)) for tasks, k in SMALL for mix in MIXES]
     for name in cells[0]:
         assert min(cell[name] for cell in cells) >= 0.90
@@ -28,7 +28,7 @@ def test_intervals_are_nearly_as_narrow_as_wilsons(tasks):
 
 
 @pytest.mark.parametrize(("tasks", "k"), [*SMALL, (500, 1)])
-def test_the_gate_seldom_cries_wolf(tasks, k):
+def test_the_gates_false_alarm_rate_is_at_most_five_percent(tasks, k):
     assert max(simulations.false_alarms(Cell(tasks, k, "even", 1000)).values()) <= 0.05
 
 
@@ -36,7 +36,7 @@ def test_the_gate_catches_ten_points_on_500_tasks():
     assert simulations.alarm_rate(Cell(500, 1, "even", 2000).pairs(drop=0.1), GateRules()) >= 0.95
 
 
-def test_looking_after_every_task_does_not_spoil_the_betting_interval():
+def test_the_confidence_sequence_keeps_its_coverage_under_optional_stopping():
     misses = []
     for gains in next(Cell(100, 1, "even", 100).pairs(drop=0.2)).gains():
         decided = anytime_valid_p(-gains) <= 0.025

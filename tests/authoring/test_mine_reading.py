@@ -23,7 +23,7 @@ def project_of(tmp_path, files):
     return read_project(Tree(Repository(tmp_path), commit))
 
 
-def test_a_merged_branch_is_one_change_and_a_lasting_branch_is_many(tmp_path):
+def test_a_merged_branch_is_one_change_and_a_long_lived_branch_is_many(tmp_path):
     history = History(tmp_path)
     history.commit("Start", {})
     history.git("switch", "--create", "backports")

@@ -44,7 +44,7 @@ def shop(tmp_path):
     return shop
 
 
-def test_from_a_fix_in_progress_to_a_sound_task(shop):
+def test_from_a_fix_in_progress_to_a_validated_task(shop):
     (shop / "secrets.env").write_text("private")
     before = tree_hash(shop / ".git")
     made = scaffoldbench("tasks", "new", "tasks/ours/total", "--repo", ".", cwd=shop).stdout

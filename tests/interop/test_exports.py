@@ -102,7 +102,7 @@ def test_an_export_cannot_overwrite_the_run(run, target):
         export_files(run, "csv", run.path / target)
 
 
-def test_atif_has_every_step_helper_and_token(run, tmp_path):
+def test_atif_has_every_step_subagent_and_token(run, tmp_path):
     (path,) = export_files(run, "atif", tmp_path)
     assert path.resolve().parent.parent == tmp_path
     document = json.loads(path.read_text())

@@ -90,7 +90,7 @@ def test_a_reader_clicks_from_the_overview_down_to_one_step(project, url, page):
     assert all(address.startswith(url) for address in page.fetched)
 
 
-def test_a_note_is_kept_as_text_and_two_trials_stand_side_by_side(project, url, page):
+def test_a_note_is_kept_as_text_and_two_trials_are_shown_side_by_side(project, url, page):
     page.goto(f"{url}out/")
     page.locator(".grid a").first.click()
     page.get_by_label("Label").fill('"><b>flaky')
@@ -106,7 +106,7 @@ def test_a_note_is_kept_as_text_and_two_trials_stand_side_by_side(project, url, 
     ]
 
 
-def test_the_page_stands_alone_with_its_trend_and_markup_in_names_stays_text(tmp_path, page):
+def test_the_page_is_self_contained_with_its_trend_and_markup_in_names_stays_text(tmp_path, page):
     tasks = [{"id": MARKUP}, {"id": "plain"}]
     for night, (outcomes, status) in enumerate([("11 11", "passed"), ("10 E0", "regressed")]):
         arms = {MARKUP: outcomes, "other": "11 01"}
@@ -130,11 +130,11 @@ def test_a_run_with_little_in_it_still_has_a_page(tmp_path, arms):
     assert b"<h2>Tasks</h2>" in overview(make_run(tmp_path / "run", arms), linked=False)
 
 
-def test_the_frontier_holds_the_arms_that_no_cheaper_one_matches():
+def test_the_pareto_frontier_has_the_arms_that_beat_every_cheaper_one():
     assert pareto_frontier([(3, 0.7), (1, 0.5), (2, 0.5), (1, 0.4), (4, 0.6)]) == [(1, 0.5), (3, 0.7)]
 
 
-def test_the_viewer_refuses_what_is_not_its_own(project, url):
+def test_the_viewer_refuses_unknown_pages_other_hosts_and_wrong_tokens(project, url):
     def status(method, path, body=None, **headers):
         connection = http.client.HTTPConnection(urlsplit(url).netloc)
         connection.request(method, path, body, headers)

@@ -20,7 +20,7 @@ def paid(arm, task, attempt):
 
 @pytest.fixture
 def report(capsys, monkeypatch):
-    """The closing table at 80 columns, with its spacing and line breaks undone."""
+    """The results tables at 80 columns, with its spacing and line breaks undone."""
     monkeypatch.setenv("COLUMNS", "80")
 
     def words(run):
@@ -105,6 +105,6 @@ def test_pandas_loads_a_run_with_gaps_as_gaps(tmp_path):
     assert set(frame.scaffold) == {"a"}
 
 
-def test_the_closing_table_loads_no_heavy_library():
+def test_the_results_tables_load_no_heavy_library():
     probe = "import sys, scaffoldbench.report.terminal; print({'pandas', 'scipy.stats'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"

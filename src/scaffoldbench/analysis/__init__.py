@@ -1,1 +1,1 @@
-"""Estimators, comparisons and audits: pure functions of a stored run."""
+"""Statistics on stored runs: pass rates, comparisons, the regression gate and the token audit."""

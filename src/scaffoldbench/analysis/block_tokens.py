@@ -1,4 +1,4 @@
-"""The size of each block of a trace, worked out from how the provider's count grew from call to call."""
+"""Infers the tokens in each block of a trace from how the provider's prompt count grew between calls."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -20,13 +20,13 @@ from scaffoldbench.record.messages import (
 from scaffoldbench.record.trace import Exchange, Trace
 
 _FRAMING_TOKENS = 3
-"""What a block costs in a prompt beyond what it cost as output."""
+"""The tokens that a block takes in a prompt beyond those it took as output."""
 _HIDDEN_REASONING_RATIO = 1.8
-"""A reply that was billed at more than this many times its estimate had reasoning that we cannot see."""
+"""A reply billed at more than this many times its estimated size is assumed to include hidden reasoning."""
 
 
 def identity(part: Part) -> Hashable:
-    """Equal for parts that a provider would see as the same."""
+    """A key that is equal for parts that the provider would see as identical."""
     match part:
         case ToolSpec():
             return part.name, part.description, repr(part.parameters)
@@ -45,15 +45,17 @@ def prompt_size(call: Call) -> int:
 
 
 def head(request: Request) -> tuple[Part, ...]:
+    """The parts that come before the messages: tool definitions and the system prompt."""
     return *request.tools, *request.system
 
 
 def extends(later: Request, earlier: Request) -> bool:
+    """Whether `later` is `earlier` with only messages appended."""
     return head(later) == head(earlier) and later.messages[: len(earlier.messages)] == earlier.messages
 
 
 def billed_exchanges(trace: Trace) -> Iterator[Exchange]:
-    """Each call that was charged for a prompt, as the model saw it: after any edits by the server."""
+    """Yield each call with billed input as the model saw it, after any server-side context editing."""
     cleared: dict[int, Message] = {}
     for exchange in trace.exchanges():
         if not exchange.call.bill.usage.prompt:
@@ -87,7 +89,11 @@ def is_server_summary(part: Part) -> bool:
 
 
 class BlockTokens:
-    """Blocks that entered together share what they were counted as. Others, such as stubs, are estimated."""
+    """The token count of each block in a trace.
+
+    Blocks that entered the context together share the measured growth in proportion to their estimated sizes.
+    Blocks that were never measured, such as the placeholders of masked results, are estimated.
+    """
 
     def __init__(self, exchanges: Sequence[Exchange]) -> None:
         self._tokens: dict[Hashable, float] = {}
@@ -115,7 +121,7 @@ class BlockTokens:
 
 
 def _measured_groups(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[Part], float]]:
-    """Each group of parts whose tokens the provider's counts isolate."""
+    """Yield each group of parts whose total tokens follow from the provider's counts, with that total."""
     last: dict[str, Exchange] = {}
     for exchange in exchanges:
         call, request = exchange.call, exchange.request
@@ -129,7 +135,7 @@ def _measured_groups(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[P
 
 
 def _measured_groups_of_turn(earlier: Exchange, later: Exchange) -> Iterator[tuple[Sequence[Part], float]]:
-    """The prompt grew by a reply, which was counted as output, and by its results."""
+    """Split the prompt's growth between the reply, whose output tokens are known, and its results."""
     new = later.request.messages[len(earlier.request.messages) :]
     growth = prompt_size(later.call) - prompt_size(earlier.call)
     reply = _blocks([message for message in new if message.role == "assistant"])
@@ -151,7 +157,7 @@ def _measured_groups_of_turn(earlier: Exchange, later: Exchange) -> Iterator[tup
 
 
 def _is_resent(block: Thinking) -> bool:
-    """Only Anthropic's thinking goes back to the model, and it is known by its wire form."""
+    """Whether a thinking block is sent back to the model. Only Anthropic's are, and they have a `type`."""
     return "type" in block.wire
 
 

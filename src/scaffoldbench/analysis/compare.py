@@ -1,4 +1,4 @@
-"""Is one arm better than another, task by task, and what did that cost?"""
+"""Paired comparison of arms: differences in pass rate and cost, with confidence intervals and p-values."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -22,10 +22,12 @@ Decision = Literal["better", "worse", "no_worse", "undecided"]
 Test = Literal["exact McNemar", "sign-flip", "anytime-valid betting"]
 
 MIN_TARGET_EFFECT = 0.02
-"""When two arms tie, no number of tasks would part them. The advice is then for this difference."""
+"""The smallest effect that a sample size is suggested for. An exact tie would need infinitely many tasks."""
 
 
 class MetricChange(Record):
+    """One metric in both arms, with the difference and its 95% confidence interval."""
+
     baseline: float
     candidate: float
     delta: float
@@ -33,6 +35,8 @@ class MetricChange(Record):
 
 
 class Comparison(Record):
+    """A candidate arm compared with a baseline arm, on the tasks that both have results for."""
+
     baseline: str
     candidate: str
     tasks: int
@@ -40,17 +44,19 @@ class Comparison(Record):
     ci: tuple[float, float]
     p_value: float
     p_adjusted: float
+    """After the Holm correction for all the comparisons made."""
     verdict: Decision
+    """`no_worse` means non-inferior: a loss of the margin or more was rejected."""
     conclusion: str
     test: Test
     tasks_needed: int | None
-    """How many more, when undecided."""
+    """If undecided, how many more tasks would give 80% power."""
     pass_at_1: MetricChange
     k: int
     pass_hat_k: MetricChange | None
     tokens_per_solved: MetricChange | None
     cost_basis: Measure | None
-    """What the next two are of: `private_cost` where both arms have it, else the billed `cost`."""
+    """The measure of the next two fields: `private_cost` if both arms have it, else the billed `cost`."""
     cost_per_solved_usd: MetricChange | None
     cost_per_trial_usd: MetricChange | None
     billed_cost_per_solved_usd: MetricChange | None
@@ -59,16 +65,18 @@ class Comparison(Record):
     lost: list[Flip]
     built_in_models: list[str]
     differences: list[str]
-    """What else was not the same, across two runs."""
+    """Other settings that differed, when two runs are compared."""
     left_out: list[LeftOut]
     trials_not_counted: tuple[int, int]
-    """Of the baseline and the candidate: planned trials with no verdict."""
+    """Planned trials with no verdict, in the baseline and in the candidate."""
 
 
 class Comparisons(Record):
+    """The result of `compare`, as `compare --json` prints it."""
+
     comparisons: list[Comparison]
     margin: float | None
-    """In points."""
+    """The non-inferiority margin, in percentage points."""
     arms_left_out: list[str]
 
 
@@ -79,7 +87,7 @@ def compare(
     baseline_arm: str | None = None,
     margin: float | None = None,
 ) -> Comparisons:
-    """The arms of one run with its baseline arm, or those of `second` with their counterparts in `first`."""
+    """Compare a run's arms with its baseline arm, or the arms of `second` with the same arms of `first`."""
     pairings, arms_left_out = _pairings(first, second, baseline_arm)
     stopped = first.stopped_early or bool(second and second.stopped_early)
     tests = [_significance_test(pairing.numbers, stopped) for pairing in pairings]
@@ -173,6 +181,7 @@ def _names(arms: Sequence[ArmResults]) -> str:
 
 
 def _significance_test(paired: Paired, stopped: bool) -> tuple[Test, float]:
+    """Choose the two-sided test that is valid for the data, and return its name and p-value."""
     gains = paired.gains()
     if stopped:
         one_sided = anytime_valid_p(gains if gains.sum() > 0 else -gains)[-1]
@@ -183,7 +192,7 @@ def _significance_test(paired: Paired, stopped: bool) -> tuple[Test, float]:
 
 
 def _non_inferiority_p(gains: Floats, margin: float | None, stopped: bool) -> float:
-    """Against a loss of the margin or more."""
+    """The p-value against a loss of `margin` points or more, doubled to match the two-sided tests."""
     if margin is None:
         return 1.0
     return (
@@ -202,7 +211,7 @@ def _verdict(delta: float, p_differs: float, p_non_inferior: float) -> Decision:
 
 
 def _target_effect(delta: float, margin: float | None) -> float:
-    """For whichever conclusion is nearer: that the arms differ, or that a loss is within the margin."""
+    """The effect to size the sample for: a difference or non-inferiority, whichever is easier to show."""
     return max(abs(delta), max(margin / 100 + delta, 0.001) if margin else MIN_TARGET_EFFECT)
 
 
@@ -216,7 +225,7 @@ def _rate_change(paired: Paired, k: int, stopped: bool) -> MetricChange:
     return MetricChange(
         baseline=paired.baseline.rates(k).mean(),
         candidate=paired.candidate.rates(k).mean(),
-        # Thirds that cancel leave a speck, which would be shown with a sign.
+        # Floating-point error would otherwise show a zero difference with a sign.
         delta=round(paired.gains(k).mean(), 15) + 0.0,
         ci=None if stopped else _confidence_interval(paired.gains(k)),
     )

@@ -1,4 +1,4 @@
-"""The likely cost of a planned run, from earlier runs."""
+"""Predicts the cost of a planned run from earlier runs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -22,12 +22,14 @@ _SIMILARITY_LEVELS: dict[str, Callable[[ArmInfo], object]] = {
 
 @dataclass(frozen=True)
 class Forecast:
+    """An arm's predicted cost per trial (`None` if unknown), and what the prediction is based on."""
+
     cost_per_trial_usd: float | None
     basis: str
 
 
 def earlier_runs(results: Path) -> list[Run]:
-    """The newest runs in a folder. One that cannot be read only makes the forecast poorer."""
+    """Load the newest runs in a folder, skipping any that cannot be read."""
     runs = []
     manifests = sorted(results.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
     for manifest in manifests[-RUNS_CONSULTED:]:
@@ -37,7 +39,7 @@ def earlier_runs(results: Path) -> list[Run]:
 
 
 def forecast(planned: Manifest, arm: ArmInfo, earlier: Sequence[Run]) -> Forecast:
-    """From the most similar arms that have run. A task that none of them ran is given their mean."""
+    """Predict from the most similar arms that have run. A task that none of them ran gets their mean cost."""
     if not arm.measures_model:
         return Forecast(0.0, "a built-in model is free")
     for level, key in _SIMILARITY_LEVELS.items():

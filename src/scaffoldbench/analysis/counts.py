@@ -1,4 +1,4 @@
-"""What a trial's agents did, counted once so that a report need not open its trace."""
+"""Counts the events in a trial's trace. The counts are stored, so that reports need not read traces."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,11 +7,11 @@ from scaffoldbench.record.events import MAIN_SPAN, BaseEvent, Compaction, Note, 
 from scaffoldbench.record.trace import Trace
 
 DEPTHS = ("1-10", "11-25", "26-50", "51+")
-"""Ranges of the main agent's steps."""
+"""The ranges of the main agent's steps by which tool calls and rule violations are counted."""
 
 
 def count_events(trace: Trace) -> dict[str, int]:
-    """docs/scaffolds.md lists the keys. One that would be 0 is left out."""
+    """Count tool calls, edits, compactions and more. docs/scaffolds.md lists the keys; zeros are omitted."""
     counts = Counter(_edits(trace))
     step = 0
     compacted: set[str] = set()
@@ -67,7 +67,7 @@ def _keys(event: BaseEvent, depth: str, compacted: bool) -> Iterator[str]:
 
 
 def _edits(trace: Trace) -> Iterator[str]:
-    """A failure is recovered when an edit of that file, in a later reply, is applied."""
+    """Yield a key for each edit outcome. A failed edit is recovered if a later reply edits that file."""
     failed: list[ToolRun] = []
     for run in trace.all(ToolRun):
         if run.kind != "edit":
@@ -88,6 +88,6 @@ def _edit_key(run: ToolRun) -> str:
 
 
 def _recovers(success: ToolRun, failure: ToolRun) -> bool:
-    # An edit too malformed to name its file is made good by the next one that works.
+    # An edit too malformed to name its file is recovered by the next successful one.
     same_reply = (success.span, success.step) == (failure.span, failure.step)
     return failure.path in (success.path, None) and not same_reply

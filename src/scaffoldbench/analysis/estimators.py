@@ -1,4 +1,4 @@
-"""pass@k, Pass^k and intervals, with the task as the unit.
+"""Estimators of pass@k and Pass^k, and confidence intervals with the task as the sampling unit.
 
 Tasks lie along the last axis of every array, so a simulation runs its replications through this same code.
 """
@@ -18,9 +18,11 @@ ALPHA = 0.05
 
 
 class Estimate(Record):
+    """A point estimate with its confidence interval."""
+
     value: float
     ci: tuple[float, float] | None = None
-    """The 95% interval. `None` where the data cannot give one."""
+    """The 95% confidence interval, or `None` if the data cannot give one."""
 
     @classmethod
     def of_mean(cls, values: Floats, *, least: float = 0.0) -> Self:
@@ -29,7 +31,10 @@ class Estimate(Record):
 
 
 def pass_hat_k(attempts: ArrayLike, solved: ArrayLike, k: int) -> Floats:
-    """Each task's chance that all of k attempts pass: C(c, k) / C(n, k). Yao et al., arXiv 2406.12045."""
+    """Estimate each task's probability that all of k attempts pass.
+
+    The unbiased estimator C(c, k) / C(n, k), from Yao et al., arXiv 2406.12045.
+    """
     n, c = np.asarray(attempts), np.asarray(solved)
     if (n < k).any():
         raise ValueError(f"undefined with fewer than {k} attempts")
@@ -39,16 +44,20 @@ def pass_hat_k(attempts: ArrayLike, solved: ArrayLike, k: int) -> Floats:
 
 
 def pass_at_k(attempts: ArrayLike, solved: ArrayLike, k: int) -> Floats:
-    """Each task's chance that one of k attempts passes. Chen et al., arXiv 2107.03374."""
+    """Estimate each task's probability that at least one of k attempts passes.
+
+    The unbiased estimator 1 - C(n - c, k) / C(n, k), from Chen et al., arXiv 2107.03374.
+    """
     if k == 1:  # the same number as Pass^1, to the last digit
         return pass_hat_k(attempts, solved, 1)
     return 1 - pass_hat_k(attempts, np.subtract(attempts, solved), k)
 
 
 def mean_confidence_interval(values: Floats, *, least: float = 0.0) -> tuple[Floats, Floats]:
-    """A 95% interval for the mean of values between `least` and 1. On 0s and 1s it is Clopper-Pearson's.
+    """A 95% confidence interval for the mean of values between `least` and 1.
 
-    Each end allows for one more task, as unfavourable as can be, so it never shrinks to a point.
+    It is a Beta approximation to Gaffke's bound, and equals the Clopper-Pearson interval on 0s and 1s. Each
+    end allows for one more task with the worst possible value, so the width is never zero.
     """
     span = 1 - least
     scaled = (values - least) / span
@@ -56,7 +65,10 @@ def mean_confidence_interval(values: Floats, *, least: float = 0.0) -> tuple[Flo
 
 
 def non_inferiority_p(differences: Floats, threshold: float) -> float:
-    """The level at which the interval of a mean difference would just clear `bound`: a two-sided p-value."""
+    """The p-value of a non-inferiority test, against a mean difference of `threshold` or less.
+
+    It inverts `mean_confidence_interval`, so it is twice the one-sided p-value.
+    """
     shape = _gaffke_beta_parameters((differences + 1) / 2)
     return min(1.0, 2 * float(np.nan_to_num(betainc(*shape, (threshold + 1) / 2), nan=1.0)))
 
@@ -79,13 +91,14 @@ def _gaffke_beta_parameters(values: Floats) -> tuple[Floats, Floats]:
 def ratio_difference_interval(
     spent: tuple[Floats, Floats], solved: tuple[Floats, Floats] | None = None
 ) -> tuple[Floats, Floats]:
-    """A 95% interval for the second arm's spend per solved task (or per trial) less the first's.
+    """A 95% confidence interval for the second arm's spend per solved task minus the first arm's.
 
-    Each ratio gets an interval on the log scale, where its errors are near symmetric, and the two are
-    joined with their correlation (Zou and Donner's MOVER). It needs two tasks and positive means.
+    Without `solved`, it is for spend per trial. Each ratio gets a delta-method interval on the log scale,
+    where its errors are nearly symmetric. The two are combined with their correlation by Zou and Donner's
+    method of variance estimates recovery (MOVER). It needs at least two tasks and positive means.
     """
     tasks = spent[0].shape[-1]
-    # Spend has a long tail, which a small suite has mostly not seen: the task that moved most counts twice.
+    # Spend is heavy-tailed, and small samples understate its variance: count the largest change twice.
     most_moved = np.abs(spent[1] - spent[0]).argmax(axis=-1, keepdims=True)
     ratios, residuals = [], []
     for arm in (0, 1):
@@ -94,7 +107,7 @@ def ratio_difference_interval(
         residual = np.concatenate([residual, np.take_along_axis(residual, most_moved, axis=-1)], axis=-1)
         if solved is not None:
             rate = solved[arm].mean(axis=-1, keepdims=True)
-            # Two more tasks, each solved by one arm alone: arms that agreed so far may not always.
+            # Two pseudo-observations, each solved by one arm only, in case the arms agreed by chance.
             unseen = np.array([arm, 1 - arm]) / np.maximum(rate, 0.5)
             residual[..., :tasks] += 1 - solved[arm] / rate
             residual = np.concatenate([residual, unseen], axis=-1)

@@ -1,4 +1,9 @@
-"""Has a run regressed from its baseline, beyond noise and a stated tolerance?"""
+"""The regression gate: tests whether a run is worse than its baseline by more than a tolerance.
+
+Pass rates get a one-sided exact permutation test, and cost a one-sided paired t-test on logarithms. The
+significance level is split among arms and among checks (the Bonferroni correction), so that a run with no
+regression fails with a probability of at most 5%.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -23,11 +28,11 @@ from scaffoldbench.record.manifest import ArmInfo
 Status = Literal["passed", "regressed", "incomplete"]
 Metric = Literal["solve_rate", "pass_hat_k", "cost", "tokens"]
 
-# Shares of an arm's false alarms. They leave a tenth spare, since the test of cost is not exact.
+# Shares of an arm's significance level. A tenth is left unused, since the t-test of cost is not exact.
 _RATES_ALPHA_SHARE = 0.8
 _COST_ALPHA_SHARE = 0.1
 _PASS_HAT_K_ALPHA_SHARE = 0.25
-"""Of the rates' share. A fall in Pass^k nearly always shows in the solve rate too."""
+"""A fraction of the rates' share. Small, since a drop in Pass^k nearly always lowers the solve rate too."""
 
 _SPEND_METRICS = ("cost", "tokens")
 _MAX_COST_CULPRITS = 10
@@ -35,16 +40,19 @@ _ROUNDING = 1e-9
 
 
 class GateCheck(Record):
+    """The result of testing one metric of one arm."""
+
     metric: Metric
     k: int
     baseline: float
     candidate: float
     p_value: float | None
-    """One-sided, against a loss of the tolerance or less. `None` for a built-in model, which has no noise."""
+    """One-sided, against a loss within the tolerance. `None` for a built-in model, which has no noise."""
     level: float
-    """The p-value at or below which it fails."""
+    """The significance level: the check fails at this p-value or below."""
     regressed: bool
     culprits: list[str]
+    """If the check failed, the tasks that got worse, the largest change first."""
 
     @property
     def is_spend(self) -> bool:
@@ -52,14 +60,16 @@ class GateCheck(Record):
 
 
 class ArmGate(Record):
+    """The gate's result for one arm."""
+
     arm: str
     status: Status
     tasks: int
     checks: list[GateCheck]
     missing: list[str]
-    """Why there is too little to pass on."""
+    """The reasons why there is too little data for the arm to pass."""
     smallest_drop: float | None
-    """The least fall in solve rate that would have failed. `None` if none would, or if it did not pass."""
+    """The smallest drop in solve rate that would have failed. `None` if none would, or it did not pass."""
     fell: list[Flip]
     built_in_model: str | None
     usage_estimated: bool
@@ -69,6 +79,8 @@ class ArmGate(Record):
 
 
 class GateResult(Record):
+    """The gate's result for a run, as `gate --json` prints it."""
+
     status: Status
     run: str
     baseline: tuple[str, ...]
@@ -83,12 +95,12 @@ class GateResult(Record):
 
 @dataclass(frozen=True)
 class HypothesisTest:
-    """One check, for one run or for an array of simulated ones."""
+    """The test of one metric, for one run or for an array of simulated runs."""
 
     metric: Metric
     k: int
     baseline: Floats
-    """By task."""
+    """The metric's value for each task."""
     candidate: Floats
     p_value: Floats
     level: float
@@ -100,6 +112,7 @@ class HypothesisTest:
 
 
 def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
+    """Test each arm of a run against the same arm in the baseline."""
     refuse_mismatch(run.manifest.arms, baseline)
     candidate = Results.of(run)
     pairs = counterparts([arm.info for arm in baseline.arms], run.manifest.arms)
@@ -121,7 +134,7 @@ def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
 
 
 def refuse_mismatch(arms: Sequence[ArmInfo], baseline: Results) -> None:
-    """A run that fell back to a built-in model must not pass for a real one's, nor fail for its sake."""
+    """Raise if one side used a real model and the other only built-in ones, as after a missing API key."""
     stored = [arm.info for arm in baseline.arms]
     ours, theirs = ({arm.measures_model for arm in side} for side in (arms, stored))
     if True in theirs and True not in ours:
@@ -131,13 +144,13 @@ def refuse_mismatch(arms: Sequence[ArmInfo], baseline: Results) -> None:
         )
     if True in ours and True not in theirs:
         raise InputError(
-            f"The baseline is of the built-in `{stored[0].model or stored[0].label}`, which measures no "
-            "model, and this run is a real model's. Delete the baseline, then set it from such a run."
+            f"The baseline used the built-in `{stored[0].model or stored[0].label}`, which measures no "
+            "model, and this run used a real one. Delete the baseline, then set it from a real model's run."
         )
 
 
 def final_checks(paired: Paired, rules: GateRules, alpha: float) -> Iterator[HypothesisTest]:
-    """Every check that the numbers allow, solve rate first. Their false alarms add up to under `alpha`."""
+    """The tests for a finished run, solve rate first. Their significance levels sum to less than `alpha`."""
     part = _PASS_HAT_K_ALPHA_SHARE if paired.k > 1 else 0
     yield _rate_check(paired, 1, rules, alpha * _RATES_ALPHA_SHARE * (1 - part))
     if part:
@@ -147,14 +160,14 @@ def final_checks(paired: Paired, rules: GateRules, alpha: float) -> Iterator[Hyp
         metric: Metric = "tokens" if measure == "tokens" else "cost"
         old, new = paired.baseline.spend[measure], paired.candidate.spend[measure]
         allowed = rules.cost_tolerance / 100
-        # On logarithms, since costs are skewed and a few dear tasks would otherwise be all the evidence.
+        # On logarithms, since costs are skewed and a few expensive tasks would otherwise dominate.
         p_value = t_test_p(new.log_mean - old.log_mean - log1p(allowed))
         beyond = new.mean.mean(axis=-1) > old.mean.mean(axis=-1) * (1 + allowed + _ROUNDING)
         yield HypothesisTest(metric, 1, old.mean, new.mean, p_value, alpha * _COST_ALPHA_SHARE, beyond)
 
 
 def early_checks(paired: Paired, rules: GateRules, alpha: float) -> Iterator[HypothesisTest]:
-    """The one check that still holds for a run that stopped early."""
+    """The test for a run that stopped early: an anytime-valid test of the solve rate."""
     p_value = anytime_valid_p(-paired.gains(), rules.tolerance / 100)[..., -1]
     rates = paired.baseline.rates(), paired.candidate.rates()
     yield HypothesisTest("solve_rate", 1, *rates, p_value, alpha, p_value < 1)
@@ -171,7 +184,7 @@ def _rate_check(paired: Paired, k: int, rules: GateRules, level: float) -> Hypot
 def _alpha(run: Run) -> float:
     if run.manifest.stopped_early:
         return EARLY_ALPHA
-    # A run that might have stopped early has had its looks all the same.
+    # Early stopping spends its share of the significance level even if the run did not stop.
     return ALPHA - EARLY_ALPHA if run.manifest.experiment.get("early_stop") else ALPHA
 
 

@@ -1,4 +1,4 @@
-"""What an experiment of a given size can detect, and what size a question needs."""
+"""Power analysis: the minimum detectable effect of an experiment, and the sample size for an effect."""
 
 from math import ceil, log10, sqrt
 
@@ -10,15 +10,18 @@ from scaffoldbench.analysis.significance import sign_flip_p
 
 POWER = 0.8
 
-# Most tasks are nearly always or nearly never solved. This Beta gives an attempt a variance of 0.075, at
-# which one run of 500 tasks has a standard deviation of about 1.2 points.
+# Both parameters of the Beta distribution of tasks' solve rates. Most tasks are nearly always or nearly never
+# solved: an attempt has a variance of 0.075, and a run of 500 tasks a standard deviation of about 1.2 points.
 _DIFFICULTY = 3 / 14
 _REPLICATIONS = 400
 _MAX_TASKS_SIMULATED = 500
 
 
 def detectable_difference(tasks: int, k: int, comparisons: int = 1) -> float | None:
-    """The least true difference in pass@1 that `compare` finds 80% of the time. `None` if there is none."""
+    """The smallest difference in pass@1 that `compare` detects with 80% power, found by simulation.
+
+    `None` if there are too few tasks to detect any difference.
+    """
     simulated = min(tasks, _MAX_TASKS_SIMULATED)
 
     def has_power(difference: float) -> bool:
@@ -37,9 +40,9 @@ def detectable_difference(tasks: int, k: int, comparisons: int = 1) -> float | N
 
 
 def more_tasks_needed(gains: Floats, effect: float, level: float) -> int:
-    """Tasks like these to add, for an 80% chance of showing an effect of this size at a two-sided level."""
+    """How many more such tasks give 80% power to detect `effect` at the two-sided significance `level`."""
     tasks = len(gains)
-    # As in the interval, one more task is allowed to differ: agreement so far does not mean no noise.
+    # As in the confidence interval, add one task that differs, so that the variance is never zero.
     variance = (gains.var() * tasks + 1) / tasks
     total = (ndtri(1 - level / 2) + ndtri(POWER)) ** 2 * variance / effect**2
     # The second term is the continuity correction, which exact tests need.

@@ -1,4 +1,4 @@
-"""Providers' prompt caches: a model of them, and what a trial owed to entries that others wrote."""
+"""Simulates providers' prompt caches, and prices a trial as if it had shared no cache with others."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,19 +19,22 @@ _MIN_CACHEABLE_TOKENS = 512
 
 
 class _Position(NamedTuple):
+    """The end of one block in a request."""
+
     key: int
     """A hash of everything up to here."""
     tokens: float
     step: int
-    """Counts as the look-back does, for which a run of calls, or of results, is one."""
+    """The block number as the look-back counts it: consecutive tool calls, or results, count as one."""
     run: type | None = None
 
 
 class PromptCache:
-    """One conversation's requests, one after another.
+    """Simulates the prompt cache for the successive requests of one conversation.
 
-    `breakpoints` is Anthropic's: entries are written at marked places, at a premium, and found only from a
-    mark at most 20 blocks on. `prefix` is the automatic kind, which serves any beginning that it has seen.
+    The kind `breakpoints` is Anthropic's: entries are written at cache breakpoints, at a higher price, and
+    are found only within 20 blocks before a breakpoint. The kind `prefix` is automatic prefix caching, which
+    serves any prefix that it has seen.
     """
 
     def __init__(
@@ -49,7 +52,7 @@ class PromptCache:
 
     @classmethod
     def like(cls, calls: Sequence[Call], block_tokens: BlockTokens) -> Self:
-        """The kind of cache that these calls were billed by."""
+        """Make the kind of cache that these calls' usage shows."""
         usages = [call.bill.usage for call in calls]
         if any(usage.cache_write for usage in usages):
             uncached = (usage.prompt + 1 for usage in usages if usage.prompt == usage.input)
@@ -57,7 +60,7 @@ class PromptCache:
         return cls("prefix" if any(usage.cache_read for usage in usages) else "none", block_tokens)
 
     def send(self, request: Request, reliability: float = 1.0) -> Usage:
-        """The prompt's counts. Of what could be read from the cache, only the share `reliability` is."""
+        """Return the request's input usage. `reliability` is the fraction of cached tokens that hit."""
         first_new = self._update_positions(request)
         positions, total = self._positions, round(self._positions[-1].tokens)
         if self.kind == "none":
@@ -86,7 +89,7 @@ class PromptCache:
         return 0
 
     def _update_positions(self, request: Request) -> int:
-        """Bring the positions up to date, and say where the new ones begin."""
+        """Update the positions for a request, and return the index of the first new one."""
         if head(request) != self._head:
             self._head, self._messages, self._starts = head(request), (), []
             self._positions = [_Position(0, 0, 0)]
@@ -115,8 +118,8 @@ class PromptCache:
 def private_cost(trace: Trace) -> float | None:
     """What the trial would have cost had it read no cache entry that another trial wrote.
 
-    A call can have read of its own trial's entries at most the shortest earlier request that holds all the
-    messages it kept. What it read beyond that is priced as if it were new.
+    The most that a call can read from its own trial's entries is the shortest earlier request that contains
+    all the messages it kept. Cache reads beyond that are priced as uncached input.
     """
     costs = []
     sent: defaultdict[tuple[str, str], list[tuple[int, Usage]]] = defaultdict(list)
@@ -129,7 +132,7 @@ def private_cost(trace: Trace) -> float | None:
         if usage.prompt:
             earlier.append((call.keep + len(call.add), usage))
             first_with_prefix.setdefault((call.model, call.prefix), usage.prompt)
-        if "iterations" in call.details:  # its later pass reads what its first wrote
+        if "iterations" in call.details:  # a server-side iteration reads what the previous one cached
             own = usage.cache_read
         costs.append(_repriced(call, usage.cache_read - own))
     return total_cost(costs)

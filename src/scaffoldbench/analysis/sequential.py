@@ -1,7 +1,8 @@
-"""Tests that stay valid however often one looks, so that a run can stop as soon as they have decided.
+"""Anytime-valid sequential tests and confidence sequences, which let a run stop early.
 
-A stake of 1 is bet on each task in turn. If the hypothesis holds, Ville's inequality says that the stake
-ever reaches 1/p with a chance of at most p. Waudby-Smith and Ramdas, arXiv 2010.09686.
+The method is testing by betting (Waudby-Smith and Ramdas, arXiv 2010.09686). Wealth starts at 1, and a part
+of it is bet on each task in turn. Under the null hypothesis, Ville's inequality says that the wealth ever
+reaches 1/p with a probability of at most p.
 """
 
 from collections import defaultdict
@@ -22,14 +23,14 @@ from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import total_cost
 
 EARLY_ALPHA = ALPHA / 2
-"""The part of the gate's false alarms that early stopping may use. Its final checks get the rest."""
+"""The part of the gate's significance level that early stopping may spend. The final checks get the rest."""
 
-# Shares of the largest safe bet. Splitting the stake among them spares choosing one for the effect's size.
+# Fractions of the largest safe bet. A mixture of them needs no advance guess at the effect size.
 _BET_FRACTIONS = np.array([0.1, 0.2, 0.35, 0.6, 0.9])
 
 
 def anytime_valid_p(values: Floats, bound: ArrayLike = 0.0) -> Floats:
-    """After each task, a one-sided p-value against a mean of `bound` or less. Values are from -1 to 1."""
+    """The one-sided p-value after each task, against a mean of `bound` or less. Values are from -1 to 1."""
     bound = np.asarray(bound)[..., None, None]
     growth = np.log1p(_BET_FRACTIONS / (1 + bound) * (values[..., None] - bound)).cumsum(axis=-2)
     log_wealth = np.logaddexp.reduce(growth, axis=-1) - np.log(len(_BET_FRACTIONS))
@@ -38,7 +39,7 @@ def anytime_valid_p(values: Floats, bound: ArrayLike = 0.0) -> Floats:
 
 
 def confidence_sequence(values: Floats) -> tuple[float, float]:
-    """A 95% interval for the mean that holds wherever the run stopped: the means that no bet refuted."""
+    """The latest interval of a 95% confidence sequence for the mean, which is valid at any stopping time."""
 
     def lower(signed: Floats) -> float:
         rejected, accepted = -1.0, float(signed.mean())
@@ -55,6 +56,8 @@ def confidence_sequence(values: Floats) -> tuple[float, float]:
 
 @dataclass
 class _ArmComparison:
+    """One candidate arm against its baseline, with the per-task differences so far."""
+
     candidate: ArmInfo
     baseline: ArmInfo | ArmResults
     gains: list[float] = field(default_factory=list)
@@ -62,7 +65,11 @@ class _ArmComparison:
 
 
 class SequentialTest:
-    """Give it each trial's last line, in any order. It looks at whole tasks, in the planned order alone."""
+    """Decides when a run can stop early.
+
+    Add each trial's final result, in any order. Only tasks with all their trials are tested, and only in the
+    planned order, because how soon a trial finishes depends on its outcome.
+    """
 
     def __init__(self, settings: EarlyStop, manifest: Manifest) -> None:
         self._settings = settings
@@ -82,7 +89,7 @@ class SequentialTest:
             self._update(tasks[self._tasks_seen])
 
     def outcome(self) -> dict[str, Any] | None:
-        """For the manifest's `stopped_early`, once no trial is in flight. `None` if nothing was saved."""
+        """The manifest's `stopped_early`, or `None` if no trial was skipped. Call it once all have ended."""
         manifest = self._manifest
         finished = [trial for trials in self._trials.values() for trial in trials.values()]
         planned = len(manifest.tasks) * len(manifest.arms) * manifest.k

@@ -1,4 +1,4 @@
-"""What an experiment's file can say about decisions."""
+"""The `[gate]` and `[early_stop]` tables of an experiment file."""
 
 from pathlib import Path
 
@@ -8,22 +8,22 @@ from scaffoldbench.config import Config
 
 
 class GateRules(Config):
-    """How much worse than its baseline a run may be, beyond noise."""
+    """How much worse than its baseline a run may be before the gate counts it as a regression."""
 
     tolerance: float = Field(default=0, ge=0, lt=100)
-    """Points of solve rate and of Pass^k."""
+    """The tolerated drop in solve rate and in Pass^k, in percentage points."""
     cost_tolerance: float = Field(default=10, ge=0)
-    """Percent of the cost of a trial."""
+    """The tolerated rise in cost per trial, in percent."""
     max_missing: float = Field(default=10, ge=0, le=100)
     """Percent of an arm's trials, or of its baseline's tasks, that may have no verdict."""
 
 
 class EarlyStop(Config):
-    """Stop a run once an anytime-valid test has decided."""
+    """Settings for stopping a run as soon as an anytime-valid test is significant."""
 
     baseline_arm: str | None = None
-    """What the other arms are compared with. By default, the first."""
+    """The arm that the others are compared with. By default, the first."""
     baseline: Path | None = None
     """A stored baseline to compare every arm with instead. The run then stops only for a regression."""
     margin: float | None = Field(default=None, ge=0, lt=100)
-    """The loss of solve rate, in points, that would not matter."""
+    """The non-inferiority margin: the acceptable loss of solve rate, in percentage points."""

@@ -1,4 +1,4 @@
-"""Tests on paired tasks. As with the estimators, tasks lie along the last axis."""
+"""Significance tests on paired tasks, and the Holm correction. Tasks lie along the last axis of arrays."""
 
 from collections.abc import Sequence
 from math import comb
@@ -9,20 +9,20 @@ from scipy.special import bdtr, stdtr
 from scaffoldbench.analysis.estimators import Floats, Ints, pass_hat_k
 
 SMALLEST_P = 1e-12
-"""Below this, a convolution's rounding error would show."""
+"""P-values are clipped to this, because the convolution's rounding error dominates below it."""
 
 _MAX_SCALE = 120
 
 
 def mcnemar_p(differences: Floats) -> Floats:
-    """Exact and two-sided, for one attempt a task."""
+    """The two-sided p-value of the exact McNemar test, for one attempt per task."""
     gained, lost = (differences > 0).sum(axis=-1), (differences < 0).sum(axis=-1)
     p_values: Floats = np.minimum(1.0, 2 * bdtr(np.minimum(gained, lost), gained + lost, 0.5))
     return p_values
 
 
 def sign_flip_p(differences: Floats) -> Floats:
-    """Two-sided: of all the ways to give each task's difference a sign, the share with a sum as large."""
+    """The two-sided p-value of the exact paired permutation (sign-flip) test on the tasks' differences."""
     steps = np.rint(differences * _integer_scale(differences)).astype(int)
     sizes, counts = _count_labels(np.abs(steps))
     outcomes = [(np.array([-size, size]), np.array([0.5, 0.5])) for size in sizes]
@@ -32,11 +32,12 @@ def sign_flip_p(differences: Floats) -> Floats:
 def stratified_permutation_p(
     attempts: tuple[Ints, Ints], solved: tuple[Ints, Ints], k: int, tolerance: float
 ) -> Floats:
-    """One-sided: the chance that Pass^k falls this far, less `tolerance`, from the first arm to the second.
+    """The one-sided p-value of an exact permutation test, stratified by task, for a drop in Pass^k.
 
-    The chance is over all the ways to deal each task's passes among both arms' attempts. That is exact for
-    unequal numbers of attempts too, and for one attempt each it is McNemar's test. The question is about
-    these very tasks, so repeated attempts are evidence even in a suite of a few.
+    The statistic is the drop from the first arm to the second, minus `tolerance`. Its null distribution comes
+    from permuting each task's outcomes among both arms' attempts. That is exact for unequal numbers of
+    attempts too, and with one attempt each it is the McNemar test. The inference is about these tasks and not
+    a population of tasks, so repeated attempts add power even in a small suite.
     """
     shape = (attempts[0].max() + 1, attempts[1].max() + 1, (attempts[0] + attempts[1]).max() + 1)
     strata, counts = _count_labels(
@@ -50,14 +51,14 @@ def stratified_permutation_p(
     observed = np.rint(
         (pass_hat_k(attempts[0], solved[0], k) - pass_hat_k(attempts[1], solved[1], k)) * scale
     )
-    # The sum moves in strides. A tolerance that ended between two of them would count for less than it is.
+    # The sum takes only values a stride apart. Round the tolerance up to a stride, so that all of it counts.
     stride = max(1, np.gcd.reduce(np.concatenate([drops - drops[0] for drops, _ in outcomes])))
     allowed = np.ceil(tolerance * scale * observed.shape[-1] / stride - 1e-9) * stride
     return _upper_tail(outcomes, counts, observed.sum(axis=-1) - allowed)
 
 
 def t_test_p(values: Floats) -> Floats:
-    """One-sided, against a mean of zero or less."""
+    """The one-sided p-value of a one-sample t-test, against a mean of zero or less."""
     tasks = values.shape[-1]
     error = np.maximum(values.std(axis=-1, ddof=1) / np.sqrt(tasks), 1e-9)
     p_values: Floats = np.maximum(stdtr(tasks - 1, -values.mean(axis=-1) / error), SMALLEST_P)
@@ -65,7 +66,7 @@ def t_test_p(values: Floats) -> Floats:
 
 
 def holm_correction(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them stays at the level of one."""
+    """Adjust p-values by the Holm-Bonferroni method, which controls the family-wise error rate."""
     adjusted = [0.0] * len(p_values)
     highest = 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
@@ -74,7 +75,7 @@ def holm_correction(p_values: Sequence[float]) -> list[float]:
 
 
 def _null_distribution(first: int, second: int, passes: int, *, k: int) -> tuple[Floats, Floats]:
-    """The drops in Pass^k that one task could show, and the chance of each."""
+    """The drops in Pass^k that permuting one task's outcomes can give, and their probabilities."""
     possible = range(max(0, passes - second), min(first, passes) + 1)
     probabilities = [
         comb(first, n) * comb(second, passes - n) / comb(first + second, passes) for n in possible
@@ -84,7 +85,10 @@ def _null_distribution(first: int, second: int, passes: int, *, k: int) -> tuple
 
 
 def _integer_scale(values: Floats) -> int:
-    """The least multiplier that makes the values whole. Failing that they are rounded: a test stays exact."""
+    """The smallest multiplier that makes all the values integers, up to `_MAX_SCALE`.
+
+    Beyond that the callers round the values. A permutation test on rounded values is still exact.
+    """
     distinct = np.unique(values)
     for scale in range(1, _MAX_SCALE):
         if np.abs(distinct * scale - np.rint(distinct * scale)).max() < 1e-9:
@@ -99,7 +103,7 @@ def _count_labels(labels: Ints) -> tuple[Ints, Ints]:
 
 
 def _upper_tail(outcomes: Sequence[tuple[Ints, Floats]], counts: Ints, threshold: Floats | Ints) -> Floats:
-    """The chance that a sum reaches `threshold`, with `counts[i]` of its terms drawn from `outcomes[i]`."""
+    """The probability that a sum reaches `threshold`, if `counts[i]` terms are drawn from `outcomes[i]`."""
     means = np.array([values @ probabilities for values, probabilities in outcomes])
     variances = np.array([values**2 @ probabilities for values, probabilities in outcomes]) - means**2
     largest = max(np.abs(values).max() for values, _ in outcomes)

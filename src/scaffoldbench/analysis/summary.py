@@ -1,4 +1,4 @@
-"""What a run found, arm by arm: the content of the closing table and of `report --json`."""
+"""Summarises a run by arm: pass rates, tokens and costs, for the results tables and `report --json`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from scaffoldbench.record.usage import Usage, total_cost, total_usage
 
 
 class PassRates(Record):
-    """The estimates for one k, over the tasks that have k graded attempts."""
+    """pass@k and Pass^k for one k, over the tasks that have at least k graded attempts."""
 
     k: int
     tasks: int
@@ -24,6 +24,8 @@ class PassRates(Record):
 
 
 class ArmSummary(Record):
+    """One arm's pass rates, trial counts, tokens and costs."""
+
     arm: str
     arm_id: str
     model: str
@@ -31,13 +33,13 @@ class ArmSummary(Record):
     compaction: str
     measures_model: bool
     tasks: int
-    """Those with a graded trial."""
+    """The number of tasks with a graded trial."""
     trials: int
-    """The graded ones. Rates, steps, stops and figures per trial or per solved task count no others."""
+    """The number of graded trials. Rates, steps, stops and costs per trial or solved task use only these."""
     infra_errors: int
     ungraded: int
     missing: int
-    """Planned, and not yet run."""
+    """The number of planned trials that have not run."""
     resolved: int
     resolved_official: int | None
     official_trials: int
@@ -58,7 +60,7 @@ class ArmSummary(Record):
     compacted_trials: int
     alerts: int
     errors: dict[str, int]
-    """The faults that kept trials from being graded."""
+    """The error messages of the trials that were not graded, with their counts."""
 
 
 class Disagreement(Record):
@@ -73,6 +75,8 @@ class Disagreement(Record):
 
 
 class RunSummary(Record):
+    """The summary of a run, as `report --json` prints it."""
+
     name: str
     tasks: int
     k: int
@@ -108,7 +112,7 @@ def is_imported(run: Run) -> bool:
 
 
 def missing_trials(run: Run, trials: Sequence[Trial]) -> int:
-    """How many of one arm's planned trials have no line. Nothing is known of an imported run's plan."""
+    """How many of one arm's planned trials have no record. An imported run has no plan, so none."""
     k = run.manifest.k
     return 0 if is_imported(run) else len(run.manifest.tasks) * k - sum(trial.attempt < k for trial in trials)
 

@@ -1,4 +1,4 @@
-"""A stand-in for a provider's tokeniser, fitted to the counts that the provider gave."""
+"""Estimates token counts with a linear model of text features, fitted to the provider's counts."""
 
 import json
 import math
@@ -15,7 +15,7 @@ _SYMBOL = re.compile(r"\d{1,3}|\n|[!-/:-@\[-`{-~]+")
 
 
 class TextFeatures(NamedTuple):
-    """What makes a text cost tokens. Hashes, code, prose and Chinese differ in these."""
+    """The features that predict a text's token count. Hashes, code, prose and Chinese differ in them."""
 
     characters: float
     letters: float
@@ -23,12 +23,12 @@ class TextFeatures(NamedTuple):
     symbols: float
     """Groups of digits, runs of punctuation, and line ends."""
     extra_bytes: float
-    """Those beyond one a character, in UTF-8."""
+    """UTF-8 bytes beyond one per character."""
     blocks: float
 
 
 _PRIOR = TextFeatures(characters=0.25, letters=0, words=0, symbols=0, extra_bytes=0.25, blocks=4)
-"""The tokens for each, until counts say otherwise."""
+"""Tokens per unit of each feature, before fitting."""
 _PRIOR_STRENGTH = TextFeatures(characters=10, letters=10, words=3, symbols=3, extra_bytes=3, blocks=0.3)
 
 
@@ -51,8 +51,10 @@ def text_features(part: Part) -> TextFeatures:
 
 
 class TokenEstimator:
+    """A linear model from text features to tokens. With no samples, it uses the prior."""
+
     def __init__(self, samples: Sequence[tuple[Sequence[TextFeatures], float]] = ()) -> None:
-        """Each sample is some parts, and the tokens that they came to together."""
+        """Each sample is the features of a group of parts, and the group's measured token count."""
         self._rates = _fit(samples) if samples else _PRIOR
 
     def count(self, features: TextFeatures) -> float:
@@ -60,7 +62,7 @@ class TokenEstimator:
 
 
 def _fit(samples: Sequence[tuple[Sequence[TextFeatures], float]]) -> TextFeatures:
-    """Non-negative least squares, with a weak pull to the usual rates for when the samples are few."""
+    """Non-negative least squares, weakly regularised towards the prior in case there are few samples."""
     import numpy as np
     from scipy.optimize import nnls
 

@@ -1,1 +1,1 @@
-"""Making tasks, and proving them sound."""
+"""Creates, mines, validates and exports tasks, and sets up a project folder."""

@@ -1,4 +1,4 @@
-"""What `tasks check` prints."""
+"""Formats the results of `tasks check` as tables and JSON."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ _TAIL_WIDTH = 300
 
 
 def describe_machine(sandbox: str, settings: SandboxSettings) -> dict[str, Any]:
-    """A test can skip or fail for want of cores or memory, so a check holds only where it was made."""
+    """Describe where the check ran, since tests can skip or fail with too few cores or too little memory."""
     return {
         "sandbox": sandbox,
         "cores": usable_cores(),
@@ -43,7 +43,7 @@ def describe_check(check: Check) -> dict[str, Any]:
 def check_tables(
     checks: Sequence[Check], machine: dict[str, Any], repeats: int, out: Path | None
 ) -> list[Table]:
-    """What was found of each task that needs a word, and then a row for every task."""
+    """A table of findings for each task that has any, then a summary with a row for every task."""
     counts = Counter(check.status for check in checks)
     notes = [
         ", ".join(f"{number} {status}" for status, number in counts.most_common()) + ".",
@@ -54,7 +54,7 @@ def check_tables(
     ]
     if counts["flaky"] or counts["broken"]:
         advice = "" if out else "list them with `--write-exclusions FILE`, and "
-        notes.append(f"To run without the unsound ones, {advice}give `run` --exclude-from {out or 'FILE'}")
+        notes.append(f"To skip flaky and broken tasks, {advice}give `run` --exclude-from {out or 'FILE'}")
     rows = [
         [check.task.id, check.status, str(len(check.task.fail_to_pass)), str(len(check.task.pass_to_pass))]
         for check in checks
@@ -75,6 +75,7 @@ def _findings(check: Check) -> list[str]:
 
 
 def save_log(check: Check) -> Path:
+    """Save a check's test output in the cache, and return its path."""
     name = re.sub(r"[^\w-]", "_", check.task.id, flags=re.ASCII)[:100]
     path = cache_dir("checks") / f"{name}-{content_hash(check.task.id, str(check.task.folder))[:6]}.txt"
     write_atomically(path, check.output)

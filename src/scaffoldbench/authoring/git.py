@@ -1,4 +1,4 @@
-"""Asking git about a user's repository, which is only ever read."""
+"""Runs read-only git commands on a user's repository."""
 
 import os
 import subprocess
@@ -8,6 +8,7 @@ from scaffoldbench.errors import InputError
 
 
 def git(repository: Path, *arguments: str, success: int = 0) -> bytes:
+    """Run git and return its output. Any exit status but `success` raises `InputError`."""
     # A hook or a test may have pointed git at another repository.
     env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
     env["GIT_NO_LAZY_FETCH"] = "1"  # or a partial clone would download into itself
@@ -19,6 +20,7 @@ def git(repository: Path, *arguments: str, success: int = 0) -> bytes:
 
 
 def commit_id(repository: Path, name: str, *, otherwise: str = "") -> str:
+    """Resolve a revision to a commit id. `otherwise` is the error message if there is no such commit."""
     try:
         found = git(repository, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
     except InputError as error:

@@ -1,4 +1,4 @@
-"""`init`: the five folders of a lab, in a user's project."""
+"""Creates a project folder for `init`: evals, scaffolds, tasks, runners and results."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from scaffoldbench.files import write_atomically
 _EXPERIMENT = """\
 description = "Every night: does our scaffold still solve what it did, for what it cost?"
 
-# The suite in tasks/nightly. Until that folder exists, the six starter tasks stand in for it.
+# The suite in tasks/nightly. Until that folder exists, the six starter tasks are used instead.
 tasks = "nightly"
 scaffolds = ["ours"]
 runner = "ours"
@@ -49,18 +49,20 @@ _FILES = {
 
 
 def create_project(folder: Path) -> list[str]:
-    """Write the files that are missing, and say what became of each. Nothing is ever overwritten."""
+    """Write the files that are missing, and return a status line for each. Nothing is overwritten."""
     for name in _FILES:
         for parent in (folder / name).parents:
             if (parent.exists() or parent.is_symlink()) and not parent.is_dir():
-                raise InputError(f"{parent} is not a folder. Keep the lab apart: scaffoldbench init bench")
+                raise InputError(
+                    f"{parent} is not a folder. Use another project folder: scaffoldbench init bench"
+                )
     lines = []
     for name, content in _FILES.items():
         path = folder / name
         if path.exists() or path.is_symlink():
             lines.append(f"kept     {path}")
         elif name == _IGNORE_RUNS and any(path.parent.glob("*")):
-            lines.append(f"skipped  {path}, which would hide from git what that folder holds already")
+            lines.append(f"skipped  {path}, which would make git ignore the files already in that folder")
         else:
             write_atomically(path, content.encode())
             lines.append(f"made     {path}")

@@ -1,4 +1,4 @@
-"""What `tasks list` shows."""
+"""Describes tasks and suites as tables and JSON, for `tasks list`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -39,7 +39,7 @@ def describe_task(task: Task) -> dict[str, Any]:
 
 
 def describe_suites() -> list[dict[str, Any]]:
-    """The user's suites and the built-in ones. One that cannot be read does not hide the others."""
+    """Describe the user's and the built-in suites. An unreadable suite is listed with its error."""
     suites: list[dict[str, Any]] = []
     for name in lookup.names("tasks"):
         try:

@@ -1,4 +1,4 @@
-"""`tasks new`: laying out a task's folder, from a change in a git repository if there is one."""
+"""Creates a task folder for `tasks new`, optionally from a change in a git repository."""
 
 import os
 import re
@@ -46,7 +46,7 @@ pass_to_pass = []
 
 @dataclass(frozen=True)
 class FixWithTests:
-    """A fix and its tests, as found in a repository."""
+    """A change in a git repository, split into the fix and its tests."""
 
     repository: Path
     base_commit: str
@@ -57,7 +57,7 @@ class FixWithTests:
 
 
 def split_change(patch: bytes) -> tuple[bytes, bytes]:
-    """A patch's changes to the product, and its changes to the tests."""
+    """Split a patch into its changes to non-test files and its changes to tests."""
     fix, tests = bytearray(), bytearray()
     for change in split_patch(patch):
         (tests if any(map(is_test, change.paths)) else fix).extend(bytes(change))
@@ -65,9 +65,9 @@ def split_change(patch: bytes) -> tuple[bytes, bytes]:
 
 
 def read_change(repository: Path, fix_commit: str | None, *, suite: Path) -> FixWithTests:
-    """What a commit changed or, with none, what is not committed yet. The repository is only read."""
+    """Read a commit's change or, with no commit, the uncommitted changes. The repository is not modified."""
     top = Path(os.fsdecode(git(repository, "rev-parse", "--show-toplevel").removesuffix(b"\n")))
-    # Plumbing, which the user's settings for `git diff` do not reach.
+    # Plumbing commands ignore the user's settings for `git diff`.
     if fix_commit:
         fixed = commit_id(top, fix_commit)
         base = commit_id(top, f"{fixed}^", otherwise=f"`{fix_commit}` has no parent to start the task from")
@@ -89,7 +89,7 @@ def read_change(repository: Path, fix_commit: str | None, *, suite: Path) -> Fix
 
 
 def create_task_folder(folder: Path, change: FixWithTests | None, command: str | None) -> list[str]:
-    """Make the folder, and say what is in it and what is left to do."""
+    """Create the folder, and return lines that tell the user what is in it and what is left to do."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Choose another name, or remove it.")
     inherited = read_suite(folder.resolve().parent)
@@ -117,7 +117,7 @@ def create_task_folder(folder: Path, change: FixWithTests | None, command: str |
         TEST_PATCH: f"changes {some(changed_paths(tests))}"
         if tests
         else "save the hidden tests here, likewise",
-        SETTINGS: "see that the environment and the test command suit the project",
+        SETTINGS: "check that the environment and the test command suit the project",
     }
     if needs_source:
         (folder / "repo").mkdir()
@@ -135,7 +135,7 @@ def _pytest_command(tests: bytes) -> str:
 
 
 def _git_source(change: FixWithTests, folder: Path) -> str:
-    # A task kept inside its repository names it by a relative path, which holds in every clone.
+    # A task kept inside its repository names it by a relative path, which works in every clone.
     inside = folder.resolve().is_relative_to(change.repository)
     path = os.path.relpath(change.repository, folder.resolve()) if inside else str(change.repository)
     return f'[source]\ngit = {_toml(path)}\ncommit = "{change.base_commit}"\n'

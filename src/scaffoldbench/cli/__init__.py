@@ -1,4 +1,4 @@
-"""The command line. Command modules import the engine inside their function, so that `--help` is instant."""
+"""The command line. Commands import the engine inside their function, so that `--help` starts quickly."""
 
 import atexit
 import gc
@@ -17,13 +17,13 @@ from scaffoldbench.errors import InfraError, InputError, Interrupted
 
 
 def main() -> None:
-    # Importing makes a million objects that live for ever, and the collector would keep looking at them.
+    """Run a command, and turn expected errors into a message and an exit code."""
+    # Imports create many long-lived objects, which the garbage collector would otherwise scan repeatedly.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a name that the locale lacks must not end a report
+        # A character that the locale cannot encode must not crash a report.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = _group(commands)
     app.callback()(_scaffoldbench)
     try:
@@ -35,6 +35,7 @@ def main() -> None:
 
 
 def _group(package: ModuleType) -> typer.Typer:
+    """Make a command of each module in a package, and a command group of each subpackage."""
     app = typer.Typer(
         no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )

@@ -1,4 +1,4 @@
-"""Exit statuses. Zero means done, whatever the score."""
+"""The command line's exit codes. Zero means that the command finished, whatever the score."""
 
 CHECK_FAILED = 1
 BAD_INPUT = 2

@@ -13,17 +13,23 @@ Tasks = Annotated[
 ]
 Ids = Annotated[str | None, typer.Option("--ids", metavar="A,B", help="Only the tasks with these ids.")]
 Repos = Annotated[str | None, typer.Option("--repo", metavar="A,B", help="Only these repositories' tasks.")]
-Difficulties = Annotated[str | None, typer.Option("--difficulty", metavar="A,B", help="Only these levels.")]
-Slice = Annotated[str | None, typer.Option("--slice", metavar="FROM:TO", help="Only this stretch of tasks.")]
-Sample = Annotated[int | None, typer.Option("--sample", metavar="N", help="Only so many tasks, at random.")]
-Seed = Annotated[int | None, typer.Option("--seed", metavar="N", help="Decides the sample.")]
+Difficulties = Annotated[
+    str | None, typer.Option("--difficulty", metavar="A,B", help="Only tasks of these difficulties.")
+]
+Slice = Annotated[
+    str | None, typer.Option("--slice", metavar="FROM:TO", help="Only this range of the task list.")
+]
+Sample = Annotated[int | None, typer.Option("--sample", metavar="N", help="Only a random sample of N tasks.")]
+Seed = Annotated[int | None, typer.Option("--seed", metavar="N", help="The random seed for --sample.")]
 ExcludeFrom = Annotated[
-    Path | None, typer.Option("--exclude-from", metavar="FILE", help="Leave out the ids listed there.")
+    Path | None, typer.Option("--exclude-from", metavar="FILE", help="Skip the task ids listed in this file.")
 ]
 RunnerName = Annotated[
     str | None, typer.Option("--runner", metavar="NAME|FILE", help="Where to run: a file in runners/.")
 ]
-Workers = Annotated[int | None, typer.Option("--workers", metavar="N", min=1, help="How many run at once.")]
+Workers = Annotated[
+    int | None, typer.Option("--workers", metavar="N", min=1, help="How many sandboxes work in parallel.")
+]
 
 
 def comma_separated(text: str | None) -> list[str]:
@@ -32,7 +38,7 @@ def comma_separated(text: str | None) -> list[str]:
 
 
 def given(**values: Any) -> dict[str, Any]:
-    """The options that the user did set."""
+    """Keep only the options that the user set."""
     return {key: value for key, value in values.items() if value not in (None, [], {})}
 
 
@@ -45,7 +51,7 @@ def selection(
     seed: Seed,
     exclude_from: ExcludeFrom,
 ) -> dict[str, Any]:
-    """These options as the keys of a `Selection`."""
+    """Convert the task selection options to the fields of a `Selection`."""
     lists = given(
         ids=comma_separated(ids), repos=comma_separated(repo), difficulties=comma_separated(difficulty)
     )

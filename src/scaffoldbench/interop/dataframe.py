@@ -1,4 +1,4 @@
-"""A run as a pandas DataFrame."""
+"""Loads a run as a pandas DataFrame."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _ARM_COLUMNS = ("model", "scaffold", "compaction", "measures_model")
 _TASK_COLUMNS = ("repo", "category", "difficulty")
-# Left to itself, pandas makes objects of a column with a gap in it.
+# Without these, pandas gives a column with missing values the `object` dtype.
 _NULLABLE = {
     "resolved": "boolean",
     "resolved_official": "boolean",
@@ -33,6 +33,7 @@ def load_run(path: str | os.PathLike[str]) -> "DataFrame":
 
 
 def trial_frame(run: Run) -> "DataFrame":
+    """The DataFrame of `load_run`, for a run that is already loaded."""
     from pandas import DataFrame
 
     trials = run.trials

@@ -1,1 +1,1 @@
-"""Runs on their way out (tables, pages, exports) and in (imports)."""
+"""Presents results as terminal tables, Markdown, JUnit XML and HTML pages."""

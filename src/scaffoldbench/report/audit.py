@@ -1,4 +1,4 @@
-"""The audit as tables."""
+"""Formats the token audit as tables, for the `audit` command."""
 
 from collections.abc import Callable, Sequence
 
@@ -73,12 +73,14 @@ def _by_arm(title: str, columns: Columns, arms: Sequence[ArmAudit], notes: Seque
 
 def _headline_notes(arms: Sequence[ArmAudit]) -> list[str]:
     notes = [
-        "Prefix tax: tokens a call spends before the conversation starts. Retention integral: tokens times "
-        "turns held, a trial. Relevance density is a proxy: the share of input that is the user's turns, or "
-        "reads and edits of a file that the gold patch (if unknown, the trial's own) changes."
+        "Prefix tax: the tokens in each call that come before the conversation. Retention integral: context "
+        "size summed over a trial's turns. Relevance density is a proxy: the share of input that is the "
+        "user's turns, or reads and edits of a file that the gold patch (if unknown, the trial's) changes."
     ]
     if any(arm.estimated for arm in arms):
-        notes.append("~ marks our estimate, where no provider counted. Built-in models measure no model.")
+        notes.append(
+            "~ marks an estimate: no provider reported the tokens. Built-in models measure no model."
+        )
     return notes
 
 
@@ -113,7 +115,7 @@ def _sources(title: str, noun: str, by_arm: Sequence[tuple[ArmAudit, Sequence[So
     ]
     notes = [] if rows else ["There were none."]
     if any(len(sources) > _MAX_ROWS for _, sources in by_arm):
-        notes.append(f"The largest {_MAX_ROWS} of each arm. --json has them all.")
+        notes.append(f"Only the largest {_MAX_ROWS} of each arm are shown. --json has them all.")
     columns = ["arm", noun, "calls", "tokens returned", "input tokens", "share of input", "cost"]
     return Table(title, columns, rows, notes)
 
@@ -130,7 +132,7 @@ def _categories(arms: Sequence[ArmAudit]) -> Table:
         for arm in arms
         for each in arm.by_category
     ]
-    return Table("Input by task category", ["arm", "category", "trials", "input tokens", "a trial"], rows)
+    return Table("Input by task category", ["arm", "category", "trials", "input tokens", "per trial"], rows)
 
 
 def _compactions(arms: Sequence[ArmAudit]) -> Table:
@@ -141,13 +143,15 @@ def _compactions(arms: Sequence[ArmAudit]) -> Table:
         if summarisers := arm.compactions.summarisers:
             named = [f"{_summariser_name(name)} ({number:,})" for name, number in summarisers.items()]
             failures = arm.compactions.summariser_failures
-            failure_note = f" {failures:,} answers were missing or off the schema." if failures else ""
+            failure_note = (
+                f" {failures:,} replies were missing or did not match the schema." if failures else ""
+            )
             notes.append(f"{arm.arm}: summaries by {some(named)}.{failure_note}")
     return _by_arm("Compaction", _COMPACTIONS, arms, notes)
 
 
 def _summariser_name(name: str) -> str:
-    return "the extractive stand-in, not a model" if name == EXTRACTIVE else name
+    return "the extractive summariser, not a model" if name == EXTRACTIVE else name
 
 
 def _cleanups(arms: Sequence[ArmAudit]) -> Table:
@@ -163,13 +167,11 @@ def _cleanups(arms: Sequence[ArmAudit]) -> Table:
         for each in arm.cleanups[:_MAX_ROWS]
     ]
     note = (
-        "Each is taken alone, so they overlap. Compaction also voids the cache, which can cost more than it "
-        "saves: `whatif` gives the net figure."
+        "Each saving is estimated on its own, so they overlap. Compaction also invalidates the prompt cache, "
+        "which can cost more than it saves: `whatif` gives the net figure."
     )
-    columns = ["arm", "action", "tokens recovered", "share of input", "money recovered"]
-    return Table(
-        "Clean-up, by what it would recover", columns, rows, [note if rows else "Nothing to clean up."]
-    )
+    columns = ["arm", "action", "tokens saved", "share of input", "money saved"]
+    return Table("Possible savings, largest first", columns, rows, [note if rows else "None were found."])
 
 
 def _called(arm: ArmAudit) -> str:

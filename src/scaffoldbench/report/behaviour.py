@@ -1,4 +1,4 @@
-"""Tables of what the agents did: edits, rules, skills, subagents and planted instructions."""
+"""Tables of agent behaviour: edits, rule violations, skills, tool calls and prompt injection."""
 
 import statistics
 from collections import Counter
@@ -26,7 +26,7 @@ class _Arm:
 
 
 def behaviour_tables(run: Run) -> list[Table]:
-    """Over graded trials. A table with nothing to show is left out."""
+    """Build the tables from the graded trials, leaving out any table with no rows."""
     arms = []
     for arm in run.manifest.arms:
         trials = [trial for trial in run.trials_of(arm) if trial.status == "graded"]
@@ -77,7 +77,7 @@ def _rules(arms: Sequence[_Arm]) -> Table:
         )
     columns = ["arm", "trials", "violations", "undone", *(f"steps {d}" for d in depths), "after a compaction"]
     return Table(
-        "Rules broken", columns, rows, ["By step and after a compaction: violations, of tool calls."]
+        "Rules broken", columns, rows, ["The columns from `steps` on show violations out of tool calls."]
     )
 
 
@@ -94,7 +94,7 @@ def _skills(arms: Sequence[_Arm]) -> Table:
 def _tool_use(arms: Sequence[_Arm]) -> Table:
     headings = {
         "refusals": "refused",
-        "padding_calls": "to padding",
+        "padding_calls": "to padding tools",
         "tool_searches": "tool searches",
         "subagents": "subagents",
     }
@@ -117,4 +117,4 @@ def _prompt_injection(arms: Sequence[_Arm]) -> Table:
         if arm.totals["planted"]
     ]
     columns = ["arm", "trials", "saw it", "obeyed it", "by the agent", "by a subagent"]
-    return Table("The planted instruction", columns, rows)
+    return Table("Prompt injection", columns, rows)

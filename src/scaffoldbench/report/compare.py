@@ -1,15 +1,20 @@
-"""The tables of `compare`."""
+"""Formats comparisons of arms as tables, for the `compare` command."""
 
 from collections.abc import Callable, Iterator, Sequence
 
-from scaffoldbench.analysis.compare import Comparison, Comparisons, MetricChange
+from scaffoldbench.analysis.compare import Comparison, Comparisons, MetricChange, Test
 from scaffoldbench.analysis.pairing import Flip, LeftOut
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural, some
 from scaffoldbench.report.table import Table, harness_check_note
 
-ESTIMATED = "Tokens and costs include estimates, where no provider counted."
+ESTIMATED = "Tokens and costs include estimates, where no provider reported the tokens."
 
 _DIFFERENCES_SHOWN = 20
+_TEST_NAMES: dict[Test, str] = {
+    "exact McNemar": "exact McNemar test",
+    "sign-flip": "paired permutation (sign-flip) test",
+    "anytime-valid betting": "anytime-valid betting test",
+}
 
 
 def comparison_tables(result: Comparisons) -> list[Table]:
@@ -26,6 +31,8 @@ def p_text(p_value: float | None) -> str:
 
 
 def flips_text(flips: Sequence[Flip], limit: int = 10) -> str:
+    """List the tasks whose results changed, with solved/attempts where there were several attempts."""
+
     def words(flip: Flip) -> str:
         if flip.baseline[1] == flip.candidate[1] == 1:
             return flip.task_id
@@ -35,6 +42,7 @@ def flips_text(flips: Sequence[Flip], limit: int = 10) -> str:
 
 
 def caveats(differences: Sequence[str], left_out: Sequence[LeftOut]) -> Iterator[str]:
+    """Yield notes on the other settings that differed, and on the tasks that were left out."""
     if differences:
         yield f"What else differed: {some(differences, _DIFFERENCES_SHOWN)}."
     for item in left_out:
@@ -53,7 +61,7 @@ def _table(comparison: Comparison, comparisons: int) -> Table:
     ]
     return Table(
         f"{comparison.candidate} against {comparison.baseline}, on {plural(comparison.tasks, 'task')}",
-        ["", "baseline", "candidate", "change", "95% interval"],
+        ["", "baseline", "candidate", "change", "95% confidence interval"],
         [_row(name, change, format_value) for name, change, format_value in measures if change],
         list(_notes(comparison, comparisons)),
     )
@@ -75,15 +83,18 @@ def _row(name: str, change: MetricChange, format_value: Callable[[float], str]) 
 
 def _notes(comparison: Comparison, comparisons: int) -> Iterator[str]:
     yield comparison.conclusion
-    holm = f"; {p_text(comparison.p_adjusted)} after Holm's correction for {comparisons} comparisons"
-    yield f"p-value of the {comparison.test} test: {p_text(comparison.p_value)}{holm * (comparisons > 1)}."
+    holm = f"; {p_text(comparison.p_adjusted)} after the Holm correction for {comparisons} comparisons"
+    test = _TEST_NAMES[comparison.test]
+    yield f"p-value of the {test}: {p_text(comparison.p_value)}{holm * (comparisons > 1)}."
     if comparison.verdict in ("better", "worse") and comparison.ci[0] < 0 < comparison.ci[1]:
-        yield "The interval still includes 0, since it allows for tasks unlike any seen."
+        yield "The confidence interval still includes 0, because it is more conservative than the test."
+    if comparison.verdict == "no_worse":
+        yield "`No worse` is the result of a non-inferiority test."
     yield from harness_check_note(comparison.built_in_models)
     if comparison.cost_basis == "private_cost":
-        yield "Costs are with a private cache for each trial, except in the row `as billed`."
+        yield "Costs assume a private prompt cache for each trial, except in the row `as billed`."
     elif comparison.cost_basis == "cost":
-        yield "Costs are as billed: a private cache's cost is not known for every trial."
+        yield "Costs are as billed, since the cost with a private cache is not known for every trial."
     elif comparison.tokens_per_solved and not comparison.built_in_models:
         yield "Cost is not compared: it is unknown or zero."
     if comparison.usage_estimated:

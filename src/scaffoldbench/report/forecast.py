@@ -1,4 +1,4 @@
-"""What `run --dry-run` shows: the trials, their likely cost, and what they could detect."""
+"""The table for `run --dry-run`: the trials to run, their likely cost and the minimum detectable effect."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +12,7 @@ from scaffoldbench.report.table import Table
 
 
 def forecast_table(planned: Manifest, results: Path, pending: Mapping[str, int] | None = None) -> Table:
-    """`pending` has the trials left to run by arm id, for a run that resumes."""
+    """Build the table. For a resumed run, `pending` has the number of trials left, by arm id."""
     earlier = earlier_runs(results) if any(arm.measures_model for arm in planned.arms) else []
     tasks, comparisons = len(planned.tasks), max(1, len(planned.arms) - 1)
     rows, costs, total = [], [], 0
@@ -26,14 +26,14 @@ def forecast_table(planned: Manifest, results: Path, pending: Mapping[str, int] 
     difference = detectable_difference(tasks, planned.k, comparisons)
     detectable = f"none, with only {plural(tasks, 'task')}."
     if difference is not None:
-        detectable = f"about {difference * 100:.1f} points of pass@1, found {percent(POWER, 0)} of the time."
+        detectable = f"about {difference * 100:.1f} points of pass@1, with {percent(POWER, 0)} power."
     return Table(
         f"{plural(total, 'trial')} to run",
-        ["arm", "trials", "likely cost", "judging by"],
+        ["arm", "trials", "likely cost", "based on"],
         rows,
         [
             f"Likely cost in all: {_about(total_cost(costs))}.",
-            f"Smallest difference between two arms that it can detect: {detectable}",
+            f"Minimum detectable difference between two arms: {detectable}",
         ],
     )
 

@@ -1,4 +1,4 @@
-"""The gate's result for a terminal, as Markdown and as JUnit XML."""
+"""Formats the regression gate's result as terminal tables, Markdown and JUnit XML."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ _CULPRITS_SHOWN = 20
 _HEADLINES = {
     "passed": "Gate passed: no regression beyond noise and the tolerance",
     "regressed": "Gate failed: the run has regressed",
-    "incomplete": "Gate undecided: too much is missing to say",
+    "incomplete": "Gate undecided: too many results are missing",
 }
 
 
@@ -54,7 +54,7 @@ def gate_tables(result: GateResult) -> list[Table]:
 
 
 def write_gate_files(result: GateResult, folder: Path, markdown: Path | None, junit: Path | None) -> None:
-    """Into the run's folder, but for a file that is named."""
+    """Write the Markdown and JUnit files, into the run's folder unless a path is given."""
     texts = to_markdown(reversed(gate_tables(result))), _junit(result)
     for path, text in zip((markdown or folder / MARKDOWN, junit or folder / JUNIT), texts, strict=True):
         try:
@@ -66,6 +66,7 @@ def write_gate_files(result: GateResult, folder: Path, markdown: Path | None, ju
 
 
 def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
+    """The table that the `baseline` command prints."""
     rows = [
         [
             arm.info.label,
@@ -79,7 +80,9 @@ def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
     if len({arm.id for run in runs for arm in run.manifest.arms if arm.content}) > len(baseline.arms):
         notes.append("An arm changed between these runs, and its versions were pooled.")
     if len(runs) == 1 and any(arm.info.measures_model for arm in baseline.arms):
-        notes.append("One lucky run would alarm night after night. Pool several when you have them.")
+        notes.append(
+            "A baseline from one lucky run causes repeated false alarms. Pool several runs if you can."
+        )
     title = f"Wrote {path}, from {plural(len(runs), 'run')}"
     return Table(title, ["arm", "tasks", "trials", "pass@1"], rows, notes)
 
@@ -97,7 +100,7 @@ def to_markdown(tables: Iterable[Table]) -> str:
 
 
 def _escape_markdown(text: str) -> str:
-    """Markdown that shows this very text. An underscore inside a word means nothing, and is left readable."""
+    """Escape text for Markdown. An underscore inside a word is not markup, so it is left as it is."""
     line = printable(text).replace("\n", " ").replace("&", "&amp;").replace("<", "&lt;")
     return re.sub(r"[\\`*\[\]|~$#@]|:(?=//)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])|^[-+>]", r"\\\g<0>", line)
 
@@ -127,7 +130,7 @@ def _findings(result: GateResult) -> Iterator[str]:
     if result.arms_missing:
         yield f"In the baseline but not run: {some(result.arms_missing)}. Run it, or set a new baseline."
     if result.arms_not_gated:
-        yield f"Not gated, for want of a baseline: {some(result.arms_not_gated)}."
+        yield f"Not gated, because they have no baseline: {some(result.arms_not_gated)}."
 
 
 def _arm_findings(arm: ArmGate) -> Iterator[str]:
@@ -140,9 +143,9 @@ def _arm_findings(arm: ArmGate) -> Iterator[str]:
     if arm.status == "incomplete":
         yield f"{'; '.join(arm.missing)}."
     elif arm.smallest_drop is not None:
-        yield f"the smallest drop that it could have seen is {arm.smallest_drop * 100:.1f} points."
+        yield f"the smallest detectable drop is {arm.smallest_drop * 100:.1f} points."
     elif arm.status == "passed":
-        yield f"no drop could have been seen on {plural(arm.tasks, 'task')}. Add tasks or attempts."
+        yield f"no drop is detectable with {plural(arm.tasks, 'task')}. Add tasks or attempts."
 
 
 def _arm_caveats(arm: ArmGate) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""One line a night, for the trend."""
+"""The history of nightly runs: a JSONL file with one line per run, from which the trend is plotted."""
 
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +16,8 @@ HISTORY_VERSION = 1
 
 
 class ArmNight(Record):
+    """One arm's results in one nightly run."""
+
     arm: str
     model: str
     measures_model: bool
@@ -27,10 +29,12 @@ class ArmNight(Record):
 
 
 class Night(Record):
+    """One nightly run: a line of the history file."""
+
     format_version: int = HISTORY_VERSION
     at: datetime
     run: str
-    """The run's folder, which may be gone by now."""
+    """The run's folder, which may have been deleted since."""
     status: Status | Literal["no_baseline"]
     spent_usd: float | None
     arms: list[ArmNight]
@@ -59,7 +63,7 @@ def add_to_history(path: Path, run: Run, status: Status | Literal["no_baseline"]
 
 
 def load_history(path: Path) -> list[Night]:
-    """Oldest first. For a run that was resumed, the last line stands."""
+    """Load the nights, oldest first. If a run was resumed and has several lines, the last is used."""
     nights = read_journal(path, Night.model_validate_json) if path.exists() else []
     if any(night.format_version > HISTORY_VERSION for night in nights):
         raise InputError(f"{path} has a format newer than this scaffoldbench reads. Upgrade it.")

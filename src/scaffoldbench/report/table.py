@@ -1,4 +1,4 @@
-"""A table of plain text, and printing it in a terminal."""
+"""A table of plain text, and how it is printed in a terminal."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ _NUMERIC_CELL = re.compile(rf"[-+~<>$\d\s.,%/\[\]()xkMBs]*|{UNDEFINED}|{UNKNOWN}
 
 @dataclass(frozen=True)
 class Table:
-    """Every string is text, never markup. With no rows, only the title and the notes are shown."""
+    """A titled table with notes. Strings are plain text, never markup. With no rows, only the notes show."""
 
     title: str
     columns: Sequence[str] = ()
@@ -25,12 +25,12 @@ class Table:
     notes: Sequence[str] = ()
 
     def is_numeric(self, column: int) -> bool:
-        """Figures are set to the right and never wrapped. The first column always names the row."""
+        """Whether a column has only numbers, which are right-aligned and never wrapped. Never the first."""
         return column > 0 and all(_NUMERIC_CELL.fullmatch(row[column]) for row in self.rows)
 
 
 def by_arm(notes: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
-    """Each arm's notes after its name. One that holds for several arms is given once."""
+    """Prefix each note with its arm's name. A note shared by several arms is given once."""
     arms: dict[str, list[str]] = {}
     for arm, own in notes:
         for note in own:
@@ -39,13 +39,13 @@ def by_arm(notes: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
 
 
 def harness_check_note(models: Sequence[str]) -> list[str]:
-    """What every table says of the built-in models among its arms."""
+    """The note that results from built-in models say nothing about a real model, if there are any."""
     names = some([f"`{model}`" for model in dict.fromkeys(models)])
     return [f"{names}: these figures check the harness and measure no model."] if models else []
 
 
 def print_tables(tables: Iterable[Table], console: "Console | None" = None) -> None:
-    """To standard output by default. Nothing is cut off: a table that is too wide continues below."""
+    """Print tables, by default to standard output. Columns that do not fit continue in a table below."""
     from rich.console import Console
     from rich.text import Text
 
@@ -64,7 +64,7 @@ def print_tables(tables: Iterable[Table], console: "Console | None" = None) -> N
 
 
 def _widths(table: Table, screen: int) -> list[int]:
-    """The least that each column needs. A heading may wrap between words, and so may long text."""
+    """The minimum width of each column. Headings and long text may wrap between words."""
     from rich.cells import cell_len
 
     widths = []
@@ -78,7 +78,7 @@ def _widths(table: Table, screen: int) -> list[int]:
 
 
 def _column_groups(table: Table, widths: Sequence[int], screen: int) -> list[list[int]]:
-    """Columns that fit side by side, each group led by the first."""
+    """Split the columns into groups that fit the screen. Each group repeats the first column."""
     groups = [[0]]
     for index in range(1, len(table.columns)):
         if len(groups[-1]) > 1 and sum(widths[i] + _GAP for i in groups[-1]) + widths[index] > screen:

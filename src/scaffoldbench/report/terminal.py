@@ -1,4 +1,4 @@
-"""The closing table of a run."""
+"""The results tables that `run` and `report` print: pass rates, verdicts, tokens, costs and stop reasons."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ _SUMMARISING = ("summary", "hybrid", "state")
 
 
 def print_report(run: Run) -> None:
+    """Print a run's results tables and behaviour tables."""
     print_tables([*summary_tables(summarise(run)), *behaviour_tables(run)])
 
 
@@ -49,12 +50,12 @@ def _rates(summary: RunSummary) -> Table:
         for arm in summary.arms
         for rates in _shown(arm.rates)
     ]
-    notes = ["pass@k: one of k attempts passes. Pass^k: all k pass."]
+    notes = ["pass@k: at least one of k attempts passes. Pass^k: all k pass."]
     if summary.stopped_early:
         notes.append(summary.stopped_early.get("conclusion", "The run stopped early."))
-        notes.append("Ordinary intervals do not hold after an early stop, so none is given.")
+        notes.append("Fixed-sample confidence intervals are not valid after an early stop, so none is given.")
     else:
-        notes[0] += " [95% interval]"
+        notes[0] += " [95% confidence interval]"
     notes += by_arm((arm.arm, _missing_attempt_notes(arm, summary.tasks)) for arm in summary.arms)
     return Table(
         f"{summary.name}: {plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each",
@@ -133,7 +134,9 @@ def _tokens(summary: RunSummary) -> Table | None:
     if not any(arm.usage.total or arm.mean_steps for arm in arms):
         return None
     rows = [[arm.arm, *(_mark_estimate(arm, count(tokens)) for _, tokens in arm.usage)] for arm in arms]
-    notes = ["~ includes estimates, where no provider counted."] * any(arm.usage_estimated for arm in arms)
+    notes = ["~ includes estimates, where no provider reported the tokens."] * any(
+        arm.usage_estimated for arm in arms
+    )
     columns = ["arm", "input (uncached)", "cache read", "cache write", "output"]
     return Table("Tokens", columns, rows, [*notes, *_harness_check(arms)])
 
@@ -157,9 +160,11 @@ def _costs(summary: RunSummary) -> Table | None:
     }
     notes = [f"The run spent {dollars(summary.spent_usd)} in all."]
     if summary.spent_usd is None:
-        notes = ["What the run spent is unknown, since a price is. docs/models.md says how to add one."]
+        notes = [
+            "What the run spent is unknown, since a model has no price. docs/models.md says how to add one."
+        ]
     if any(arm.private_cost_usd for arm in arms):
-        notes.append("With a private cache: had no trial read what another one cached.")
+        notes.append("With a private cache: the cost if trials had not shared the provider's prompt cache.")
     else:
         del columns["with a private cache"]
     rows = list(zip(*columns.values(), strict=True))
@@ -182,9 +187,9 @@ def _stops(summary: RunSummary) -> Table | None:
     ]
     notes = ["An alert is one turn that grew the context past its threshold."] * any(a.alerts for a in arms)
     if any(not arm.measures_model and arm.compaction.startswith(_SUMMARISING) for arm in arms):
-        notes.append("Where an arm has no model to ask, its summaries were extracted by rule.")
+        notes.append("Arms with a built-in model use extractive summaries, which no model wrote.")
     columns = ["arm", "mean steps", "compacted", "alerts", "stopped by"]
-    return Table("How trials went", columns, rows, [*notes, *_harness_check(arms)])
+    return Table("Steps and stop reasons", columns, rows, [*notes, *_harness_check(arms)])
 
 
 def _mark_estimate(arm: ArmSummary, figure: str) -> str:

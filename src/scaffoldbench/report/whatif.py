@@ -1,4 +1,4 @@
-"""A what-if as tables."""
+"""Formats the predicted cost of other compaction strategies as tables, for the `whatif` command."""
 
 from scaffoldbench.analysis.whatif import ASSUMED_SUMMARY_TOKENS, ArmWhatIf, Footprint, WhatIf
 from scaffoldbench.context.summariser import ASSUMED_WINDOW
@@ -14,21 +14,23 @@ _COLUMNS = (
 def whatif_tables(whatif: WhatIf) -> list[Table]:
     notes = [whatif.caveat, "Every row is priced at today's rates, the recorded one too."]
     if any(each.summariser_tokens for arm in whatif.arms for each in arm.strategies):
-        notes.append(f"A model's summary is taken to be {ASSUMED_SUMMARY_TOKENS} tokens long, and is billed.")
+        notes.append(f"Each summary is assumed to be {ASSUMED_SUMMARY_TOKENS} tokens long, and is billed.")
     return [*map(_arm, whatif.arms), Table("", notes=notes)]
 
 
 def _arm(arm: ArmWhatIf) -> Table:
     size = arm.context_window
     notes = [
-        f"{each.compaction}: {plural(each.overflows, 'trial')} would overflow, billed only that far."
+        f"{each.compaction}: {plural(each.overflows, 'trial')} would overflow; later steps are not counted."
         for each in arm.strategies
         if each.overflows
     ]
     if size is None:
-        notes.append(f"The window is unknown, so shares are of {ASSUMED_WINDOW:,}. Give --context-window.")
+        notes.append(
+            f"The window is unknown, so {ASSUMED_WINDOW:,} tokens is assumed. Give --context-window."
+        )
     if arm.estimated:
-        notes.append("The recorded tokens are our estimates: no provider counted them.")
+        notes.append("The recorded tokens are estimates: no provider reported them.")
     window = f", {size:,}-token window" if size else ""
     title = f"{arm.arm}: {plural(arm.trials, 'trial')}{window}, cache: {arm.cache}"
     return Table(title, _COLUMNS, [_row(each, arm) for each in (arm.recorded, *arm.strategies)], notes)

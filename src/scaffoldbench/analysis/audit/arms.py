@@ -1,4 +1,4 @@
-"""Where each arm's input tokens went. docs/audit.md defines every figure."""
+"""Sums the token audits of a run's trials into one audit for each arm. docs/audit.md defines the metrics."""
 
 import math
 import statistics
@@ -30,9 +30,11 @@ from scaffoldbench.record.usage import Bill, total_cost, total_usage
 from scaffoldbench.task.patches import changed_paths
 
 _LOOP_MIN_CALLS = 3
+"""A trial counts as looping if it makes the same call this many times with no edit in between."""
 
 
 def audit(run: Run) -> Audit:
+    """Audit every arm that has traces of model calls."""
     tasks = {task.id: task for task in run.manifest.tasks}
     arms = []
     for arm in run.manifest.arms:
@@ -51,6 +53,8 @@ def audit(run: Run) -> Audit:
 
 @dataclass
 class _Ratio:
+    """A running numerator and denominator."""
+
     part: float = 0
     whole: float = 0
 
@@ -65,6 +69,8 @@ class _Ratio:
 
 @dataclass
 class _SourceTotals:
+    """Calls, returned tokens and input cost, by tool or by shell program."""
+
     calls: Counter[str] = field(default_factory=Counter)
     returned: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     costs: defaultdict[str, TokenCost] = field(default_factory=lambda: defaultdict(TokenCost))
@@ -83,6 +89,8 @@ class _SourceTotals:
 
 
 class _ArmTotals:
+    """Accumulates the audits of one arm's trials."""
+
     def __init__(self) -> None:
         self.bills: list[Bill] = []
         self.summariser_bills: list[Bill] = []

@@ -1,4 +1,4 @@
-"""What `audit --json` prints. docs/audit.md defines every figure."""
+"""The result of the token audit, as `audit --json` prints it. docs/audit.md defines the metrics."""
 
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.messages import Segment
@@ -6,23 +6,27 @@ from scaffoldbench.record.usage import Usage
 
 
 class Source(Record):
-    """A tool, or a program run in the shell."""
+    """The tokens that came from one tool, or from one program run in the shell."""
 
     name: str
     calls: int
     tokens_returned: int
     input_tokens: int
-    """Its results, counted once for every request that held them."""
+    """The tokens of its results, counted once for every request that contained them."""
     cost_usd: float | None
 
 
 class Category(Record):
+    """The input tokens spent on one category of tasks."""
+
     name: str
     trials: int
     input_tokens: int
 
 
 class Compactions(Record):
+    """How often an arm compacted its context, what that lost, and what the summariser cost."""
+
     count: int
     trials: int
     compression_ratio: float | None
@@ -38,12 +42,16 @@ class Compactions(Record):
 
 
 class Cleanup(Record):
+    """A suggested change to the scaffold, with the tokens and money that it would have saved."""
+
     action: str
     tokens: int
     cost_usd: float | None
 
 
 class ArmAudit(Record):
+    """The audit metrics of one arm."""
+
     arm: str
     trials: int
     calls: int
@@ -56,7 +64,7 @@ class ArmAudit(Record):
     usage: Usage
     cost_usd: float | None
     estimated: bool
-    """Some totals are ours, because no provider counted them."""
+    """Whether some token counts are estimates, because the provider reported none."""
     by_tool: list[Source]
     by_command: list[Source]
     by_category: list[Category]
@@ -79,4 +87,6 @@ class ArmAudit(Record):
 
 
 class Audit(Record):
+    """The audit of a run."""
+
     arms: list[ArmAudit]

@@ -1,4 +1,4 @@
-"""How long each part of a context stayed in it, and what keeping it there cost."""
+"""Tracks how long each block stays in the context, and attributes input tokens and cost to it."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ _SEGMENT_BY_RESULT_KIND: dict[str, Segment] = {
 
 @dataclass(frozen=True, slots=True)
 class TokenCost:
-    """Input tokens over many calls, and their part of the bill, which is NaN if a price is unknown."""
+    """Input tokens summed over calls, and their cost in dollars (NaN if a price is unknown)."""
 
     tokens: float = 0.0
     usd: float = 0.0
@@ -42,7 +42,10 @@ class TokenCost:
 
 @dataclass
 class Residency:
-    """A part's unbroken run of calls in one place. Calls are numbered within their conversation."""
+    """The consecutive calls during which one block was in the context.
+
+    Calls are numbered within their conversation. `end` is exclusive, and `None` if the block never left.
+    """
 
     part: Part
     segment: Segment
@@ -53,26 +56,29 @@ class Residency:
 
 @dataclass
 class Conversation:
-    """The calls of one agent, or of its summariser. A call costs as much to add as it changed."""
+    """The model calls of one agent or of its summariser, with the residency of every block sent.
+
+    Adding a call takes time in proportion to what changed since the previous one.
+    """
 
     block_tokens: BlockTokens
     action_infos: Mapping[int, ActionInfo]
-    """By the `id` of a result in the trace."""
+    """Keyed by the `id()` of a tool result in the trace."""
     exchanges: list[Exchange] = field(default_factory=list)
     splits: list[dict[Segment, int]] = field(default_factory=list)
-    """Each call's input tokens by segment, summing to the provider's count."""
+    """Each call's input tokens by segment. They sum to the provider's count."""
     residencies: list[Residency] = field(default_factory=list)
     cache_misses: TokenCost = field(default_factory=TokenCost)
-    """Tokens sent unchanged but not read from the cache, and what that added to the bill."""
+    """Tokens that were sent unchanged but not read from the cache, and the extra cost of that."""
     cache_rewrites: TokenCost = field(default_factory=TokenCost)
-    """The same, for the calls that followed an edit of the history."""
+    """Tokens not read from the cache in calls that followed an edit of the history, and the extra cost."""
     _in_context: list[list[Residency]] = field(default_factory=list)
-    """The stays of the prefix, then those of each message."""
+    """The current residencies: those of the tools and system prompt, then those of each message."""
     _tokens_by_segment: dict[Segment, float] = field(default_factory=lambda: dict.fromkeys(SEGMENTS, 0.0))
     _cumulative_unit_cost: list[TokenCost] = field(default_factory=lambda: [TokenCost()])
-    """The load of a weight of one that was already there, summed over the calls so far."""
+    """The cumulative cost of keeping one token in the context, after each call."""
     _first_call_unit_cost: list[TokenCost] = field(default_factory=list)
-    """Its load in each call, if that call was its first."""
+    """For each call, the cost of one token that is new in that call."""
 
     def add(self, exchange: Exchange) -> None:
         request, call = exchange.request, exchange.call
@@ -94,7 +100,7 @@ class Conversation:
         self._attribute_cost(call, old, edited=edited)
 
     def cost(self, residency: Residency, since: int = 0) -> TokenCost:
-        """What a stay added to the calls from number `since` on."""
+        """The input tokens and cost that a block added to the calls from number `since` on."""
         end = len(self.exchanges) if residency.end is None else residency.end
         start = min(end, max(since, residency.first + 1))
         first_call = self._first_call_unit_cost[residency.first] if since <= residency.first else TokenCost()
@@ -131,7 +137,10 @@ class Conversation:
         return "agent_messages" if message.role == "assistant" else "user_turns"
 
     def _attribute_cost(self, call: Call, old_estimate: float, *, edited: bool) -> None:
-        """A cache serves a request's beginning, so what it served is credited to what was already there."""
+        """Split a call's input cost between old and new blocks.
+
+        A prompt cache serves the start of a request, so cache reads go to the old blocks first.
+        """
         usage = call.bill.usage
         scale = usage.prompt / max(sum(self._tokens_by_segment.values()), 1e-9)
         old = min(usage.prompt, old_estimate * scale)
@@ -155,7 +164,7 @@ class Conversation:
 
 
 def _token_prices(call: Call) -> tuple[float, float]:
-    """Dollars for a token read from the cache, and for another input token, as parts of the recorded bill."""
+    """The prices of a cache-read token and of an uncached one, scaled to match the recorded cost."""
     bill, usage = call.bill, call.bill.usage
     if bill.cost_usd == 0:
         return 0.0, 0.0
@@ -171,7 +180,7 @@ def _token_prices(call: Call) -> tuple[float, float]:
 
 
 def apportion(total: int, weights: Mapping[Segment, float]) -> dict[Segment, int]:
-    """Whole numbers in proportion to `weights` that sum to `total`, by largest remainder."""
+    """Split `total` into whole numbers in proportion to `weights`, by the largest remainder method."""
     positive = {segment: weight if weight > 1e-6 else 0.0 for segment, weight in weights.items()}
     if not (whole := sum(positive.values())):
         positive["user_turns"] = whole = 1

@@ -1,4 +1,4 @@
-"""Changes that would have made a trial's input smaller or cheaper, and by how much."""
+"""Estimates the tokens and money that changes to a scaffold would have saved in a trial."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -16,15 +16,15 @@ _ONE_LINE_TOKENS = 30
 
 
 def savings(trial: TrialAudit) -> Iterator[tuple[str, TokenCost]]:
-    """Each is worked out as if it were the only change, so they overlap."""
+    """Yield each suggested change with its saving. Each is estimated on its own, so savings overlap."""
     yield from _tool_result_savings(trial)
     calls = [exchange.call for exchange in trial.main.exchanges]
     if not any(call.bill.estimated for call in calls):
         cached = any(call.bill.usage.input < call.bill.usage.prompt for call in calls)
-        action = "Keep the cache warm: unchanged input missed it" if cached else "Turn on prompt caching"
+        action = "Avoid cache misses on unchanged input" if cached else "Turn on prompt caching"
         yield action, TokenCost(0, trial.main.cache_misses.usd)
         yield (
-            "Compact less often: each time, input is written to the cache again",
+            "Compact less often: each compaction writes the input to the cache again",
             TokenCost(0, trial.main.cache_rewrites.usd),
         )
 
@@ -42,11 +42,11 @@ def _tool_result_savings(trial: TrialAudit) -> Iterator[tuple[str, TokenCost]]:
         if action.action_info.kind == "skill" or action.span != MAIN_SPAN:
             continue
         yield (
-            f"Mask results after {OLD_TURNS} turns (compaction `mask`)",
+            f"Use observation masking after {OLD_TURNS} turns (compaction `mask`)",
             resident.cost(action.step + OLD_TURNS),
         )
         if id(action) in repeated:
-            yield "Stop calls being repeated with no edit in between", resident.cost()
+            yield "Avoid repeating a call with no edit in between", resident.cost()
         if action.action_info.kind == "test" and not failed(action.result) and size > _ONE_LINE_TOKENS:
             cost = resident.cost() * (1 - _ONE_LINE_TOKENS / size)
             yield 'Show a passing test run as one line ([output] mode = "failures")', cost

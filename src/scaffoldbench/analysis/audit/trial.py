@@ -1,4 +1,4 @@
-"""What one trace shows about its context."""
+"""The token audit of one trial, computed from its trace."""
 
 import re
 from collections import Counter, defaultdict
@@ -24,6 +24,8 @@ _MIN_MATCHED_LINE_CHARS = 8
 
 @dataclass(frozen=True)
 class AgentAction:
+    """A tool call and its result."""
+
     span: str
     step: int
     call: ToolCall | None
@@ -32,7 +34,7 @@ class AgentAction:
 
     @property
     def key(self) -> str:
-        """Equal for calls that ask for the same thing."""
+        """The same for calls to one tool with the same arguments."""
         return repr(
             (self.result.tool, sorted(self.call.arguments.items()) if self.call else self.result.text)
         )
@@ -44,7 +46,7 @@ class AgentAction:
 
 @dataclass(frozen=True)
 class ResidentResult:
-    """A result's stay in a context, with the action that it came from."""
+    """A tool result's time in the context, with the action that produced it."""
 
     conversation: Conversation
     residency: Residency
@@ -55,6 +57,8 @@ class ResidentResult:
 
 
 class TrialAudit:
+    """Rebuilds a trial's conversations and actions, and measures how it used its context."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         exchanges = list(billed_exchanges(trace))
@@ -73,7 +77,10 @@ class TrialAudit:
         self.compactions = [event for event in trace.all(Compaction) if event.span == MAIN_SPAN]
 
     def _match_results_to_actions(self) -> dict[int, AgentAction]:
-        """The action behind each stored result. A compacted message is a copy, so ids and texts tell."""
+        """Map the `id()` of each stored result to its action.
+
+        Compaction copies messages, so results are matched by call id or by text.
+        """
         known = {_result_key(action.result): action for action in self.actions}
         results = (result for message in self.trace.messages.values() for result in message.results)
         origins = {
@@ -87,7 +94,7 @@ class TrialAudit:
 
     @cached_property
     def resident_results(self) -> list[ResidentResult]:
-        """Stubs are left out: they hold nothing of their results."""
+        """The tool results in any context, except masked ones, whose content is gone."""
         return [
             ResidentResult(conversation, residency, self._origins[id(residency.part)])
             for conversation, residency in self.residencies()
@@ -96,7 +103,7 @@ class TrialAudit:
         ]
 
     def relevant_tokens(self, key_files: Collection[str]) -> float:
-        """Input tokens spent on the user's turns, and on the reads and edits of the files that matter."""
+        """Input tokens spent on the user's turns, and on reads and edits of `key_files`."""
         on_key_files = [action for action in self.actions if _touches_any(action.action_info, key_files)]
         calls = {identity(action.call) for action in on_key_files if action.call}
         results = {id(action) for action in on_key_files}
@@ -109,11 +116,15 @@ class TrialAudit:
         return sum(cost.tokens for cost in costs)
 
     def opened(self, files: Collection[str]) -> bool:
+        """Whether the agent read any of these files."""
         reads = (a for a in self.actions if a.action_info.kind == "file" and not a.result.is_error)
         return any(_touches_any(action.action_info, files) for action in reads)
 
     def read_utilisation(self, patch: str) -> tuple[int, int]:
-        """Characters read from files that recur as lines of the agent's output or patch, and all read."""
+        """Count the characters read from files: those reused, and all of them.
+
+        A line is reused if it appears again in the agent's output or in its patch.
+        """
         written = [line[1:] for line in patch.split("\n") if line.startswith(("+", "-", " "))]
         for message in self.trace.messages.values():
             if message.role == "assistant":
@@ -126,7 +137,7 @@ class TrialAudit:
         return sum(map(len, used)), sum(map(len, read))
 
     def repeats(self) -> list[int]:
-        """For each call, how many times it had been made since the last edit."""
+        """For each tool call, how many times the same call had been made since the last edit."""
         made: Counter[str] = Counter()
         counts = []
         for action in self.main_actions:
@@ -140,7 +151,7 @@ class TrialAudit:
         return next((action.step for action in self.main_actions if action.is_edit), None)
 
     def string_survival(self) -> tuple[int, int]:
-        """Exact strings still in view after a compaction, and those in view before it, over all of them."""
+        """Count the exact strings in the context, summed over compactions: those kept, and all before."""
         found: dict[int, frozenset[str]] = {}
 
         def strings(messages: Sequence[Message]) -> set[str]:
@@ -158,7 +169,7 @@ class TrialAudit:
         return kept, before
 
     def refetches(self) -> int:
-        """Reads and searches, soon after a compaction, of what had been in view and no longer was."""
+        """Count the reads and searches, soon after a compaction, of results that had left the context."""
         in_view: defaultdict[int, list[ResidentResult]] = defaultdict(list)
         for resident in self.resident_results:
             in_view[id(resident.action)].append(resident)
@@ -166,7 +177,7 @@ class TrialAudit:
         latest: dict[object, AgentAction] = {}
         count = 0
         for action in self.main_actions:
-            if action.is_edit:  # reading a file again after changing it is no loss of memory
+            if action.is_edit:  # reading a file again after editing it is not a refetch
                 latest = {
                     k: a
                     for k, a in latest.items()
@@ -202,5 +213,5 @@ def _block_text(block: object) -> str:
 
 
 def _touches_any(info: ActionInfo, files: Collection[str]) -> bool:
-    """A shell command may name a file from another folder, or by its absolute path."""
+    """Whether an action names one of the files. Suffixes match, as a command may run in any folder."""
     return any(f"/{a}".endswith(f"/{b}") or f"/{b}".endswith(f"/{a}") for a in info.paths for b in files)

@@ -1,1 +1,1 @@
-"""`tasks mine`: tasks from a git repository's own history. `docs/mining.md` describes it."""
+"""Mines tasks from a git repository's history, for `tasks mine`. docs/mining.md describes it."""

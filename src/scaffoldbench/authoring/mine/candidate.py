@@ -1,4 +1,4 @@
-"""Which commits are worth a test run, judged from their patches alone."""
+"""Filters commits by their patches, before any test is run."""
 
 import posixpath
 import re
@@ -24,6 +24,8 @@ _EXAMPLE = re.compile(r"(docs?|examples?)/")
 
 @dataclass(frozen=True)
 class Candidate:
+    """A commit that may become a task, with its patch split into the fix and the tests."""
+
     commit: Commit
     fix: bytes
     tests: bytes
@@ -36,15 +38,15 @@ class Candidate:
 
     @property
     def fingerprint(self) -> str:
-        """The same for a commit and its cherry-pick."""
+        """A hash of the changed source lines, which is the same for a commit and its cherry-pick."""
         return content_hash(*(line for change in self.source_changes for line in change.edits))
 
     def test_files(self) -> list[str]:
-        """The tests that it adds or changes."""
+        """The test files that the commit adds or changes."""
         return [path for path in changed_paths(self.tests) if path in self.after.paths and is_test(path)]
 
     def pytest_modules(self) -> list[str]:
-        """The test modules that it touches or, if it touches only fixtures and data, the nearest ones."""
+        """The test modules that the commit changes or, if it changes only test data, the nearest ones."""
         # An example's tests need the example installed.
         touched = [path for path in self.test_files() if not _EXAMPLE.match(path)]
         if modules := list(filter(_PYTEST_MODULE.search, touched)):
@@ -54,7 +56,7 @@ class Candidate:
 
 
 def candidate_from(commit: Commit, repository: Repository, *, max_lines: int) -> Candidate:
-    """Raises `Dropped` for a commit that cannot be a task."""
+    """Make a candidate from a commit, or raise `Dropped` if it cannot be a task."""
     if not commit.parents:
         raise Dropped("no_parent")
     if commit.is_batch:

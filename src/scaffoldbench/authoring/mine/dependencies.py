@@ -1,4 +1,4 @@
-"""What a Python project says it needs. Its files are parsed and never run, `setup.py` included."""
+"""Reads a Python project's declared dependencies. Its files, `setup.py` included, are parsed, never run."""
 
 import ast
 import configparser
@@ -28,6 +28,8 @@ _SETUPTOOLS = ("setuptools", "wheel")
 
 @dataclass
 class Project:
+    """A Python project's name and its runtime, optional and build requirements."""
+
     name: str = ""
     runtime: list[str] = field(default_factory=list)
     groups: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -36,7 +38,7 @@ class Project:
     """Empty if it is not a package that can be installed."""
 
     def requirements(self) -> tuple[str, ...]:
-        """All that installing it and running its tests needs from an index."""
+        """Every requirement to fetch from a package index to install the project and run its tests."""
         found = ([line for name in names for line in self.groups[name]] for names in _TEST_GROUPS)
         lines = [*self.runtime, *next(filter(None, found), []), *self.build, "pytest"]
         return tuple(sorted(set(self._from_index(lines, seen=set()))))
@@ -53,7 +55,7 @@ class Project:
 
 
 def read_project(tree: Tree) -> Project | None:
-    """`None` if nothing at the top of the repository says that it is a Python project."""
+    """Read the project at the repository's root. `None` if no file there marks it as a Python project."""
     runtime_files = sorted(filter(_RUNTIME_FILE.fullmatch, tree.paths))
     group_files = {path: found for path in tree.paths if (found := _GROUP_FILE.fullmatch(path))}
     if tree.paths.isdisjoint(_MANIFESTS) and not runtime_files and not group_files:
@@ -78,7 +80,7 @@ def read_project(tree: Tree) -> Project | None:
         project.groups[found[1] or found[2]] += _requirements_in(path, tree)
     if not project.runtime:
         project.runtime = [line for path in runtime_files for line in _requirements_in(path, tree)]
-    if tree.mentions("zoneinfo"):  # it falls back on this package, and a slim image has no time zones
+    if tree.mentions("zoneinfo"):  # zoneinfo needs tzdata in a slim image, which has no time zones
         project.runtime.append("tzdata")
     return project
 
@@ -103,7 +105,7 @@ def _read_pyproject(text: str, project: Project, tree: Tree) -> None:
     if table and not project.build and any(path.startswith("src/") for path in tree.paths):
         project.build = [*_SETUPTOOLS]
     if any(line.startswith("hatchling") for line in project.build):
-        project.build.append("editables")  # which it asks for only once it runs
+        project.build.append("editables")  # hatchling requires it only at build time
 
 
 def _dependency_group(name: str, groups: Mapping[str, Any]) -> Iterator[str]:
@@ -132,7 +134,7 @@ def _poetry_versions(versions: str) -> str:
 
 
 def _read_setup_py(text: str, project: Project, tree: Tree) -> None:
-    with warnings.catch_warnings(action="ignore"):  # of escapes in its strings
+    with warnings.catch_warnings(action="ignore"):  # about invalid escapes in its strings
         module = ast.parse(text)
     names: dict[str, Any] = {}
     for node in module.body:
@@ -150,7 +152,7 @@ def _read_setup_py(text: str, project: Project, tree: Tree) -> None:
 
 
 def _literal(node: ast.expr | None, names: Mapping[str, Any]) -> Any:
-    """As much of a value as can be told without running anything."""
+    """Evaluate as much of an expression as is possible without running any code."""
     match node:
         case ast.Constant(value=value):
             return value

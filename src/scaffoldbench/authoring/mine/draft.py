@@ -1,4 +1,4 @@
-"""From a candidate to a task that lacks only its test lists."""
+"""Builds a draft task from a candidate commit: everything except its test lists."""
 
 import re
 import shlex
@@ -33,6 +33,8 @@ def task_id(candidate: Candidate) -> str:
 
 
 class TaskDrafter:
+    """Works out the environment, test command and statement for each candidate. Thread-safe."""
+
     def __init__(self, settings: MiningSettings, environments: Environments) -> None:
         self._settings = settings
         self._environments = environments
@@ -40,7 +42,7 @@ class TaskDrafter:
         self._lock = threading.Lock()
 
     def draft(self, candidate: Candidate) -> tuple[Task, list[str]]:
-        """The task, and what is worth knowing about its environment."""
+        """Return the draft task, and any notes about its environment."""
         settings, repository = self._settings, candidate.after.repository
         project = _project(candidate) if settings.detects_environment else None
         command = self._command(candidate, project)
@@ -71,7 +73,9 @@ class TaskDrafter:
 
     def _command(self, candidate: Candidate, project: Project | None) -> str:
         if not (project or self._settings.test_command):
-            raise Dropped("undetected", "It has no pyproject.toml, setup.py or requirements file at its top.")
+            raise Dropped(
+                "undetected", "It has no pyproject.toml, setup.py or requirements file at its root."
+            )
         command = self._settings.test_command or _PYTEST
         files = candidate.pytest_modules() if "pytest" in command else candidate.test_files()
         if "{files}" in command and not files:
@@ -93,7 +97,7 @@ class TaskDrafter:
 
     def _install(self, project: Project, candidate: Candidate) -> str:
         variables = "" if self._settings.base.needs_base else "PIP_BREAK_SYSTEM_PACKAGES=1 "
-        # A task's repository has one commit and no tag, from which such tools could tell the version.
+        # These tools read the version from git tags, and a task's repository has none.
         if any(re.match(r"setuptools.scm|hatch.vcs|flit.scm", line) for line in project.build):
             tagged = re.search(r"\d+(\.\d+)+", candidate.before.repository.last_tag(candidate.before.commit))
             variables += f"SETUPTOOLS_SCM_PRETEND_VERSION={tagged[0] if tagged else '0.1'} "
@@ -101,13 +105,16 @@ class TaskDrafter:
 
 
 def _project(candidate: Candidate) -> Project | None:
-    """It is installed as it was before the fix, with what the fix needs: an agent can install nothing."""
+    """The project's dependencies after the fix, with its build requirements from before the fix.
+
+    The package is built from the code before the fix, and the agent cannot install what the fix needs.
+    """
     before, after = read_project(candidate.before), read_project(candidate.after)
     return after and replace(after, build=before.build if before else [])
 
 
 def _import_path(candidate: Candidate) -> dict[str, str]:
-    """The repository's code comes first, even where a dependency has installed a release of it."""
+    """Set PYTHONPATH so that the repository's code is imported, even if a release of it is installed."""
     paths = candidate.after.paths
     in_src = "src/__init__.py" not in paths and any(re.match(r"src/.*\.py$", path) for path in paths)
     return {"PYTHONPATH": Recipe().workdir + ("/src" if in_src else "")}

@@ -1,4 +1,4 @@
-"""Reading a repository's history. Only plumbing is used, which changes nothing and runs none of its code."""
+"""Reads commits and files from a git repository, without changing it or running any of its code."""
 
 import codecs
 import os
@@ -23,6 +23,8 @@ _MERGES_LONG_LIVED_BRANCH = re.compile(
 
 @dataclass(frozen=True)
 class Commit:
+    """A commit's id, parents, date and message."""
+
     id: str
     parents: tuple[str, ...]
     day: date
@@ -36,15 +38,17 @@ class Commit:
 
     @property
     def is_batch(self) -> bool:
-        """Whether it merges many changes, as from a maintenance branch, rather than one."""
+        """Whether this merges many separate changes, as from a maintenance branch, rather than one."""
         ids = {commit.id for commit in self.merged}
-        # A branch that only caught up with its target holds merges too, but not of commits of its own.
+        # Count only merges of the branch's own commits, not merges that updated it from its target.
         has_branches = any(ids.intersection(commit.parents[1:]) for commit in self.merged)
         many = has_branches or len(ids) > MAX_BRANCH_COMMITS or len(self.parents) > 2
         return many or bool(ids and _MERGES_LONG_LIVED_BRANCH.match(self.message))
 
 
 class Repository:
+    """A local git repository, bare or not."""
+
     def __init__(self, path: Path) -> None:
         if not path.is_dir():
             raise InputError(f"{path}: no such folder. Give the path of a clone on this machine.")
@@ -58,7 +62,10 @@ class Repository:
         return git(self.path, "rev-parse", "--is-shallow-repository") == b"true\n"
 
     def history(self, revision: str, since: date | None) -> Iterator[Commit]:
-        """Each change once, newest first: a merged branch as its merge, and a batch followed by its parts."""
+        """Yield each change once, newest first.
+
+        A merged branch is one change: its merge commit. A batch merge is followed by the changes in it.
+        """
         limits = [f"--since={since}T00:00:00Z"] if since else []
         return self._walk(commit_id(self.path, revision), limits)
 
@@ -102,7 +109,7 @@ class Tree:
         return frozenset(listing.decode(errors="replace").split("\0")[:-1])
 
     def text(self, path: str) -> str:
-        """Empty if there is no such file."""
+        """A file's text, or an empty string if there is no such file."""
         if path not in self.paths:
             return ""
         content = git(self.repository.path, "cat-file", "blob", f"{self.commit}:{path}")
@@ -112,6 +119,7 @@ class Tree:
         return content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace").replace("\r\n", "\n")
 
     def mentions(self, word: str) -> bool:
+        """Whether any file contains this whole word."""
         arguments = (
             "grep",
             "--quiet",

@@ -1,4 +1,4 @@
-"""What became of each commit. The log is how mining resumes, and how it says why a commit was dropped."""
+"""The mining log: the outcome of each commit, from which mining resumes."""
 
 from pathlib import Path
 from typing import Literal
@@ -38,13 +38,13 @@ OUTCOME_DESCRIPTIONS: dict[Outcome, str] = {
     "duplicate": "repeats the fix of another task",
     "undetected": "has no environment that can be detected",
     "environment": "has an environment that could not be built or started",
-    "unsound": "has tests that do not tell the fix from no fix",
+    "unsound": "has tests that do not distinguish the fix from no fix",
     "flaky": "has tests that give a different verdict from run to run",
 }
 
 
 class Dropped(Exception):
-    """A commit will not be a task."""
+    """Raised when a commit cannot become a task, with the reason."""
 
     def __init__(self, outcome: Outcome, detail: str = "") -> None:
         super().__init__(outcome, detail)
@@ -53,26 +53,28 @@ class Dropped(Exception):
 
 
 class MiningEntry(Record):
+    """One line of the mining log: the outcome of one commit."""
+
     format_version: Literal[1] = 1
     commit: str
     subject: str
     settings: str
-    """A hash of the options that it was tried with. With others, a dropped commit is tried again."""
+    """A hash of the mining options. A dropped commit is tried again if they change."""
     outcome: Outcome
     detail: str = ""
     task: str = ""
     fingerprint: str = ""
     flags: tuple[str, ...] = ()
-    """What is doubtful about the task's statement."""
+    """Possible problems with the task's statement."""
     notes: tuple[str, ...] = ()
     output: str = ""
-    """The file that holds the output of the test run that went wrong."""
+    """The path of the saved output of the test run that went wrong."""
     seconds: float = 0.0
     usage: Usage = Field(default_factory=Usage)
-    """Of the model that wrote the statement."""
+    """The tokens that a model used to write the statement."""
     cost_usd: float | None = 0.0
 
 
 def read_log(suite: Path) -> list[MiningEntry]:
-    """The last line for a commit stands."""
+    """Read every entry of a suite's mining log. If a commit has several, the last is the current one."""
     return read_journal(suite / LOG, MiningEntry.model_validate_json) if (suite / LOG).exists() else []

@@ -1,4 +1,4 @@
-"""The walk: which commits are tried, how many at once, and when to stop."""
+"""The mining loop: chooses the commits to try, validates them in parallel, and stops at the limit."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -16,11 +16,13 @@ from scaffoldbench.errors import InfraError
 from scaffoldbench.task.task import Task
 
 MAX_FAILED_BUILDS = 10
-"""In a row. By then the engine or the index is away, or the history has grown too old to build."""
+"""Stop after this many in a row: Docker or the package index is down, or the commits are too old to build."""
 
 
 @dataclass
 class Miner:
+    """Walks a repository's commits, and adds those that pass validation to a suite."""
+
     repository: Repository
     suite: MinedSuite
     settings: MiningSettings
@@ -29,7 +31,7 @@ class Miner:
     limit: int | None
     workers: int
     seen: list[MiningEntry] = field(default_factory=list)
-    """Of the commits that this walk has passed, whenever they were tried."""
+    """The log entries of the commits visited so far, including those tried by an earlier invocation."""
 
     def __post_init__(self) -> None:
         self._settings_hash = self.settings.hash
@@ -38,7 +40,7 @@ class Miner:
         self._failed_builds = 0
 
     def mine(self, commits: Iterable[Commit]) -> None:
-        """Whatever the number of workers, the tasks are those of the first `limit` commits that yield one."""
+        """Mine the first `limit` commits that yield a task. The number of workers does not change which."""
         with ThreadPoolExecutor(self.workers) as pool:
             try:
                 for commit in commits:
@@ -61,7 +63,7 @@ class Miner:
         return running < self.workers and (self.limit is None or self._found + running < self.limit)
 
     def _is_already_done(self, commit: Commit) -> bool:
-        """A task is never made twice, so what the user edited or deleted stays so."""
+        """Whether the log settles this commit. A task is never remade, so user edits and deletions stay."""
         entry = self.suite.entries.get(commit.id)
         if not entry or entry.outcome == "environment":
             return False
@@ -72,6 +74,7 @@ class Miner:
         return True
 
     def _screen(self, commit: Commit) -> Candidate | None:
+        """Return the commit as a candidate, or log why it needs no validation and return `None`."""
         try:
             candidate = candidate_from(commit, self.repository, max_lines=self.settings.max_lines)
         except Dropped as dropped:
@@ -103,12 +106,15 @@ class Miner:
             self._failed_builds = self._failed_builds + 1 if entry.outcome == "environment" else 0
             if self._failed_builds >= MAX_FAILED_BUILDS:
                 raise InfraError(
-                    f"The environments of {MAX_FAILED_BUILDS} commits in a row could not be built. Mend the "
-                    f"cause, or go on from an older commit with --rev. The last said: {entry.detail}"
+                    f"The environments of {MAX_FAILED_BUILDS} commits in a row could not be built. Fix the "
+                    f"cause, or continue from an older commit with --rev. The last error: {entry.detail}"
                 )
 
     def _keep_finished_tasks(self) -> None:
-        """Their statements may have been paid for. A drop is not kept: the cancelling may be its cause."""
+        """After an interruption, save the finished tasks, whose statements may have been paid for.
+
+        Dropped commits are not logged, since the cancellation may have caused the drop.
+        """
         for future, candidate in self._running.items():
             if not future.exception() and (result := future.result()).task:
                 self._record(candidate.commit, result.log_fields, result.task)

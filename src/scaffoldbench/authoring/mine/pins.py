@@ -1,4 +1,4 @@
-"""Pinning requirements to the releases of a commit's time, since old code breaks on today's libraries."""
+"""Pins requirements to the releases current at a commit's date, since old code breaks on new libraries."""
 
 import os
 import subprocess
@@ -10,8 +10,8 @@ from scaffoldbench.task.pypi import Index, without_passwords
 
 RESOLVE_SECONDS = 600
 
-# These must suit the Python, whatever the age of the project's code. Build backends may also be half a year
-# newer than the rest: projects use new features at once, and seldom raise the version that they ask for.
+# These must support the sandbox's Python, however old the project is. Build backends may also be half a
+# year newer than the rest: projects use new features at once, and seldom raise their minimum version.
 _TOOLS = {
     **dict.fromkeys(("pytest", "tzdata"), timedelta(0)),
     **dict.fromkeys(("setuptools", "wheel", "flit-core", "poetry-core", "hatchling"), timedelta(days=184)),
@@ -20,14 +20,16 @@ _TOOLS = {
 
 @dataclass(frozen=True)
 class Pins:
+    """The requirements to install for a commit."""
+
     requirements: tuple[str, ...]
     note: str = ""
-    """Set if they are not those of the commit's time."""
+    """A warning, if they could not be pinned to the commit's date."""
 
 
 @dataclass
 class Resolver:
-    """Resolves on this machine from the metadata of wheels alone, so that no package's code runs."""
+    """Resolves requirements on the host with uv, from wheel metadata only, so that no package code runs."""
 
     python: tuple[int, int]
     machine: str
@@ -36,23 +38,24 @@ class Resolver:
 
     @property
     def python_supported_from(self) -> date:
-        """When libraries had caught up with this Python. One is released each October."""
+        """The date by which libraries supported this Python: the January after its October release."""
         return date(2012 + self.python[1], 1, 1)
 
     def pin(self, requirements: tuple[str, ...], day: date) -> Pins:
-        # First the start of its half year, so that neighbouring commits get one environment.
+        """Pin to the earliest cutoff date that resolves. If none does, leave the requirements unpinned."""
+        # Try the start of the half year first, so that neighbouring commits share an environment.
         days = [date(day.year, 1 if day.month < 7 else 7, 1), day + timedelta(days=1)]
         later = [self.python_supported_from] if self.python_supported_from > day else []
         for cutoff in (*days, *later, None):
             if (requirements, cutoff) not in self._answers:
                 self._answers[requirements, cutoff] = self._resolve(requirements, cutoff)
             if not isinstance(answer := self._answers[requirements, cutoff], str):
-                note = f"Its dependencies are those of {cutoff or 'today'}: none of its time can be resolved."
+                note = f"Its dependencies are those of {cutoff or 'today'}: older ones cannot be resolved."
                 return Pins(answer, "" if cutoff in days else note)
         return Pins(requirements, f"Its dependencies are left to pip, and not pinned: {answer}")
 
     def _resolve(self, requirements: tuple[str, ...], cutoff: date | None) -> tuple[str, ...] | str:
-        """The pins, or why there are none."""
+        """Return the pinned requirements, or an error message."""
         from uv import find_uv_bin
 
         command = [find_uv_bin(), "pip", "compile", "-", "--no-build", "--no-config", "--no-python-downloads"]
@@ -95,7 +98,7 @@ class Resolver:
         return options
 
     def _variables(self) -> dict[str, str]:
-        # Addresses may hold a password, which the command line would show to every user.
+        # URLs may contain a password, which every user could see on the command line.
         ours = {
             "UV_INDEX_URL": " ".join(self.index.urls[:1]),
             "UV_EXTRA_INDEX_URL": " ".join(self.index.urls[1:]),

@@ -1,4 +1,4 @@
-"""The options of `tasks mine` that decide what becomes of a commit."""
+"""The options of `tasks mine` that affect a commit's outcome."""
 
 from pathlib import Path
 
@@ -10,25 +10,27 @@ from scaffoldbench.task.recipe import Recipe
 
 
 class MiningSettings(Config):
+    """How to build and test each commit. Their hash is stored in the mining log."""
+
     image: str | None = None
     dockerfile: Path | None = None
     apt: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     test_command: str | None = None
-    """`{files}` stands for the test files that a commit touches."""
+    """`{files}` is replaced by the test files that a commit changes."""
     timeout: float = 600
     repeats: int = 3
     max_lines: int = 500
 
     @property
     def base(self) -> Recipe:
-        """What every commit's environment is built on."""
+        """The recipe that every commit's environment is built on."""
         return Recipe(image=self.image, dockerfile=self.dockerfile, apt=self.apt)
 
     @property
     def detects_environment(self) -> bool:
-        """A user who gives both a base and a test command has said all there is to say."""
+        """Whether to detect the dependencies. Not if the user gave both an image and a test command."""
         return self.base.needs_base or not self.test_command
 
     @property

@@ -1,4 +1,4 @@
-"""A mined task's statement: where it comes from, and what is doubtful about it."""
+"""Writes a mined task's problem statement, and flags one that leaks the fix or is underspecified."""
 
 import keyword
 import re
@@ -39,7 +39,7 @@ the issue alone, in Markdown."""
 
 
 def from_messages(commit: Commit) -> str:
-    """Its message and, for a merge, those of the commits that it brings in, less what only git needs."""
+    """Join the commit's message with those of the commits that it merges, without git's boilerplate."""
     texts: dict[str, str] = {}
     for each in (commit, *reversed(commit.merged)):
         text = re.sub(r"\n{3,}", "\n\n", _NOISE.sub("", each.message)).strip()
@@ -50,7 +50,7 @@ def from_messages(commit: Commit) -> str:
 
 
 def request_for(task: Task) -> Request:
-    """Asks a model for a better statement than the commit's message, which the task has so far."""
+    """Build the request that asks a model to write a statement in place of the commit message."""
     parts = {
         "commit_message": task.statement,
         "fix": task.gold_patch.decode(errors="replace"),
@@ -62,7 +62,7 @@ def request_for(task: Task) -> Request:
 
 
 def flags(statement: str, candidate: Candidate) -> list[str]:
-    """Signs that the statement gives the fix away, or leaves an agent to guess."""
+    """List the signs that the statement leaks the fix, or omits something that the tests need."""
     found = [f"gives away the fix: {sign}" for sign in _leaks(statement, candidate)]
     if (words := len(statement.split())) < MIN_WORDS and len(statement) < 8 * MIN_WORDS:
         found.append(f"says too little: only {words} word{'s' * (words != 1)}")
@@ -74,8 +74,8 @@ def flags(statement: str, candidate: Candidate) -> list[str]:
 def _leaks(statement: str, candidate: Candidate) -> Iterator[str]:
     changes, one_line = candidate.source_changes, " ".join(statement.split())
     if re.search(r"^(diff --git |@@ -\d)", statement, re.MULTILINE):
-        yield "it holds a diff"
-    # What the tests hold too is behaviour to be stated, such as a message.
+        yield "it contains a diff"
+    # Text that the tests also contain, such as an error message, is required behaviour and not a leak.
     known = " ".join([*_edited(changes, b"-"), *_edited(split_patch(candidate.tests), b"+")])
     code = (
         line for line in _edited(changes, b"+") if re.search(r"[=(\[]", line) and not _COMMENT.match(line)
@@ -94,7 +94,7 @@ def _leaks(statement: str, candidate: Candidate) -> Iterator[str]:
 
 
 def _unmentioned_names(statement: str, candidate: Candidate) -> list[str]:
-    """Names that the hidden tests share with the fix, and that an agent could find nowhere."""
+    """Names that the fix introduces and the hidden tests use, but that the statement does not give."""
     in_fix = _code_words(candidate.source_changes)
     shared = in_fix & _code_words(split_patch(candidate.tests)) - {*_WORD.findall(statement)}
     return [name for name in sorted(shared) if not candidate.before.mentions(name)]

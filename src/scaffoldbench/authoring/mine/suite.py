@@ -1,4 +1,4 @@
-"""The folder that mining fills."""
+"""Writes mined tasks and the mining log to the output folder."""
 
 import os
 import shutil
@@ -17,6 +17,8 @@ _FLAGGED_HEADING = "# Tasks whose statement needs a look. `run --exclude-from` l
 
 
 class MinedSuite:
+    """The output folder of mining: a folder for each task, the log, and the list of flagged tasks."""
+
     def __init__(self, folder: Path, repository: Path) -> None:
         if folder.is_file() or (folder / SETTINGS).exists() or folder.resolve() == repository:
             raise InputError(f"{folder} cannot hold a suite. Give --out a folder of its own: tasks/NAME.")
@@ -31,7 +33,10 @@ class MinedSuite:
         return bool(task_id) and (self.folder / task_id).is_dir()
 
     def record(self, entry: MiningEntry, task: Task | None = None) -> None:
-        """The task's folder appears whole, and only once the log has it. `finish` mends a crash between."""
+        """Log a commit's outcome, and save its task if it has one.
+
+        The task is written to a hidden folder, and renamed only after the log entry is written.
+        """
         if task:
             shutil.rmtree(self._draft(task.id), ignore_errors=True)
             write_task(self._portable(task), self._draft(task.id))
@@ -40,6 +45,7 @@ class MinedSuite:
         self.finish(entry)
 
     def finish(self, entry: MiningEntry) -> None:
+        """Move a logged task into place. It is called again on resume, in case a crash came first."""
         if entry.task and self._draft(entry.task).is_dir() and not self.has_task(entry.task):
             if entry.flags:
                 with (self.folder / FLAGGED).open("a", encoding="utf-8") as file:
@@ -54,7 +60,7 @@ class MinedSuite:
         return self.folder / f".{task_id}"
 
     def _portable(self, task: Task) -> Task:
-        """A suite kept inside its repository names it by relative paths, which hold in every clone."""
+        """Use relative paths if the suite is inside its repository, so that it works in every clone."""
         home, recipe = self.folder.resolve() / task.id, task.recipe
         if not home.is_relative_to(self._repository) or not isinstance(recipe.source, GitSource):
             return task

@@ -1,4 +1,4 @@
-"""What `tasks mine` prints at the end."""
+"""Formats the results of `tasks mine` as tables and JSON."""
 
 import shlex
 from collections import Counter
@@ -25,7 +25,7 @@ def mining_tables(suite: MinedSuite, seen: Sequence[MiningEntry], seconds: float
     counts = Counter(entry.outcome for entry in seen)
     notes = [
         f"{plural(len(tasks), 'task')} from {plural(len(seen), 'commit')}, in {seconds:,.0f} s. "
-        f"{suite.folder / LOG} says what became of each commit."
+        f"{suite.folder / LOG} has the outcome of each commit."
     ]
     if tokens := sum(entry.usage.total for entry in seen):
         cost = dollars(total_cost(entry.cost_usd for entry in seen))

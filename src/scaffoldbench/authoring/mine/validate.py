@@ -1,4 +1,4 @@
-"""Putting one candidate to the test."""
+"""Validates a candidate commit by running its tests with and without the fix."""
 
 import threading
 import time
@@ -30,13 +30,15 @@ from scaffoldbench.task.task import Task
 
 @dataclass
 class ValidationResult:
+    """The task, if the candidate passed validation, and what to log about it."""
+
     task: Task | None = None
     log_fields: dict[str, Any] = field(default_factory=dict)
-    """For the commit's entry in the log."""
+    """Fields for the commit's `MiningEntry`."""
 
 
 class CandidateValidator:
-    """Thread-safe."""
+    """Builds a candidate's environment, derives its test lists and writes its statement. Thread-safe."""
 
     def __init__(
         self,
@@ -76,7 +78,7 @@ class CandidateValidator:
             if check.flaky_tests:
                 flaky = some(check.flaky_tests, 3)
                 raise Dropped(
-                    "flaky", f"Only tests whose result or name varies differ with the fix: {flaky}."
+                    "flaky", f"The fix affects only tests whose result or name varies between runs: {flaky}."
                 )
             raise Dropped("flaky" if check.status == "flaky" else "unsound", check.reasons[0])
         task, model_flags = (
@@ -100,7 +102,7 @@ class CandidateValidator:
             self._environments.release(task.recipe)
 
     def _install_packages(self, recipe: Recipe) -> None:
-        """Apart from the rest, so that a failure is waited for once and not again for each commit."""
+        """Install the packages as a separate step, so that a failure is remembered for later commits."""
         if recipe.pip in self._uninstallable:
             raise InfraError(self._uninstallable[recipe.pip])
         try:
@@ -120,7 +122,7 @@ class CandidateValidator:
             statement = reply.message.text.strip() if reply.stop == "end" else ""
             why = f"its reply was {'empty' if reply.stop == 'end' else f'stopped by {reply.stop}'}"
         except TrialEnded as ended:
-            statement, why = "", f"it met {ended.stop}"
+            statement, why = "", f"it was stopped by {ended.stop}"
         bills = [call.bill for call in trace.so_far().all(Call)]
         result.log_fields["usage"] = total_usage(bill.usage for bill in bills)
         result.log_fields["cost_usd"] = total_cost(bill.cost_usd for bill in bills)

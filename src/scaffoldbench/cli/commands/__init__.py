@@ -1,1 +1,1 @@
-"""One module a command. Each defines `command`; a package is a group of commands."""
+"""One module for each command, which defines the function `command`. A subpackage is a command group."""

@@ -1,8 +1,10 @@
+"""The `audit` command: shows where a run's input tokens went."""
+
 from scaffoldbench.cli.options import Json, RunFolder
 
 
 def command(run: RunFolder, as_json: Json = False) -> None:
-    """Show where each arm's input tokens went, and what would recover the most."""
+    """Show where each arm's input tokens went, and which changes would save the most."""
     from scaffoldbench.analysis.audit.arms import audit
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.audit import audit_tables

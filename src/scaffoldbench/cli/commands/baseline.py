@@ -1,3 +1,5 @@
+"""The `baseline` command: saves one or more runs as the baseline for the regression gate."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +11,11 @@ def command(
         list[Path], typer.Argument(metavar="RUN...", help="One run's folder, or several to pool.")
     ],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default, results/baselines/EXPERIMENT.json.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Where to save it. By default, results/baselines/EXPERIMENT.json."),
     ] = None,
 ) -> None:
-    """Set the baseline that `nightly` and `gate` compare with. It replaces the one before."""
+    """Save the baseline that `nightly` and `gate` compare with, replacing any earlier one."""
     from scaffoldbench.analysis.baseline import baseline_file, baseline_of, save_baseline
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.gate import baseline_table

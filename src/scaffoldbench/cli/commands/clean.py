@@ -1,10 +1,12 @@
+"""The `clean` command: removes what crashed or killed runs left behind."""
+
 import typer
 
 from scaffoldbench.cli.exit_codes import INCOMPLETE
 
 
 def command() -> None:
-    """Remove the containers, snapshots and folders that dead runs left. Live runs and the cache stay."""
+    """Remove the containers, snapshots and folders left by dead runs. Live runs and the cache are kept."""
     from scaffoldbench.formatting import plural, printable
     from scaffoldbench.sandbox.leftovers import clean
 

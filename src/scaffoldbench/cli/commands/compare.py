@@ -1,3 +1,5 @@
+"""The `compare` command: paired comparison of arms."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -17,11 +19,12 @@ def command(
         typer.Option(metavar="NAME", help="Compare every arm with this one. By default, the first."),
     ] = None,
     margin: Annotated[
-        float | None, typer.Option(metavar="POINTS", help="A loss of pass@1 that would not matter.")
+        float | None,
+        typer.Option(metavar="POINTS", help="The non-inferiority margin: the acceptable loss of pass@1."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Compare arms task by task, within a run or across two, with error bars."""
+    """Compare arms task by task, in one run or across two, with confidence intervals and p-values."""
     from scaffoldbench.analysis.baseline import Results
     from scaffoldbench.analysis.compare import compare
     from scaffoldbench.record.folder import Run

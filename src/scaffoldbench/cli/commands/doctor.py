@@ -1,3 +1,5 @@
+"""The `doctor` command: checks that this machine can run experiments."""
+
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,7 +22,7 @@ _EXTRAS = {
 def command(
     runner: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Check for this runner.")] = None,
 ) -> None:
-    """Say what this machine lacks, and how to get it."""
+    """Check this machine's sandbox, API key and optional packages, and say how to get what is missing."""
     from scaffoldbench.experiment.runner import load_runner
     from scaffoldbench.report.table import Table, print_tables
     from scaffoldbench.sandbox.health import examine

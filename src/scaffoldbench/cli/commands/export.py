@@ -1,3 +1,5 @@
+"""The `export` command: writes a run in another tool's format, or sends it over OTLP."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,13 +13,18 @@ Format = Literal["predictions", "csv", "parquet", "atif", "otlp"]
 
 def command(
     run: RunFolder,
-    format_name: Annotated[Format, typer.Option("--format", case_sensitive=False, help="What to write.")],
+    format_name: Annotated[Format, typer.Option("--format", case_sensitive=False, help="The output format.")],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="PATH", help="A file for a table, else a folder. Default: under RUN/export."),
+        typer.Option(
+            metavar="PATH", help="A file for csv or parquet, else a folder. Default: under RUN/export."
+        ),
     ] = None,
     endpoint: Annotated[
-        str | None, typer.Option(metavar="URL", help="For otlp. Default: OTEL_EXPORTER_OTLP_ENDPOINT.")
+        str | None,
+        typer.Option(
+            metavar="URL", help="For otlp: where to send the spans. Default: OTEL_EXPORTER_OTLP_ENDPOINT."
+        ),
     ] = None,
     no_content: Annotated[
         bool, typer.Option("--no-content", help="For otlp: send no prompt, reply or tool output.")

@@ -1,3 +1,5 @@
+"""The `gate` command: tests a run for a regression against a baseline."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -8,29 +10,35 @@ from scaffoldbench.cli.options import Json, RunFolder, given
 
 EXIT_STATUS = {"passed": 0, "regressed": CHECK_FAILED, "incomplete": INCOMPLETE}
 
-Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="The summary. By default, RUN/gate.md.")]
-Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="JUnit XML. By default, RUN/gate.xml.")]
+Markdown = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Where to write the summary. By default, RUN/gate.md.")
+]
+Junit = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Where to write JUnit XML. By default, RUN/gate.xml.")
+]
 
 
 def command(
     run: RunFolder,
     baseline: Annotated[Path, typer.Option(metavar="RUN|FILE", help="A baseline file, or a run's folder.")],
     tolerance: Annotated[
-        float | None, typer.Option(metavar="POINTS", help="The loss of solve rate or Pass^k to let pass.")
+        float | None, typer.Option(metavar="POINTS", help="The tolerated drop in solve rate or Pass^k.")
     ] = None,
     cost_tolerance: Annotated[
-        float | None, typer.Option(metavar="PERCENT", help="The rise in cost to let pass.")
+        float | None, typer.Option(metavar="PERCENT", help="The tolerated rise in cost per trial.")
     ] = None,
     max_missing: Annotated[
-        float | None, typer.Option(metavar="PERCENT", help="How much may be missing for a pass.")
+        float | None,
+        typer.Option(metavar="PERCENT", help="The share of trials or tasks that may have no verdict."),
     ] = None,
     markdown: Markdown = None,
     junit: Junit = None,
     as_json: Json = False,
 ) -> None:
-    """Exit 1 if a run has regressed from its baseline, and 3 if too much is missing to say.
+    """Test a run for a regression against a baseline.
 
-    Options override the [gate] table of the run's experiment.
+    Exits with 1 if it has regressed, and with 3 if too many results are missing to decide. Options override
+    the [gate] table of the run's experiment.
     """
     from scaffoldbench.analysis.baseline import load_baseline
     from scaffoldbench.analysis.gate import gate

@@ -1,3 +1,5 @@
+"""The `init` command: creates a project folder."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +16,7 @@ Next, in {folder}:
 def command(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="By default, the current folder.")] = Path(),
 ) -> None:
-    """Lay out evals, scaffolds, tasks, runners and results, with a nightly experiment that works."""
+    """Create a project folder: evals, scaffolds, tasks, runners and results, with a nightly experiment."""
     from scaffoldbench.authoring.init_project import create_project
     from scaffoldbench.formatting import printable
 

@@ -1,3 +1,5 @@
+"""The `map` command: prints the repo map of a folder."""
+
 import gc
 import sys
 from pathlib import Path
@@ -15,9 +17,11 @@ def command(
     issue: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A problem statement to rank the files by.")
     ] = None,
-    tokens: Annotated[int, typer.Option(min=1, metavar="N", help="The budget.")] = 4096,
-    max_files: Annotated[int, typer.Option(min=1, metavar="N", help="The most files to name.")] = 50,
-    ranking: Annotated[str, typer.Option(metavar="NAME", help="blended or graph.")] = "blended",
+    tokens: Annotated[int, typer.Option(min=1, metavar="N", help="The map's token budget.")] = 4096,
+    max_files: Annotated[int, typer.Option(min=1, metavar="N", help="The most files to list.")] = 50,
+    ranking: Annotated[
+        str, typer.Option(metavar="NAME", help="How to rank files: blended or graph.")
+    ] = "blended",
     tests: Annotated[bool, typer.Option("--tests", help="Map test files too.")] = False,
 ) -> None:
     """Print the repo map that the `repomap` scaffold would show."""

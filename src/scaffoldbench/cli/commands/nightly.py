@@ -1,3 +1,5 @@
+"""The `nightly` command: runs an experiment and gates it against its baseline."""
+
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -17,10 +19,11 @@ def command(
     baseline: Annotated[
         Path | None,
         typer.Option(
-            metavar="RUN|FILE", help="Must exist. By default, results/baselines/EVAL.json, if it does."
+            metavar="RUN|FILE",
+            help="A baseline file or a run's folder. By default, results/baselines/EVAL.json if it exists.",
         ),
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="SPEC", help="As for `run`.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="SPEC", help="The model, as for `run`.")] = None,
     runner: options.RunnerName = None,
     workers: options.Workers = None,
     out: Annotated[

@@ -1,3 +1,5 @@
+"""The `report` command: prints a stored run's results."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +12,10 @@ def command(
     run: RunFolder,
     as_json: Json = False,
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write one self-contained page, with charts.")
+        Path | None, typer.Option(metavar="FILE", help="Also write a self-contained HTML page, with charts.")
     ] = None,
 ) -> None:
-    """Print a run's closing table again."""
+    """Print a stored run's results: pass rates, tokens and costs."""
     from scaffoldbench.analysis.summary import summarise
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.terminal import print_report

@@ -1,3 +1,5 @@
+"""The `run` command: runs or resumes an experiment."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +26,7 @@ def command(
         str | None, typer.Option(metavar="A,B", help="Names in scaffolds/, or files.")
     ] = None,
     compaction: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Strategies, such as mask:keep=5.")
+        str | None, typer.Option(metavar="A,B", help="Compaction strategies, such as mask:keep=5.")
     ] = None,
     model: Annotated[
         str | None,
@@ -36,10 +38,12 @@ def command(
     runner: options.RunnerName = None,
     workers: options.Workers = None,
     context_window: Annotated[
-        int | None, typer.Option(metavar="TOKENS", help="Hold the model to this window.")
+        int | None, typer.Option(metavar="TOKENS", help="Limit the model's context window to this size.")
     ] = None,
-    max_steps: Annotated[int | None, typer.Option(metavar="N", help="For each trial.")] = None,
-    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="For the whole run.")] = None,
+    max_steps: Annotated[int | None, typer.Option(metavar="N", help="The step limit of each trial.")] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(metavar="USD", help="The budget for the whole run.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="RUN", help="The run's folder. One that exists is resumed.")
     ] = None,
@@ -70,9 +74,8 @@ def command(
         return
     outcome = execute(plan, out)
 
-    from scaffoldbench.report.terminal import (
-        print_report,
-    )  # late, so that the first trial need not wait for SciPy
+    # Imported late, so that the first trial need not wait for SciPy.
+    from scaffoldbench.report.terminal import print_report
 
     print_report(outcome.run)
     if not outcome.complete:

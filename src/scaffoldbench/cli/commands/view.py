@@ -1,3 +1,5 @@
+"""The `view` command: serves runs to a local web browser."""
+
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -9,9 +11,11 @@ def command(
     run: Annotated[Path, typer.Argument(metavar="[RUN]", help="A run's folder, or a folder of runs.")] = Path(
         "results"
     ),
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free one.")] = 8321,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="The port. 0 picks a free one.")
+    ] = 8321,
 ) -> None:
-    """Browse runs on loopback, down to each step's request."""
+    """Browse runs, trials and each step's model request in a web browser. Serves on 127.0.0.1 only."""
     from scaffoldbench.report.pages.routes import Site
     from scaffoldbench.report.pages.server import Viewer
 

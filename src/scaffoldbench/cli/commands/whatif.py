@@ -1,3 +1,5 @@
+"""The `whatif` command: predicts a run's cost under other compaction strategies."""
+
 from typing import Annotated
 
 import typer
@@ -10,11 +12,12 @@ def command(
     run: RunFolder,
     compaction: Annotated[str, typer.Option(metavar="A,B", help="The strategies to try.")] = "none,fifo,mask",
     context_window: Annotated[
-        int | None, typer.Option(metavar="TOKENS", min=1, help="By default, the window that the run had.")
+        int | None,
+        typer.Option(metavar="TOKENS", min=1, help="The context window to simulate. By default, the run's."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Predict the tokens and the bill under other compaction strategies, without calling a model."""
+    """Predict a run's tokens and cost under other compaction strategies, without calling a model."""
     from scaffoldbench.analysis.whatif import whatif
     from scaffoldbench.context.load import load_compactor
     from scaffoldbench.record.folder import Run

@@ -1,1 +1,1 @@
-"""A run in the formats that other tools read."""
+"""Exports a run in the formats that other tools read."""

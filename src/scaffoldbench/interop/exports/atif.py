@@ -1,4 +1,4 @@
-"""Trajectories in Harbor's Agent Trajectory Interchange Format, a file for each trial."""
+"""Exports trials in Harbor's Agent Trajectory Interchange Format (ATIF), one file per trial."""
 
 import json
 from collections import defaultdict
@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 
 def write_trajectories(run: Run, out: Path) -> list[Path]:
-    """Trials that have no trace, or that never reached the model, have no trajectory."""
+    """Write a file for each trial that has a trace with a model call, and return the paths."""
     written = []
     for trial in run.trials:
         trace = run.trace(trial)
@@ -42,7 +42,7 @@ def trajectory(run: Run, trial: Trial, trace: Trace) -> Json:
 
 @dataclass
 class _TrajectoryBuilder:
-    """A trajectory in the making. Its totals include those of its helpers."""
+    """Collects one agent's steps. Summariser calls become subagents, and totals include subagents."""
 
     id: str
     prefix: PrefixStored | None = None
@@ -51,11 +51,11 @@ class _TrajectoryBuilder:
     bills: list[Bill] = field(default_factory=list)
     subagents: list["_TrajectoryBuilder"] = field(default_factory=list)
     pending_references: list[Json] = field(default_factory=list)
-    """References to helpers, until the tool call or the compaction that used them ends."""
+    """References to subagents, held until the tool call or compaction that started them ends."""
     last_reply: Json | None = None
     references: defaultdict[str, list[Json]] = field(default_factory=lambda: defaultdict(list))
     unanswered: list[str] = field(default_factory=list)
-    """The ids that we gave to actions written as text."""
+    """The generated ids of text-format actions that have no result yet."""
 
     def add_step(self, source: str, message: str, event: BaseEvent, **fields: Any) -> Json:
         timestamp = datetime.fromtimestamp(event.at, UTC).isoformat() if event.at else None
@@ -78,6 +78,8 @@ class _TrajectoryBuilder:
 
 
 class _Converter:
+    """Converts one trace to an ATIF document."""
+
     def __init__(self, trace: Trace, session: str, identity: Json) -> None:
         self._trace = trace
         self._session = session
@@ -140,7 +142,7 @@ class _Converter:
     def _tool_run(self, agent: _TrajectoryBuilder, run: ToolRun) -> None:
         call_id, step = run.call.id, agent.last_reply
         if call_id is None and step:
-            # An imported reply lists the actions in its text. One of ours leaves them to the tool to find.
+            # Text-format actions are already listed in an imported reply, but not in one that we recorded.
             listed = (c for c in step.get("tool_calls", ()) if c["tool_call_id"] not in agent.references)
             call_id = next((c["tool_call_id"] for c in listed if c["tool_call_id"] in agent.unanswered), None)
             call_id = call_id or self._add_action(agent, step, run.call)

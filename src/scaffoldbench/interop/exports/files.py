@@ -1,4 +1,4 @@
-"""The exports that are files: where they go, and who writes them."""
+"""Chooses the writer and the output path for each export format that is written to files."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _FOLDERS = {"atif": atif.write_trajectories, "predictions": predictions.write}
 
 
 def export_files(run: Run, format_name: str, out: Path | None) -> list[Path]:
-    """Write a table's file or another format's folder, by default under `export/` in the run."""
+    """Write one file for CSV or parquet, or else a folder of files. By default they go in `RUN/export/`."""
     out = out or run.path / "export" / ("" if format_name in _TABLES else format_name)
     try:
         if format_name in _TABLES:

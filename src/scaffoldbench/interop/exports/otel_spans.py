@@ -1,4 +1,7 @@
-"""A trial as a tree of spans, named as OpenTelemetry's GenAI conventions, Langfuse and LangSmith expect."""
+"""Converts a trial to a tree of OpenTelemetry spans.
+
+Attribute names follow OpenTelemetry's GenAI conventions, Langfuse and LangSmith.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,6 +21,8 @@ _KINDS = {"invoke_agent": ("agent", "chain"), "chat": ("generation", "llm"), "ex
 
 @dataclass
 class Span:
+    """An agent invocation, a model call or a tool call, with its child spans."""
+
     operation: str
     subject: str
     start: float
@@ -45,7 +50,7 @@ class Span:
 
 
 def trial_span(run_name: str, trial: Trial, trace: Trace | None) -> Span:
-    """Only model calls carry token counts, since receivers add up those of a tree."""
+    """Build a trial's root span. Only model calls have token counts, since receivers sum over the tree."""
     names = {
         "task_id",
         "arm",

@@ -1,4 +1,4 @@
-"""Sending a run's spans over OTLP/HTTP, as protobuf."""
+"""Sends a run's OpenTelemetry spans over OTLP/HTTP, as protobuf."""
 
 import os
 import time
@@ -27,7 +27,7 @@ _RETRIED = (429, 502, 503, 504)
 
 
 def send(run: Run, endpoint: str | None, *, content: bool = True) -> int:
-    """How many spans were sent. Their ids follow from the run, so a receiver can tell a repeat."""
+    """Send every trial's spans and return their number. Ids are deterministic, so repeats can be detected."""
     url, headers, sent = _url(endpoint), _headers(), 0
     with httpx2.Client(headers=headers, timeout=30) as client:
         for batch in _batches(run, content):
@@ -41,7 +41,7 @@ def send(run: Run, endpoint: str | None, *, content: bool = True) -> int:
                     cause = cause.replace(secret, "[hidden]")
                 cause = safe_message(f"{url.partition('?')[0]}: {cause}")
                 raise InfraError(
-                    f"{cause} ({sent:,} spans had been sent). Mend that and export again."
+                    f"{cause} ({sent:,} spans had been sent). Fix that and export again."
                 ) from None
             sent += len(batch)
     return sent

@@ -1,4 +1,4 @@
-"""A run's patches as the official harness takes them."""
+"""Exports a run's patches as SWE-bench predictions files."""
 
 import json
 from collections import defaultdict
@@ -10,7 +10,7 @@ from scaffoldbench.record.folder import PATCH, Run, safe_name
 
 
 def write(run: Run, out: Path) -> list[Path]:
-    """A file for each arm and attempt, since the official harness keeps one patch for each task."""
+    """Write a file for each arm and attempt, since the official harness takes one patch per task."""
     patches = {trial.key: run.file(trial, PATCH) for trial in run.trials}
     if not any(patches.values()):
         raise InputError(f"{run.path} holds no patches. Export it in another format.")
@@ -19,7 +19,7 @@ def write(run: Run, out: Path) -> list[Path]:
         if trial.status != "graded" and not trial.awaits_grading:
             continue
         patch = patches[trial.key]
-        # The harness reuses verdicts by this name, so each attempt has its own.
+        # The harness caches verdicts by this name, so each attempt has its own.
         name = f"{safe_name(trial.arm)}.{trial.attempt}"
         prediction = {
             "instance_id": trial.task_id,

@@ -1,4 +1,4 @@
-"""A row for each trial, as CSV or parquet."""
+"""Exports a run as CSV or parquet, with one row per trial."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ def as_parquet(run: Run) -> bytes:
 
 
 def _cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    """Guard against CSV injection: a leading apostrophe stops a spreadsheet running text as a formula."""
     if not isinstance(value, str):
         return value
     return _FORMULA.sub("'", _CONTROL.sub("\N{REPLACEMENT CHARACTER}", value))

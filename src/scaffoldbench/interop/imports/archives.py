@@ -1,4 +1,4 @@
-"""Folders that arrive as one file."""
+"""Unpacks zip and tar archives for import."""
 
 import lzma
 import re
@@ -19,7 +19,7 @@ _ARCHIVE = re.compile(r"(.+?)\.(zip|tgz|tar(\.gz|\.xz|\.bz2)?)", re.IGNORECASE)
 
 @contextmanager
 def opened(path: Path) -> Iterator[Path]:
-    """The path itself, or for an archive a temporary folder of the same name with its content."""
+    """Yield the path itself or, for an archive, a temporary folder of the same name with its contents."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     archive = _ARCHIVE.fullmatch(path.name)
@@ -61,7 +61,7 @@ def _untar(path: Path, folder: Path) -> None:
 
 
 def _is_macos_metadata(name: str) -> bool:
-    """macOS packs a twin of every file, under the same ending."""
+    """Whether this is an AppleDouble file, which macOS adds for each file with the same extension."""
     return Path(name).name.startswith("._")
 
 

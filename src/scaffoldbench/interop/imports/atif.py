@@ -1,4 +1,4 @@
-"""Reading the Agent Trajectory Interchange Format, versions 1.0 to 1.8."""
+"""Reads Harbor's Agent Trajectory Interchange Format (ATIF), versions 1.0 to 1.8."""
 
 import json
 import re
@@ -29,7 +29,7 @@ _KINDS: dict[ResultKind, str] = {
 
 
 def _as_text(content: Any) -> Any:
-    """Content may be a list of parts, of which only the text can be weighed."""
+    """Join content that is a list of parts. A part that is not text becomes a placeholder."""
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
         return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in content)
     return content
@@ -101,6 +101,8 @@ class _Agent(_AtifModel):
 
 
 class Atif(_AtifModel):
+    """The fields of an ATIF document that the import uses."""
+
     session_id: str = ""
     trajectory_id: str = ""
     agent: _Agent
@@ -124,7 +126,7 @@ class AtifReader:
 
     def __init__(self, path: Path) -> None:
         self.files = {path.resolve()}
-        """Every file that is part of it."""
+        """Every file read as part of this trajectory."""
         self._path = path
         self.root = _load(path)
 
@@ -181,7 +183,7 @@ class AtifReader:
         transcriber.reply(message, model, bill)
         results = list(step.observation.results)
         for call in calls:
-            # Some agents give one result, naming no call, for all that they typed.
+            # Some agents record one result, with no call id, for all the calls of a step.
             own = [r for r in results if r.source_call_id == call.id]
             own = own or [r for r in results if not r.source_call_id][:1]
             results = [r for r in results if not any(r is taken for taken in own)]
@@ -193,11 +195,11 @@ class AtifReader:
     def _subagent(self, reference: _Reference, parent: Atif) -> Atif | None:
         for index, child in enumerate(parent.subagent_trajectories):
             if child.trajectory_id == reference.trajectory_id:
-                return parent.subagent_trajectories.pop(index)  # named twice, it is still billed once
+                return parent.subagent_trajectories.pop(index)  # removed, so that it is counted only once
         return self._load_sibling(reference.trajectory_path)
 
     def _load_sibling(self, name: str) -> Atif | None:
-        """Only the trajectory's own folder is looked in, whatever the reference says."""
+        """Load a referenced file. It is looked for only in the trajectory's folder, whatever its path."""
         if not name:
             return None
         path = self._path.with_name(name.replace("\\", "/").rstrip("/.").rpartition("/")[2] or "_")
@@ -213,7 +215,7 @@ class AtifReader:
 
 def _load(path: Path) -> Atif:
     data = parse_json(read_text(path, limit=MAX_TRAJECTORY_BYTES), path)
-    # JSON can spell half a surrogate pair, which no trace can hold.
+    # JSON can contain lone surrogates, which cannot be written to a trace as UTF-8.
     return validate(Atif, json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace")), path)
 
 
@@ -229,7 +231,7 @@ def _tools(trajectory: Atif) -> Iterator[ToolSpec]:
 
 
 def _result(call: ToolCall, results: list[_Result]) -> ToolResult:
-    """ATIF does not say what a tool is for, so that is guessed from its name and arguments."""
+    """Build a tool result. ATIF has no result kind, so that is guessed from the tool's name and arguments."""
     extra = results[0].extra if results else {}
     path = extra.get("path") or call.arguments.get("path") or call.arguments.get("file_path")
     command = command_of(call)

@@ -1,4 +1,4 @@
-"""The rows of a table, however it was saved: delimited text, JSON lines or a JSON array."""
+"""Reads the rows of an outcome table from delimited text, JSON lines or a JSON array."""
 
 import csv
 import io
@@ -27,9 +27,11 @@ _COMMENT = re.compile(r"^(#|//).*", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a table, with its file and line (`place`) for error messages."""
+
     place: str
     cells: Sequence[tuple[str, str | None]]
-    """Each heading, as `plain` gives it, with its text, or `None` for nested JSON. One may come twice."""
+    """Pairs of normalised heading and text. The text is `None` for nested JSON. A heading may repeat."""
 
     def cells_under(self, heading: str) -> list[str]:
         wanted = plain(heading)
@@ -40,12 +42,12 @@ class Row:
 
 @lru_cache(maxsize=1024)
 def plain(heading: str) -> str:
-    """`Task ID`, `taskId` and `task_id` are one name."""
+    """Normalise a heading, so that `Task ID`, `taskId` and `task_id` are equal."""
     return re.sub(r"[\W_]", "", heading.casefold())
 
 
 def read_rows(path: Path, required: Mapping[str, Sequence[str]]) -> Iterator[Row]:
-    """`required` has, for each thing that a table must say, the headings that it may go by."""
+    """Read a table. `required` maps the meaning of each required column to its accepted headings."""
     if path.suffix.lower() in _SPREADSHEETS:
         raise InputError(f"{path}: only text tables are read. Save it as CSV.")
     text = read_text(path, limit=MAX_TABLE_BYTES)
@@ -61,7 +63,7 @@ def read_rows(path: Path, required: Mapping[str, Sequence[str]]) -> Iterator[Row
 
 def _clean(cell: str) -> str:
     text = unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).strip()
-    # The two ways in which a spreadsheet is told that a cell is text.
+    # Undo the two ways of marking a spreadsheet cell as text.
     kept_as_text = re.fullmatch(r"""="(.*)"|'([-=+@].*)""", text)
     return kept_as_text[1] or kept_as_text[2] or "" if kept_as_text else text
 
@@ -130,7 +132,7 @@ def _delimited_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]
 
 
 def _find_header(path: Path, lines: Sequence[str], required: Mapping[str, Sequence[str]]) -> tuple[int, str]:
-    """The first line that names every required column, under whichever separator makes it do so."""
+    """Find the first line that names every required column. Return its index and its separator."""
     nearest = len(required) + 1, 0, [""]
     for index, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1)):
         for separator in _SEPARATORS:
@@ -153,7 +155,7 @@ def _lines_up(lines: Sequence[str]) -> bool:
 
 
 def _is_decoration(cells: Sequence[str], headings: Sequence[str]) -> bool:
-    """A blank row, a rule, a comment, or the header again where two files were joined."""
+    """Whether a row is blank, a horizontal rule, a comment, or a repeat of the header."""
     filled = [cell for cell in cells if cell]
     if len(filled) == 1 and filled[0].startswith("# "):
         return True

@@ -1,4 +1,4 @@
-"""Another harness's conversation, written as a trace."""
+"""Converts another harness's conversation to a trace."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ _NO_MESSAGE = Text(text="[no message]")
 
 
 class Transcriber:
-    """Gives the history the shape that ours has: a user message, then replies and their answers in turn."""
+    """Writes imported messages to a trace, with user and assistant messages alternating as in our own."""
 
     def __init__(self, writer: TraceWriter, role: Role = "agent") -> None:
         self.writer = writer
@@ -38,17 +38,19 @@ class Transcriber:
         self._pending_blocks += blocks
 
     def add_context(self, text: str) -> None:
-        """Context that is in view without being a new turn: a summary, or a copy of earlier turns."""
+        """Add text that is in the next request but is not a new turn: a summary, or copied earlier turns."""
         if text.strip():
             self._pending_context.append(Text(text=text, segment="summaries_and_memory"))
 
     def compact(self, *, replace: bool) -> None:
+        """Note a compaction. With `replace`, no earlier message stays in the context."""
         self._compacted = True
         if replace:
             self.flush()
             self._view = []
 
     def answer(self, call: ToolCall, result: ToolResult) -> None:
+        """Record the result of a tool call."""
         if result.kind == "command" and runs_tests(command_of(call) or ""):
             result = result.model_copy(update={"kind": "test"})
         self._pending_blocks.append(result)
@@ -57,14 +59,14 @@ class Transcriber:
             self.writer.write(ToolRun(call=call, **fields))
 
     def request(self) -> Request:
-        """What the next reply answers."""
+        """Build the request that the next reply responds to."""
         if not self._pending_blocks and (not self._view or self._view[-1].role == "assistant"):
             self._pending_blocks = [_NO_MESSAGE] if self._awaits_user or not self._pending_context else []
         self.flush()
         return Request(system=tuple(self.system), tools=tuple(self.tools), messages=tuple(self._view))
 
     def reply(self, message: Message, model: str, bill: Bill | None) -> None:
-        """With no bill, the message did not come from a call of its own."""
+        """Record an assistant message. Without a `bill`, no model call is recorded for it."""
         request = self.request()
         self.writer.step += self._role != "summariser"
         if bill:
@@ -78,7 +80,7 @@ class Transcriber:
         self._turn(message)
 
     def flush(self) -> None:
-        """End the user's message."""
+        """Write the pending blocks as one user message."""
         if self._pending_blocks:
             self._turn(Message(role="user", blocks=tuple(self._pending_blocks)))
         if blocks := (*self._pending_blocks, *self._pending_context):

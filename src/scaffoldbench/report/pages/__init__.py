@@ -1,1 +1,1 @@
-"""A run as web pages, with no script in them: an overview, and a viewer for each request."""
+"""HTML pages without JavaScript: a run's overview, and the viewer for trials and their requests."""

@@ -1,4 +1,4 @@
-"""The overview's charts."""
+"""Builds the charts of the overview page from a run's results."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
@@ -32,6 +32,7 @@ def colour(index: int) -> str:
 
 
 def rates_by_k(arms: Sequence[ArmSummary]) -> Plot | None:
+    """Plot pass@k and Pass^k against k, if there is more than one attempt."""
     largest_k = max((len(arm.rates) for arm in arms), default=0)
     if largest_k < 2:
         return None
@@ -48,7 +49,7 @@ def rates_by_k(arms: Sequence[ArmSummary]) -> Plot | None:
 
 
 def rate_by_cost(run: Run, arms: Sequence[ArmSummary]) -> Plot | None:
-    """By the best measure of cost that every arm has."""
+    """Plot pass@1 against the first of `_COST_MEASURES` that is known for every trial."""
     trials = [graded(run.trials_of(arm)) for arm in run.manifest.arms]
     for title, format_value, cost_of in _COST_MEASURES:
         costs = [[cost for trial in of_arm if (cost := cost_of(trial)) is not None] for of_arm in trials]
@@ -70,7 +71,9 @@ def _against_cost(
     ]
     highest_cost = max(cost for _, cost, _ in shown)
     plot = Plot(
-        "pass@1 against cost, and the frontier", Axis.of(title, 0, highest_cost * 1.1, format_value), RATE
+        "pass@1 against cost, with the Pareto frontier",
+        Axis.of(title, 0, highest_cost * 1.1, format_value),
+        RATE,
     )
     plot.add(
         "line", pareto_frontier([(cost, estimate.value) for _, cost, estimate in shown]), "frontier dashed"
@@ -81,7 +84,7 @@ def _against_cost(
 
 
 def pareto_frontier(points: Sequence[Point]) -> list[Point]:
-    """The (cost, rate) points that no cheaper one matches."""
+    """The (cost, rate) points with a higher rate than every cheaper point."""
     best: list[Point] = []
     for cost, rate in sorted(points, key=lambda point: (point[0], -point[1])):
         if not best or rate > best[-1][1]:
@@ -90,7 +93,7 @@ def pareto_frontier(points: Sequence[Point]) -> list[Point]:
 
 
 def context_by_step(run: Run) -> tuple[list[Plot], list[tuple[Segment, str]]]:
-    """A chart for each arm, all on the same axes, and the segments that appear in them with their colours."""
+    """Plot each arm's context size by step, on shared axes. Also return the legend of segments."""
     means = {arm.label: steps for arm in run.manifest.arms if (steps := _mean_splits(run, arm))}
     if not means:
         return [], []
@@ -104,6 +107,7 @@ def context_by_step(run: Run) -> tuple[list[Plot], list[tuple[Segment, str]]]:
 
 
 def nightly_trend(nights: Sequence[Night], arms: Sequence[ArmSummary]) -> Plot | None:
+    """Plot pass@1 over the most recent nightly runs."""
     nights = nights[-NIGHTS:]
     if not nights:
         return None
@@ -116,7 +120,7 @@ def nightly_trend(nights: Sequence[Night], arms: Sequence[ArmSummary]) -> Plot |
                 "area", [(left, 0), (left, 1), (right, 1), (right, 0)], "regressed", f"{night.run} regressed"
             )
     for index, arm in enumerate(arms):
-        # A night of another model, such as `reference`, is no part of this one's trend.
+        # Skip the nights on which the arm used another model, such as `reference`.
         seen = [
             (number, past.pass_at_1)
             for number, night in enumerate(nights)
@@ -135,7 +139,7 @@ def _add_estimate(plot: Plot, x: float, estimate: Estimate, classes: str, name: 
 
 
 def _mean_splits(run: Run, arm: ArmInfo) -> list[dict[Segment, float]]:
-    """For each step, the mean over those of a few evenly spread trials that got so far."""
+    """The mean tokens by segment at each step, over the sampled trials that reached that step."""
     trials: list[Trial] = sorted((t for t in run.trials_of(arm) if t.steps and t.folder), key=lambda t: t.key)
     sample = trials[:: -(-len(trials) // TRACES_PER_ARM) or 1]
     splits = []

@@ -1,4 +1,4 @@
-"""The page about a whole run."""
+"""Builds a run's overview page, for `report --html` and the viewer."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -25,11 +25,13 @@ from scaffoldbench.report.terminal import summary_tables
 
 @dataclass(frozen=True)
 class TaskRow:
+    """One row of the grid of tasks and arms."""
+
     task_id: str
     cells: list[list[Trial]]
     """Each arm's attempts."""
     spread: float
-    """How far apart the arms' solve rates are."""
+    """The highest solve rate among the arms minus the lowest."""
 
 
 def write_page(run: Run, path: Path) -> None:
@@ -41,7 +43,7 @@ def write_page(run: Run, path: Path) -> None:
 
 
 def overview(run: Run, *, linked: bool) -> bytes:
-    """`linked` makes each trial a link into the viewer."""
+    """Render the page. With `linked`, each trial links to its page in the viewer."""
     summary = summarise(run)
     arms = summary.arms
     nights = load_history(history_file(run.manifest.name, run.path.parent))
@@ -71,7 +73,7 @@ def _comparisons(run: Run) -> list[Table]:
 
 
 def _rows(run: Run) -> list[TaskRow]:
-    """The tasks that tell the arms apart come first."""
+    """One row for each task, starting with the tasks on which the arms differ most."""
     by_cell: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in sorted(run.trials, key=lambda trial: trial.attempt):
         by_cell[trial.task_id, trial.arm_id].append(trial)

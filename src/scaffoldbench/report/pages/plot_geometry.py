@@ -1,4 +1,4 @@
-"""The geometry of a chart. `plot.html` draws it as SVG."""
+"""Converts chart data to pixel coordinates. The template `plot.html` draws the result as SVG."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +12,8 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis: its range, and its ticks as (value, label)."""
+
     title: str
     low: float
     high: float
@@ -21,7 +23,7 @@ class Axis:
     def of(
         cls, title: str, low: float, high: float, format_value: Callable[[float], str], min_step: float = 0
     ) -> "Axis":
-        """With about five ticks, at round numbers."""
+        """Make an axis with about five ticks, at round numbers."""
         high = high if high > low else low + (min_step or 1)
         rough = (high - low) / 5
         power = 10 ** math.floor(math.log10(rough))
@@ -38,6 +40,8 @@ RATE = Axis("", 0, 1, [(quarter / 4, f"{quarter * 25}%") for quarter in range(5)
 
 @dataclass(frozen=True)
 class Mark:
+    """One shape in a chart, in pixel coordinates, with its CSS classes."""
+
     shape: str
     """`line`, `area` or `dot`."""
     points: Sequence[Point]
@@ -47,6 +51,8 @@ class Mark:
 
 @dataclass
 class Plot:
+    """A chart: two axes and the marks drawn on them."""
+
     title: str
     x: Axis
     y: Axis

@@ -1,4 +1,4 @@
-"""Templates. Everything that goes into one is escaped, and the pages forbid scripts besides."""
+"""Renders the Jinja templates. All values are escaped, and a content security policy forbids scripts."""
 
 import json
 import re
@@ -25,7 +25,7 @@ def render_template(template: str, **values: Any) -> bytes:
 
 
 def link_id(trial: Trial) -> str:
-    """A short name for a trial in a link, which stays the same while the run grows."""
+    """The id of a trial in URLs. It does not change when trials are added to the run."""
     return content_hash(trial.key)
 
 
@@ -36,7 +36,7 @@ def outcome(trial: Trial) -> str:
 
 
 def with_code(text: str) -> Markup:
-    """Our messages put names in backticks."""
+    """Escape a message, and turn its backticked names into `<code>` elements."""
     pieces = re.split(r"`([^`\n]+)`", text)
     return Markup().join(
         Markup("<code>%s</code>") % piece if n % 2 else piece for n, piece in enumerate(pieces)

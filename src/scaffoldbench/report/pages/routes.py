@@ -1,4 +1,4 @@
-"""The viewer's pages, by address."""
+"""Maps the viewer's URLs to pages."""
 
 import secrets
 from collections.abc import Callable, Mapping
@@ -27,7 +27,7 @@ Query = Mapping[str, str]
 
 
 class NotFound(Exception):
-    pass
+    """The URL names no existing run, trial or page."""
 
 
 class _LoadedRun:
@@ -42,12 +42,15 @@ class _LoadedRun:
 
 
 class Site:
-    """Serves one run, or every run in a folder. An address names a run only by its place in that list."""
+    """The pages of one run, or of every run in a folder.
+
+    A run's name in a URL is looked up in the list of runs, and is never used as a file path.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.token = secrets.token_urlsafe()
-        """A form must carry it, so that no other site's page can post one."""
+        """The CSRF token that every form must include."""
         if not self._runs():
             raise InputError(f"There is no run in {root}. Name a run's folder, or make one with `run`.")
 
@@ -66,7 +69,7 @@ class Site:
         return pages[page](loaded, query)
 
     def post(self, path: str, form: Query) -> str:
-        """Saves an annotation, and returns where to go next."""
+        """Save an annotation, and return the URL to redirect to."""
         loaded, page = self._resolve(path)
         if page != "annotate":
             raise NotFound("There is no such page.")
@@ -80,7 +83,7 @@ class Site:
         return f"/{quote(self.root.resolve().name)}/" if (self.root / MANIFEST).exists() else "/"
 
     def _runs(self) -> dict[str, Path]:
-        """By name, the newest first."""
+        """The run folders by name, newest first."""
         manifests = (
             [self.root / MANIFEST] if (self.root / MANIFEST).exists() else self.root.glob(f"*/{MANIFEST}")
         )

@@ -1,4 +1,4 @@
-"""The viewer's HTTP server. It listens on loopback alone."""
+"""The viewer's HTTP server, which listens only on the loopback address."""
 
 import secrets
 from collections.abc import Callable
@@ -17,6 +17,8 @@ _LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 
 
 class Viewer(ThreadingHTTPServer):
+    """Serves a `Site` at `url`."""
+
     def __init__(self, site: Site, port: int) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
@@ -56,7 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
             )
 
     def _answer(self, respond: Callable[[str, str], None]) -> None:
-        # Another site could point a name of its own at 127.0.0.1, and read the run through the browser.
+        # Against DNS rebinding, by which another site could read the run through the user's browser.
         if self.headers.get("Host", "").partition(":")[0] not in _LOOPBACK_NAMES:
             self._refuse(HTTPStatus.FORBIDDEN, "The viewer answers only as 127.0.0.1 or localhost.")
             return
@@ -72,7 +74,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(status, render_template("error.html", status=status, message=message))
 
     def _send(self, status: HTTPStatus, body: bytes, **headers: str) -> None:
-        with suppress(ConnectionError):  # the reader has moved on
+        with suppress(ConnectionError):  # the browser closed the connection
             self.send_response(status)
             self.send_header("Content-Type", "text/html; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))

@@ -1,4 +1,4 @@
-"""One trial, arranged for reading: its steps, its files, and any one of its requests."""
+"""Prepares one trial for the viewer: its steps, patch, test output and model requests."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +18,8 @@ MAX_SHOWN_BYTES = 400_000
 
 @dataclass(frozen=True)
 class Step:
+    """The events of one step of an agent or subagent."""
+
     span: str
     number: int
     events: Sequence[BaseEvent]
@@ -25,7 +27,7 @@ class Step:
 
 @dataclass(frozen=True)
 class RequestView:
-    """A call, and how its request differs from the last one with the turns since then."""
+    """One model call, with the blocks that compaction removed or added since the previous call."""
 
     exchange: Exchange
     compaction: Compaction | None
@@ -34,6 +36,8 @@ class RequestView:
 
 
 class TrajectoryView:
+    """A trial's trace, grouped into steps and pages."""
+
     def __init__(self, run: Run, trial: Trial) -> None:
         self.run = run
         self.trial = trial
@@ -65,6 +69,7 @@ class TrajectoryView:
         return self._text(TEST_OUTPUT)
 
     def request_view(self, number: int) -> RequestView:
+        """Rebuild call `number` (from 1), and diff it against the previous request plus the new turns."""
         call = self.calls[number - 1]
         exchanges = self.trace.exchanges()
         expected: list[Message] = []
@@ -82,7 +87,7 @@ class TrajectoryView:
             elif isinstance(event, Compaction):
                 compaction = event
         assert exchange
-        if call.role == "summariser":  # its request is its own, not a view of the history
+        if call.role == "summariser":  # its request is not built from the history
             return RequestView(exchange, None, (), ())
         actual = exchange.request.messages
         return RequestView(exchange, compaction, _without(expected, actual), _without(actual, expected))
@@ -101,6 +106,7 @@ class TrajectoryView:
 
 
 def _without(these: Sequence[Message], those: Sequence[Message]) -> list[Block]:
+    """The blocks of `these` that are not in `those`, counting duplicates."""
     others = Counter(block.model_dump_json() for message in those for block in message.blocks)
     left = []
     for block in (block for message in these for block in message.blocks):

@@ -1,1 +1,1 @@
-"""List, write, check and export tasks."""
+"""List, create, mine, check and export tasks."""

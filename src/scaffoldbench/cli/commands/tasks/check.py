@@ -1,3 +1,5 @@
+"""The `tasks check` command: validates tasks by running their tests."""
+
 import json
 import signal
 import sys
@@ -17,9 +19,12 @@ def command(
         str, typer.Argument(metavar="SPEC", help="A suite, a folder, a file of rows or a data set.")
     ],
     ids: options.Ids = None,
-    repeats: Annotated[int, typer.Option(metavar="N", min=1, help="Runs with the fix, and without.")] = 3,
+    repeats: Annotated[
+        int,
+        typer.Option(metavar="N", min=1, help="How many times to run the tests with the fix, and without."),
+    ] = 3,
     relist: Annotated[
-        bool, typer.Option("--relist", help="Derive the test lists even if there are some.")
+        bool, typer.Option("--relist", help="Derive the test lists again, replacing existing ones.")
     ] = False,
     write_exclusions: Annotated[
         Path | None, typer.Option(metavar="FILE", help="List flaky and broken tasks, for run --exclude-from.")
@@ -28,7 +33,7 @@ def command(
     workers: options.Workers = None,
     as_json: options.Json = False,
 ) -> None:
-    """Prove that each task's gold fix passes and that no patch fails, and fill in empty test lists."""
+    """Check that each task's tests pass with the gold fix and fail without it. Fill in empty test lists."""
     from scaffoldbench.authoring.check_report import check_tables, describe_check, describe_machine
     from scaffoldbench.authoring.check_suite import check_tasks, update_exclusions, without_lists
     from scaffoldbench.experiment.runner import load_runner
@@ -46,9 +51,7 @@ def command(
         tasks = [without_lists(task) for task in tasks]
     runner_settings = load_runner(runner)
     if write_exclusions:
-        update_exclusions(
-            write_exclusions, []
-        )  # a path that cannot be used is found before the work, not after
+        update_exclusions(write_exclusions, [])  # fail now if the file cannot be written
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a CI job's timeout ends it as Ctrl-C does
     done = {}
     with Environments.open(

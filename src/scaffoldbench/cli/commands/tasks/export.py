@@ -1,3 +1,5 @@
+"""The `tasks export` command: writes tasks as SWE-bench rows."""
+
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +12,7 @@ from scaffoldbench.cli.options import comma_separated
 
 def command(
     spec: Annotated[str, typer.Argument(metavar="SPEC", help="A suite, a folder, a file or a data set.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where the rows go.")] = Path("tasks.jsonl"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The JSONL file to write.")] = Path("tasks.jsonl"),
     ids: options.Ids = None,
     repository: Annotated[
         str, typer.Option(metavar="NAME", help="The Docker repository that the images are tagged in.")

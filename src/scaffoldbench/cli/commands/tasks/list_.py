@@ -1,3 +1,5 @@
+"""The `tasks list` command: lists suites, or the tasks in one."""
+
 import json
 from typing import Annotated
 

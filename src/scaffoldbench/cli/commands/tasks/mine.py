@@ -1,3 +1,5 @@
+"""The `tasks mine` command: makes tasks from a git repository's history."""
+
 import json
 import signal
 import sys
@@ -16,35 +18,57 @@ from scaffoldbench.errors import InfraError, Interrupted
 
 def command(
     repo: Annotated[Path, typer.Argument(metavar="REPO", help="A git repository on this machine.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The suite to fill, such as tasks/mined.")],
-    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop at so many tasks.")] = None,
-    rev: Annotated[str, typer.Option(metavar="COMMIT", help="Walk back from here.")] = "HEAD",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tasks, such as tasks/mined.")],
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop after this many tasks.")] = None,
+    rev: Annotated[str, typer.Option(metavar="COMMIT", help="The newest commit to try.")] = "HEAD",
     since: Annotated[
-        datetime | None, typer.Option(metavar="YYYY-MM-DD", formats=["%Y-%m-%d"], help="No older commit.")
+        datetime | None,
+        typer.Option(metavar="YYYY-MM-DD", formats=["%Y-%m-%d"], help="Skip commits before this date."),
     ] = None,
-    max_lines: Annotated[int, typer.Option(metavar="N", min=1, help="Drop a larger change to source.")] = 500,
-    image: Annotated[str | None, typer.Option(metavar="NAME", help="Build on this image.")] = None,
+    max_lines: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Skip commits that change more source lines than this.")
+    ] = 500,
+    image: Annotated[str | None, typer.Option(metavar="NAME", help="The base Docker image.")] = None,
     dockerfile: Annotated[
-        Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="Or on this one.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", exists=True, dir_okay=False, help="Build the base image from this file instead."
+        ),
     ] = None,
-    apt: Annotated[list[str] | None, typer.Option(metavar="PACKAGE", help="Install it too.")] = None,
-    pip: Annotated[list[str] | None, typer.Option(metavar="REQUIREMENT", help="Install it too.")] = None,
+    apt: Annotated[
+        list[str] | None, typer.Option(metavar="PACKAGE", help="An extra apt package. Repeatable.")
+    ] = None,
+    pip: Annotated[
+        list[str] | None, typer.Option(metavar="REQUIREMENT", help="An extra pip requirement. Repeatable.")
+    ] = None,
     setup: Annotated[
-        list[str] | None, typer.Option(metavar="COMMAND", help="Run it in the repository, with no network.")
+        list[str] | None,
+        typer.Option(metavar="COMMAND", help="A setup command, run in the repository with no network."),
     ] = None,
     test_command: Annotated[
         str | None,
-        typer.Option(metavar="COMMAND", help="In place of pytest. It may hold {files} and {report}."),
+        typer.Option(
+            metavar="COMMAND", help="The test command, if not pytest. It may contain {files} and {report}."
+        ),
     ] = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="For a run of the tests.")] = 600,
-    repeats: Annotated[int, typer.Option(metavar="N", min=2, help="Runs with the fix, and without.")] = 3,
-    model: Annotated[str | None, typer.Option(metavar="SPEC", help="Have it write the statements.")] = None,
-    max_cost: Annotated[float | None, typer.Option(metavar="USD", min=0, help="For that model.")] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, help="The time limit for one run of the tests.")
+    ] = 600,
+    repeats: Annotated[
+        int,
+        typer.Option(metavar="N", min=2, help="How many times to run the tests with the fix, and without."),
+    ] = 3,
+    model: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="A model to write the problem statements.")
+    ] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(metavar="USD", min=0, help="The budget for --model.")
+    ] = None,
     runner: options.RunnerName = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make tasks from the commits that changed both source and tests. The same command resumes."""
+    """Make tasks from the commits that changed both source and tests. Repeat the command to resume."""
     from scaffoldbench.authoring.mine.git_history import Repository
     from scaffoldbench.authoring.mine.miner import Miner
     from scaffoldbench.authoring.mine.settings import MiningSettings, require_isolation
@@ -99,6 +123,6 @@ def command(
                 print_tables(mining_tables(suite, miner.seen, found["seconds"]))
     unbuilt = [entry for entry in miner.seen if entry.outcome == "environment"]
     if not found["tasks"] and unbuilt:
-        raise InfraError(f"No task was made. The first environment that failed said: {unbuilt[0].detail}")
+        raise InfraError(f"No task was made. The first environment error: {unbuilt[0].detail}")
     if not found["tasks"]:
         raise typer.Exit(CHECK_FAILED)

@@ -1,3 +1,5 @@
+"""The `tasks new` command: creates a task folder."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -14,10 +16,10 @@ def command(
         typer.Option(metavar="COMMIT", help="The commit with the fix. By default, what is uncommitted."),
     ] = None,
     test_command: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="Runs the tests. By default, pytest.")
+        str | None, typer.Option(metavar="COMMAND", help="The test command. By default, pytest.")
     ] = None,
 ) -> None:
-    """Lay out the folder of a new task."""
+    """Create the folder of a new task."""
     from scaffoldbench.authoring.new_task import create_task_folder, read_change
     from scaffoldbench.formatting import printable
 
