@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_rel
 
 from scaffoldbench.analysis.estimators import (
     mean_confidence_interval,
     non_inferiority_p,
     pass_at_k,
     pass_hat_k,
+    ratio_difference_interval,
 )
 from scaffoldbench.analysis.significance import (
     holm_correction,
@@ -51,6 +52,16 @@ def test_a_confidence_interval_contains_the_mean_has_width_and_agrees_with_the_n
     assert -1 <= low <= values.mean() <= high <= 1
     assert low < high
     assert non_inferiority_p(values, low) == pytest.approx(0.05 if low > -1 else 1)
+
+
+@pytest.mark.parametrize("correlation", [0.9, -0.9])
+def test_the_cost_interval_follows_the_paired_t_interval_on_many_tasks(correlation):
+    # Costs that rise and fall together cancel in the difference, and opposed ones add up.
+    covariance = [[1, correlation], [correlation, 1]]
+    old, new = np.random.default_rng(0).multivariate_normal([10, 9], covariance, 2000).T
+    expected = ttest_rel(new, old).confidence_interval()
+    tolerance = (expected.high - expected.low) / 50
+    assert ratio_difference_interval((old, new)) == pytest.approx(tuple(expected), abs=tolerance)
 
 
 @given(st.lists(st.integers(-6, 6), min_size=1, max_size=9))

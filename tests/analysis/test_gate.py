@@ -39,6 +39,19 @@ def test_two_lost_tasks_of_six_fail_a_real_model_and_one_lost_trial_does_not(run
     assert run_gate(old, run(FOUR_PERFECT_ARMS | {"b": "111 101 111 111 111 111"})).status == "passed"
 
 
+def test_the_significance_level_is_divided_among_the_arms(run):
+    # Five lost tasks give p = 1/32, which is significant for one arm and not for one of two.
+    perfect, dropped = "1 " * 50, "0 " * 5 + "1 " * 45
+    alone = run_gate(run({"a": perfect}), run({"a": dropped}))
+    among_two = run_gate(run({"a": perfect, "b": perfect}), run({"a": dropped, "b": perfect}))
+    assert (alone.status, among_two.status) == ("regressed", "passed")
+
+    old, new = (run(FOUR_PERFECT_ARMS, trial=costing(1)) for _ in range(2))
+    levels = [check.level for arm in run_gate(old, new).arms for check in arm.checks]
+    assert len(levels) == 4 * 3
+    assert sum(levels) <= 0.05
+
+
 def test_a_built_in_model_has_no_noise(run):
     result = run_gate(run({"a": "1 1"}, arm=REFERENCE), run({"a": "1 0"}, arm=REFERENCE))
     assert (result.status, result.arms[0].checks[0].culprits) == ("regressed", ["t1"])
