@@ -119,7 +119,7 @@ def test_a_trajectory_without_counts_is_estimated_and_says_so(tmp_path):
     run = imported(tmp_path, {"a/t.json": trajectory(*steps), "b/t.json": trajectory(*steps)})
     assert [(t.attempt, t.usage_estimated, t.steps) for t in run.trials] == [(0, True, 3), (1, True, 3)]
     shown = scaffoldbench("audit", run.path).stdout + scaffoldbench("whatif", run.path).stdout
-    assert "~ marks our estimate" in shown
+    assert "~ marks an estimate" in shown
     assert "predicts cost and not success" in shown
     assert "\x1b" not in shown
     assert "[bold]agent" in shown

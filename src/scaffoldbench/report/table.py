@@ -17,7 +17,7 @@ _NUMERIC_CELL = re.compile(rf"[-+~<>$\d\s.,%/\[\]()xkMBs]*|{UNDEFINED}|{UNKNOWN}
 
 @dataclass(frozen=True)
 class Table:
-    """A titled table with notes. Strings are plain text, never markup. With no rows, only the notes show."""
+    """A table with a title and notes, all plain text and never markup. It may have no rows."""
 
     title: str
     columns: Sequence[str] = ()

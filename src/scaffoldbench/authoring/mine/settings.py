@@ -49,7 +49,7 @@ class MiningSettings(Config):
             )
 
 
-def require_isolation(isolated: bool, sandbox: SandboxSettings) -> None:
+def require_isolated_mining(isolated: bool, sandbox: SandboxSettings) -> None:
     if not (isolated or sandbox.allow_unisolated):
         raise InputError(
             "Mining runs the repository's code, and nothing isolates it. Start Docker or install bubblewrap, "

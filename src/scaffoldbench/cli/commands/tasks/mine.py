@@ -71,7 +71,7 @@ def command(
     """Make tasks from the commits that changed both source and tests. Repeat the command to resume."""
     from scaffoldbench.authoring.mine.git_history import Repository
     from scaffoldbench.authoring.mine.miner import Miner
-    from scaffoldbench.authoring.mine.settings import MiningSettings, require_isolation
+    from scaffoldbench.authoring.mine.settings import MiningSettings, require_isolated_mining
     from scaffoldbench.authoring.mine.suite import MinedSuite
     from scaffoldbench.authoring.mine.summary import describe_mining, mining_tables
     from scaffoldbench.authoring.mine.validate import CandidateValidator
@@ -103,7 +103,7 @@ def command(
             runner_settings.sandbox, progress=progress, recipes=[settings.base]
         ) as environments,
     ):
-        require_isolation(environments.isolated, runner_settings.sandbox)
+        require_isolated_mining(environments.isolated, runner_settings.sandbox)
         progress(f"Sandbox: {environments.description}")
         validator = CandidateValidator(
             settings, environments, statement_model, Budget(max_cost, suite.spent_usd)
