@@ -115,8 +115,9 @@ def count_runs(monkeypatch):
 
     def numbered(sandbox, script, **options):
         if "-m pytest" in script:
-            runs.append(script)
-            script = f"RUN={runs.count(script)} {script}"
+            # Without bubblewrap, each sandbox has a different `tmpdir`.
+            runs.append(same := script.replace(sandbox.tmpdir, ""))
+            script = f"RUN={runs.count(same)} {script}"
         return run(sandbox, script, **options)
 
     monkeypatch.setattr(ShellSandbox, "run", numbered)

@@ -43,7 +43,8 @@ def test_the_real_sdk_drives_every_scaffold_through_faults_and_every_token_is_bo
         if seen.turn > 1:
             return "Done."
         with lock:
-            trial = (*seen.tools, *seen.texts)
+            # Without bubblewrap, the repository's path differs from one attempt to the next.
+            trial = (*seen.tools, *(text.partition("<issue>")[2] or text for text in seen.texts))
             attempts[trial] += 1
             if attempts[trial] > passes[task_of(seen)]:
                 return "I give up."

@@ -29,6 +29,8 @@ from tests.support.sandboxes import (
 )
 
 SEED = b"--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-x = 'right'\n+x = 'wrong'\n"
+# Without bubblewrap, /tmp is this machine's, and the sandbox's own is at $TMPDIR.
+TMP = '"${TMPDIR:-/tmp}"'
 
 
 @pytest.fixture
@@ -153,7 +155,7 @@ def test_a_seeded_repository_has_no_trace_of_the_fix(kind):
     recipe = {"seed_patch": SEED, "setup": ("echo $A $B >made",), "env": {"A": "a"}, "activate": "export B=b"}
     with sandbox_with(files, kind, **recipe) as sandbox:
         assert sandbox.run("cat made; git ls-files", timeout=60).text == "a b\n.gitignore\na.py\n"
-        everything = f"git cat-file --batch-all-objects --batch; grep -r '' /tmp {sandbox.tmpdir}"
+        everything = f"git cat-file --batch-all-objects --batch; grep -r '' {TMP} {sandbox.tmpdir}"
         output = sandbox.run(everything, timeout=60).text
     assert "wrong" in output
     assert "right" not in output
@@ -182,7 +184,7 @@ def test_requirements_are_installed_once_and_the_password_is_not_kept(kind, publ
         sandbox = built[1].start()
         sandbox.write("local.py", b"x = 'edited'")
         assert sandbox.run("cd / && tool", timeout=60).text == "edited\n"
-        kept = sandbox.run(f"env; grep -r '' ~/.config ~/.cache /tmp {sandbox.tmpdir}", timeout=60).text
+        kept = sandbox.run(f"env; grep -r '' ~/.config ~/.cache {TMP} {sandbox.tmpdir}", timeout=60).text
     assert "hunter2" not in kept
     assert [line.split()[0] for line in said if "base" not in line] == ["Installing", "Building", "Building"]
     with open_environments(kind, pytest.fail) as again:

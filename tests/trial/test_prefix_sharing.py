@@ -42,6 +42,9 @@ def outcomes(project):
 @pytest.mark.parametrize("kind", KINDS)
 def test_sharing_changes_what_is_spent_and_nothing_else(tmp_path, kind):
     alone, shared = ToyProject(tmp_path / "alone", 1, kind), ToyProject(tmp_path / "shared", 1, kind)
+    for project in (alone, shared):
+        # The usual prompt names the repository's path, which without bubblewrap varies in its token count.
+        project.write("scaffolds/bash.toml", 'extends = "bash"\ntask = "{{ statement }}"\n')
     alone.experiment(EXPERIMENT)
     shared.experiment(EXPERIMENT + "share_prefix = true")
     with StandIn(count_up) as separately:
