@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 IN_CI = bool(os.environ.get("CI"))
-SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+SHARED_DATA = Path(os.environ.get("SHARED_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -47,7 +47,7 @@ def embedding_model():
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():
-        pytest.skip("the public data in ../shared/data is absent")
+        pytest.skip(f"the public data is not in {SHARED_DATA}; set SHARED_DATA to its folder")
     return SHARED_DATA
 
 
