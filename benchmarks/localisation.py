@@ -42,7 +42,7 @@ from scaffoldbench.task.task import Task
 from scaffoldbench.tools.grep import grep
 from scaffoldbench.tools.lsp import find_definition, find_references
 from scaffoldbench.tools.protocol import ToolError, Workspace
-from scaffoldbench.tools.semantic import search_code
+from scaffoldbench.tools.semantic_search import search_code
 
 MAX_FILES = 50
 MAX_SEARCHES = 8

@@ -36,7 +36,7 @@ def missing():
 @pytest.fixture(scope="session")
 def embedding_model():
     from scaffoldbench.errors import InputError
-    from scaffoldbench.tools.semantic import search_code
+    from scaffoldbench.tools.semantic_search import search_code
 
     try:
         search_code.check()

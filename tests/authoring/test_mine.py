@@ -9,7 +9,7 @@ import pytest
 from scaffoldbench.authoring.mine.log import read_log
 from scaffoldbench.cli.commands.tasks.mine import command
 from scaffoldbench.record.folder import Run
-from scaffoldbench.sandbox.shell import ShellSandbox
+from scaffoldbench.sandbox.shell_sandbox import ShellSandbox
 from scaffoldbench.task.folder import load_suite
 from scaffoldbench.task.patches import changed_paths
 from tests.support.cli import scaffoldbench

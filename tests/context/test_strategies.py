@@ -253,7 +253,7 @@ def test_a_bad_strategy_is_refused_before_the_run(spec, message):
     ("spec", "model", "message"),
     [
         ("server", "openai/local", "Use `mask`"),
-        ("server:mode=compact", "anthropic/claude-sonnet-5-5", "the API's least is 50,000"),
+        ("server:mode=compact", "anthropic/claude-sonnet-5-5", "the API's minimum is 50,000"),
         ("summary:model=anthropic/claude-haiku-5-5", "reference", "needs a key"),
     ],
 )

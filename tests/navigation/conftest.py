@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from scaffoldbench.navigation import store
+from scaffoldbench.navigation import disk_cache
 from scaffoldbench.tools.protocol import Workspace
 from tests.support.sandboxes import environment_with
 from tests.support.shop import SHOP
@@ -18,7 +18,7 @@ def workspace():
 
 @pytest.fixture
 def cold_cache(tmp_path_factory, monkeypatch):
-    """An empty store. Environments stay where they are, so that they are not built again."""
+    """An empty cache of outlines and embeddings. Environments stay cached, so are not built again."""
     folder = tmp_path_factory.mktemp("store")
-    monkeypatch.setattr(store, "cache_dir", lambda kind: folder)
+    monkeypatch.setattr(disk_cache, "cache_dir", lambda kind: folder)
     return folder

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.navigation.embedder import Embedder
-from scaffoldbench.navigation.semantic import chunks_of
+from scaffoldbench.navigation.embedding_index import chunks_of
 from scaffoldbench.tools.protocol import ToolError
-from scaffoldbench.tools.semantic import search_code
+from scaffoldbench.tools.semantic_search import search_code
 
 
 def function(name, lines):

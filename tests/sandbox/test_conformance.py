@@ -99,7 +99,7 @@ def test_a_timeout_kills_every_descendant_and_never_repeats_the_command(shared):
 
 
 def test_a_command_that_ended_while_the_harness_was_held_up_did_not_time_out(shared, monkeypatch):
-    stream, send = shared.box.stream, shared.box.stream.send
+    stream, send = shared.instance.stream, shared.instance.stream.send
 
     def held_up(data, timeout):
         if b" kill\0" in data:

@@ -86,7 +86,7 @@ def test_a_container_killed_from_outside_is_an_infrastructure_fault(engine):
         sandbox = environments.prepare(recipe_with(FILES)).start()
         # An earlier shortage of memory must not shift the blame.
         assert sandbox.run("python -c 'x = b\"x\" * (200 << 20)'", timeout=120).exit_code == 137
-        engine.kill(sandbox.box.id)
+        engine.kill(sandbox.instance.id)
         with pytest.raises(InfraError, match="stopped from outside"):
             sandbox.run("sleep 999", timeout=120)
 
@@ -104,7 +104,7 @@ def test_a_sandbox_that_the_agent_wrecked_is_its_own_fault():
 def test_a_silenced_channel_is_the_agents_fault_unless_the_container_is_paused(engine, monkeypatch):
     environment = environment_with(FILES, "docker")
     silenced, paused = environment.start(), environment.start()
-    engine.pause(paused.box.id)
+    engine.pause(paused.instance.id)
     monkeypatch.setattr(channel, "GRACE_SECONDS", 0.3)
     with pytest.raises(InfraError, match="stopped answering"):
         paused.run("true", timeout=1)

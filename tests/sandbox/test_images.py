@@ -5,7 +5,7 @@ import docker
 import pytest
 
 from scaffoldbench.errors import InfraError, Interrupted
-from scaffoldbench.sandbox import debian, images
+from scaffoldbench.sandbox import base_image, docker_images
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.file_tree import Entry
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.docker
 
 @pytest.fixture
 def registry(monkeypatch):
-    monkeypatch.setattr(images, "RETRY_SECONDS", (0.01, 0.01))
+    monkeypatch.setattr(docker_images, "RETRY_SECONDS", (0.01, 0.01))
     with Registry() as registry:
         yield registry
 
@@ -29,7 +29,7 @@ def is_in_engine(name):
 
 
 def test_an_image_with_only_bash_is_pulled_pinned_and_run(registry, monkeypatch):
-    monkeypatch.setattr(images, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(docker_images, "PROGRESS_SECONDS", 0)
     name, image_id = registry.publish("bare", bare_shell())
     said = []
     with open_environments("docker", said.append) as opened:
@@ -58,7 +58,7 @@ def test_a_rate_limit_is_waited_out(registry):
 
 
 def test_cancelling_ends_the_wait_for_a_retry(registry, monkeypatch):
-    monkeypatch.setattr(images, "RETRY_SECONDS", (999,))
+    monkeypatch.setattr(docker_images, "RETRY_SECONDS", (999,))
     name, _ = registry.publish("limited")
     registry.limited = True
     opened = open_environments("docker", lambda message: "again" in message and opened.close_sandboxes())
@@ -83,7 +83,7 @@ def test_an_image_with_no_bash_says_so(registry):
 
 
 def test_an_image_of_another_platform_is_pulled_for_that_one(registry, monkeypatch):
-    monkeypatch.setattr(images, "FALLBACK_PLATFORM", "linux/s390x")
+    monkeypatch.setattr(docker_images, "FALLBACK_PLATFORM", "linux/s390x")
     name, image_id = registry.publish("foreign", bare_shell(), architecture="s390x")
     insisting = open_environments("docker", platform="linux/ppc64le")
     with insisting, pytest.raises(InfraError, match="no matching manifest"):
@@ -122,11 +122,11 @@ def test_activation_keeps_the_images_path_and_its_noise_stays_out(registry):
 
 
 def test_auto_falls_back_when_no_base_image_can_be_had(registry, monkeypatch):
-    monkeypatch.setattr(debian, "bootstrap_problem", lambda: "this machine has no apt")
+    monkeypatch.setattr(base_image, "bootstrap_problem", lambda: "this machine has no apt")
     settings, said = SandboxSettings(base_image=f"{registry.host}/debian"), []
     with Environments.open(settings, progress=said.append) as opened:
         assert opened.kind == "local"
-        assert "No base image can be had" in opened.description
+        assert "The base image cannot be pulled or built" in opened.description
     assert re.search(r"cannot be pulled.*no apt", said[-1], re.DOTALL)
     with Environments.open(settings, recipes=[Recipe(image="its-own")]) as opened:
         assert opened.kind == "docker"

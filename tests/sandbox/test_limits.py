@@ -14,7 +14,7 @@ RECIPE = recipe_with({"a.txt": "alpha\n"})
 @pytest.fixture
 def small(kind, monkeypatch):
     monkeypatch.setattr(pool, "WATCH_SECONDS", 0.05)
-    monkeypatch.setattr(pool, "BLIND_WATCH_SECONDS", 0.5)
+    monkeypatch.setattr(pool, "REMOTE_WATCH_SECONDS", 0.5)
     with open_environments(kind, memory="128MiB", disk="16MiB", pids=40, cpus=0.5) as environments:
         yield environments.prepare(RECIPE)
 

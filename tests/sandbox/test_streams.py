@@ -3,8 +3,8 @@ import socket
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scaffoldbench.sandbox.capped_output import CappedOutput
 from scaffoldbench.sandbox.engine import EngineStream
-from scaffoldbench.sandbox.output import CappedOutput
 
 PIECES = st.lists(st.binary(min_size=1, max_size=40), min_size=1, max_size=6)
 

@@ -15,9 +15,9 @@ import pytest
 
 from scaffoldbench.config import validate
 from scaffoldbench.errors import InfraError, InputError
+from scaffoldbench.task.fetch_source import source_files
 from scaffoldbench.task.file_tree import Entry, pack, pack_tree, tree_hash
 from scaffoldbench.task.recipe import FolderSource, GitSource, Recipe, SdistSource
-from scaffoldbench.task.sources import source_files
 from tests.support.registry import bare_shell
 from tests.support.sandboxes import (
     KINDS,

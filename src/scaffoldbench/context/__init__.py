@@ -1,1 +1,1 @@
-"""What enters the context window, and what leaves it."""
+"""Context management: filtering tool output, and compacting the history to fit the context window."""

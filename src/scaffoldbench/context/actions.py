@@ -1,4 +1,4 @@
-"""What a shell command did to files, as far as its words show."""
+"""Classifies a tool call as a read, search, edit or test run, and finds the files that it names."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ _HEREDOC = re.compile(r"""<<-?\s*['"]?(\w+)['"]?([^\n]*).*?(?:\n\s*\1\b|\Z)""", 
 _SCRIPT_WRITES = re.compile(r"""open\([^()\n]{1,200}, *['"][wa]b?['"]|\.write_text\(""")
 _FILE_NAME = re.compile(r"[\w./@+-]*\w\.[A-Za-z]\w{0,7}|[\w./@+-]*(?:Makefile|Dockerfile|README|LICENSE)")
 _USUAL_ROOT = re.compile(r"^/(?:testbed|workspace|repo|app)/")
-_PREFACES = {"cd", "export", "source", ".", "set", "conda"}
+_SETUP_COMMANDS = {"cd", "export", "source", ".", "set", "conda"}
 _WRAPPERS = re.compile(r"\w+=.*|env|time|timeout|nice|sudo|\d+[smh]?", re.DOTALL)
 _READERS = {"cat", "head", "tail", "nl", "sed", "less", "bat", "awk"}
 _SEARCHERS = {"grep", "egrep", "rg", "ag", "find", "fd", "ls", "tree"}
@@ -22,18 +22,18 @@ _LONGEST_COMMAND = 5000
 
 @dataclass(frozen=True)
 class ActionInfo:
-    """What an action was, in the same terms for a dedicated tool and for the shell."""
+    """What a tool call did, described the same way for a dedicated tool and for a shell command."""
 
     kind: ResultKind
     paths: tuple[str, ...] = ()
     lines: range | None = None
     """The part of a file that the agent was shown in full, where that is known."""
     program: str = ""
-    """For a shell command: `pytest`, `git diff`."""
+    """For a shell command, the program that it ran, such as `pytest` or `git diff`."""
 
 
 def command_of(call: ToolCall) -> str | None:
-    """The text given to a shell, under the names that agents commonly use."""
+    """The call's shell command, under any of the argument names that agents commonly use."""
     values = (call.arguments.get(name) for name in ("command", "cmd", "keystrokes"))
     return next((value for value in values if isinstance(value, str)), None)
 
@@ -48,13 +48,13 @@ def action_info(call: ToolCall | None, result: ToolResult) -> ActionInfo:
 
 
 def _shell_action(command: str, kind: ResultKind) -> ActionInfo:
-    parts = [words for words in _simple_commands(command) if words[0] not in _PREFACES]
+    parts = [words for words in _simple_commands(command) if words[0] not in _SETUP_COMMANDS]
     if not parts:
         return ActionInfo(kind, program="other")
     programs = [posixpath.basename(words[0]) for words in parts]
     # In `cat > check.py <<END ... python check.py`, the output is Python's.
-    speaker = next((words for words in parts if not (words[0] == "cat" and _written(words))), parts[0])
-    program = _program(posixpath.basename(speaker[0]), speaker[1:])
+    main = next((words for words in parts if not (words[0] == "cat" and _written(words))), parts[0])
+    program = _program(posixpath.basename(main[0]), main[1:])
     written = _repository_files([path for words in parts for path in _written(words)])
     patches = any(words[:2] == ["git", "apply"] or words[0] == "patch" for words in parts)
     scripted = program.startswith("python") and _SCRIPT_WRITES.search(command)

@@ -1,4 +1,4 @@
-"""Where a provider should cache a compacted view, so that the next compaction does not void all of it."""
+"""Places prompt cache breakpoints so that part of the cached prefix survives each compaction."""
 
 from collections.abc import Sequence
 
@@ -13,9 +13,10 @@ Place = tuple[int, int]
 def breakpoints(
     task: Message, before: Sequence[Message], marked: Sequence[Place], after: Sequence[Message]
 ) -> list[Place]:
-    """One place to read from, which this compaction left alone, and one that the next should leave alone.
+    """Up to two breakpoints: one in the prefix that this compaction kept, and one after the last stub.
 
-    Anthropic looks only 20 blocks back from a breakpoint, and a request has two to spare.
+    The first reads from the cache, and the second writes a prefix that the next compaction should keep.
+    Anthropic looks back only 20 blocks from a breakpoint, and two of a request's four are already in use.
     """
     unchanged = common_prefix(before, after)
     places = [place for place in marked if place[0] < unchanged][-1:]

@@ -1,4 +1,4 @@
-"""What a compactor knows, and the means it has."""
+"""`CompactionContext`, which is passed to every compactor."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,21 +25,24 @@ from scaffoldbench.record.messages import Message, Request, Text, Thinking, Tool
 from scaffoldbench.record.tokens import CHARS_PER_TOKEN, block_tokens, prefix_tokens, text_tokens
 
 STUB = "stub"
-"""The key in a result's details that says nothing of its text is left."""
+"""The key in a result's details that marks its text as replaced by a placeholder."""
 
 _FULL = 0.9
-_ROOMY = 0.75
+_NEARLY_FULL = 0.75
 _AFTER_FITTING = 0.6
 _LAST_TURN = 0.5
-# Logs can cost twice what prose does. Hashes and base64 cost more still, and show it by their many pieces.
-_CAUTION = 2
+# Logs can take twice the tokens of prose. Hashes and base64 take more still, which `_PIECE` detects.
+_SAFETY_FACTOR = 2
 _PIECE = re.compile(r"[A-Z]?[a-z]{1,6}|[A-Z]{1,3}|\d{1,3}|[!-/:-@\[-`{-~]{1,2}| (?![\w ])|[^ ]")
 _SMALLEST_RESULT = 30
 
 
 @dataclass(frozen=True)
 class CompactionContext:
-    """Token counts are estimates, scaled to the provider's count of the last request."""
+    """The current state of the context window, with helpers for shrinking it.
+
+    Token counts are estimates, scaled to the provider's count of the last request.
+    """
 
     view: Request
     """What this compactor returned last time, plus the turns since."""
@@ -71,24 +74,24 @@ class CompactionContext:
         return self.step > 1 and self._at_worst(newest) + thinking > spare
 
     def count(self, view: Request) -> int:
-        """The size that `view` would have: with the plan, and without the thinking that any change drops."""
+        """The tokens that `view` would take, with the plan and without thinking, which any edit drops."""
         fixed = prefix_tokens(view) + text_tokens(self.memory.plan)
         return round(self.scale * (fixed + _estimate(view.messages)))
 
     def stub(self, result: ToolResult, notice: str = "Old output removed.") -> ToolResult:
-        """`result` with a notice in place of its text, which is archived. A short one stays as it is."""
+        """Archive the result's text and replace it with `notice`. A short result is left unchanged."""
         if result.details.get(STUB) or text_tokens(result.text) <= _SMALLEST_RESULT:
             return result
         hint = self.memory.hint(self.memory.keep_result(result))
         return self.memory.shortened(result, f"[{notice}{hint}]", **{STUB: True})
 
     def turns_within(self, turns: Sequence[Turn], tokens: float, *, most: int) -> int:
-        """How many of the latest turns fit in `tokens`. The last always counts: it is still unanswered."""
+        """How many of the latest turns fit in `tokens`. The last always counts: the model has not seen it."""
         sizes = accumulate(self.scale * _estimate(turn) for turn in reversed(turns[-most:]))
         return min(len(turns), max(1, sum(size <= tokens for size in sizes)))
 
     def drop_oldest(self, view: Request, tokens: float) -> Request:
-        """`view` without as many turns as it takes to come within `tokens`. The opening and the last stay."""
+        """Drop the oldest turns until `view` fits in `tokens`. The opening and the last turn are kept."""
         opening, turns = split(view)
         excess, dropped = self.count(view) - tokens, 0
         while excess > 0 and dropped < len(turns) - 1:
@@ -97,7 +100,7 @@ class CompactionContext:
         return _without_oldest(view, opening, turns, dropped)
 
     def fit(self, view: Request) -> Request:
-        """The last resort, if `view` might not fit: cut down the last turn, and drop the oldest."""
+        """The last resort if `view` might overflow: truncate the last turn, and drop the oldest turns."""
         if self.window is None:
             return view
         if not self.crowded and (view.messages == self.view.messages or self.count(view) <= self.tokens):
@@ -107,16 +110,18 @@ class CompactionContext:
             return view
         *earlier, last = turns
         fixed = self.count(join(view, opening, ()))
-        # What is left may be denser than what the provider last counted.
+        # The remaining turns may have more tokens per character than the provider last counted.
         sizes = [max(self.scale * _estimate(turn), _pieces(turn)) for turn in earlier]
         alone = _FULL * self.window - fixed
         beside_all = alone - min(sum(sizes), self.tokens - self.newest_tokens)
-        # Scraping under the limit would mean compacting, and voiding the cache, at every step from now on.
-        if self._at_worst(last) > beside_all or (self.crowded and self.count(view) > _ROOMY * self.window):
-            # One turn may not push out all that came before it.
+        # Leave headroom, or every later step would compact again and invalidate the prompt cache.
+        if self._at_worst(last) > beside_all or (
+            self.crowded and self.count(view) > _NEARLY_FULL * self.window
+        ):
+            # Limit the last turn, so that it cannot displace all the earlier ones.
             last = self._cut_to(last, min(alone, max(beside_all, _LAST_TURN * self.window)))
-            roomy = _AFTER_FITTING * self.window - fixed - self.scale * _estimate(last)
-            room = min(roomy, alone - self._at_worst(last))
+            target = _AFTER_FITTING * self.window - fixed - self.scale * _estimate(last)
+            room = min(target, alone - self._at_worst(last))
             if dropped := sum(size > room for size in accumulate(reversed(sizes))):
                 self.details["last_resort_turns"] = dropped
             view = _without_oldest(view, opening, [*earlier, last], dropped)
@@ -124,12 +129,12 @@ class CompactionContext:
         return with_messages(view, map(without_thinking, view.messages))
 
     def _at_worst(self, turn: Turn) -> float:
-        """The most that a turn which no provider has counted is likely to come to."""
-        return max(_CAUTION * max(1.0, self.scale) * _estimate(turn), 1.2 * _pieces(turn))
+        """A pessimistic token estimate for a turn that the provider has not counted yet."""
+        return max(_SAFETY_FACTOR * max(1.0, self.scale) * _estimate(turn), 1.2 * _pieces(turn))
 
     def _cut_to(self, turn: Turn, room: float) -> Turn:
         cut, size = turn, _estimate(turn)
-        # What a cut leaves may be denser than the whole was, so it may take another.
+        # The part that is kept may have more tokens per character, so one cut may not be enough.
         while (worst := self._at_worst(cut)) > room and size > _SMALLEST_RESULT:
             size = int(0.95 * size * max(0, room) / worst)
             cut = self._cut(turn, size)
@@ -140,7 +145,7 @@ class CompactionContext:
         sizes = [text_tokens(result.text) for message in turn for result in message.results]
         cap = fair_share(sizes, room - (_estimate(turn) - sum(sizes)))
         if cap < _SMALLEST_RESULT or not sizes:
-            # The calls themselves are too large, and only as text can they be cut.
+            # The calls themselves are too large, and can be truncated only as text.
             text = Text(text=transcript(turn, max(_SMALLEST_RESULT, room - 20)), segment="tool_results")
             placeholder = Message(role="assistant", blocks=(remark("[My last turn, shortened:]"),))
             return placeholder, Message(role="user", blocks=(text,))

@@ -1,4 +1,4 @@
-"""What outlives compaction: the agent's plan, and an archive that it may consult."""
+"""The agent's memory outside the context window: its plan, and an archive of removed text."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,28 +9,32 @@ from scaffoldbench.record.messages import ToolResult
 
 RECALL_TOOL = "recall"
 ARCHIVED_AS = "archived_as"
-"""The key in a result's details that says it is a remnant, and names the whole."""
+"""The key in a shortened result's details that holds the archive id of its full text."""
 
 
-class Entry(NamedTuple):
+class ArchiveEntry(NamedTuple):
+    """One archived text, with a label that says where it came from."""
+
     label: str
     text: str
 
 
 @dataclass
 class Memory:
+    """One agent's plan and archive, which compaction does not remove."""
+
     plan: str = ""
-    archive: dict[str, Entry] = field(default_factory=dict)
+    archive: dict[str, ArchiveEntry] = field(default_factory=dict)
     """Oldest first. Nothing in it returns to the context unless the agent asks."""
     can_recall: bool = False
-    """Whether the agent has the tool, and so whether notices should mention it."""
+    """Whether the agent has the `recall` tool, and so whether notices should mention it."""
 
     def keep(self, label: str, text: str) -> str:
         """Archive `text`, and return its id: a hash, so that the same history gives the same requests."""
         key = content_hash(text.encode(errors="replace"))[:8]
-        # Without the tool nothing could ever read it, and the trace has it all.
+        # Without the tool the archive is never read, and the trace has the full text anyway.
         if self.can_recall:
-            self.archive.setdefault(key, Entry(label, text))
+            self.archive.setdefault(key, ArchiveEntry(label, text))
         return key
 
     def keep_result(self, result: ToolResult) -> str:
@@ -42,6 +46,6 @@ class Memory:
         return f" {RECALL_TOOL} id: {key}" if self.can_recall else ""
 
     def shortened(self, result: ToolResult, text: str, **details: object) -> ToolResult:
-        """`result` with less text, the whole being archived."""
+        """A copy of `result` with `text` in place of its own, which is archived."""
         details = {**result.details, ARCHIVED_AS: self.keep_result(result), **details}
         return result.model_copy(update={"text": text, "details": details})

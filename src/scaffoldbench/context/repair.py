@@ -1,4 +1,4 @@
-"""Making any compactor's view one that providers accept."""
+"""Repairs a compactor's output into a message sequence that providers accept."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,22 +13,25 @@ _MISSING = "[This result was removed to save space.]"
 
 
 class InvalidView(ValueError):
-    """A fault that has no one obvious repair."""
+    """A compactor's output is invalid in a way that cannot be repaired automatically."""
 
 
 def repair(messages: Iterable[Message]) -> tuple[list[Message], Counter[str]]:
-    """Messages that alternate from user to user with every call answered, and a tally of what was mended."""
-    mended: Counter[str] = Counter()
+    """Return valid messages, and a count of each kind of repair that was needed.
+
+    Valid messages alternate in role, start and end with a user message, and have a result for every call.
+    """
+    repairs: Counter[str] = Counter()
     merged = _merge(filter(None, (_without_blanks(message) for message in messages)))
     if not merged or merged[-1].role != "user":
         raise InvalidView("the view must end with a user message, such as the latest results")
     if merged[0].role != "user":
         merged.insert(0, Message(role="user", blocks=(remark(DROPPED),)))
-        mended["no_opening"] += 1
+        repairs["no_opening"] += 1
     for index in range(0, len(merged), 2):
         calls = merged[index - 1].calls if index else []
-        merged[index] = _answer(calls, merged[index], mended)
-    return merged, mended
+        merged[index] = _match_results(calls, merged[index], repairs)
+    return merged, repairs
 
 
 def _without_blanks(message: Message) -> Message | None:
@@ -49,7 +52,7 @@ def _merge(messages: Iterable[Message]) -> list[Message]:
     return [with_blocks(run[0], (block for message in run for block in message.blocks)) for run in runs]
 
 
-def _answer(calls: Sequence[ToolCall], message: Message, mended: Counter[str]) -> Message:
+def _match_results(calls: Sequence[ToolCall], message: Message, repairs: Counter[str]) -> Message:
     """`message` with exactly one result for each call, ahead of everything else."""
     waiting = {call.id: call for call in calls if call.id is not None}
     results: list[Block] = []
@@ -61,8 +64,8 @@ def _answer(calls: Sequence[ToolCall], message: Message, mended: Counter[str]) -
             results.append(block)
         else:
             rest.append(Text(text=as_text(block), segment="tool_results"))
-            mended["result_without_call"] += 1
+            repairs["result_without_call"] += 1
     for call in waiting.values():
         results.append(ToolResult(call_id=call.id, tool=call.name, text=_MISSING))
-        mended["call_without_result"] += 1
+        repairs["call_without_result"] += 1
     return with_blocks(message, (*results, *rest))

@@ -1,4 +1,4 @@
-"""The shape of a summary, and one made by rule for when no model can be asked."""
+"""The schema of a structured summary, and an extractive summary for when no model can write one."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -9,13 +9,15 @@ from pydantic import Field, ValidationError
 from scaffoldbench.config import Config
 from scaffoldbench.context.actions import action_info
 from scaffoldbench.context.extracts import exact_strings
-from scaffoldbench.context.text import describe, one_line
+from scaffoldbench.context.text import describe_call, one_line
 from scaffoldbench.context.turns import actions, failed
 from scaffoldbench.record.messages import Message
 from scaffoldbench.record.tokens import text_tokens
 
 
 class Notes(Config):
+    """A structured summary of earlier turns. The fields' descriptions are sent to the summariser."""
+
     goal: str = Field(default="", description="what the task asks for, in a sentence or two")
     done: list[str] = Field(default=[], description="finished steps, with what they showed")
     in_progress: list[str] = Field(default=[], description="what was under way")
@@ -36,7 +38,7 @@ class Notes(Config):
 
     @classmethod
     def parse(cls, answer: str) -> Self | None:
-        """The object in a model's answer, fenced or not. `None` if it is empty or off the schema."""
+        """Parse the JSON object in a model's answer. `None` if it is empty or does not match the schema."""
         try:
             notes = cls.model_validate_json(answer[answer.find("{") : answer.rfind("}") + 1])
         except ValidationError:
@@ -52,12 +54,12 @@ class Notes(Config):
         return "\n".join(sections)
 
     def extended(self, messages: Sequence[Message], tokens: int) -> Self:
-        """These notes with the facts of `messages` copied in, the newest winning the room."""
+        """Add facts extracted from `messages`, keeping the newest that fit in about `tokens`."""
         done: list[str] = []
         changed: list[str] = []
         strings: list[str] = []
         for call, result in actions(messages):
-            action = describe(call) if call else f"{result.tool}: {result.path or ''}"
+            action = describe_call(call) if call else f"{result.tool}: {result.path or ''}"
             done.append(f"{action} ({'failed' if failed(result) else 'ok'})")
             if (what := action_info(call, result)).kind == "edit" and not result.is_error:
                 changed += what.paths

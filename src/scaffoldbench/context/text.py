@@ -1,4 +1,4 @@
-"""Conversations as plain text, and text cut to size."""
+"""Renders messages as plain text, and truncates text to a number of tokens."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from scaffoldbench.record.tokens import CHARS_PER_TOKEN, text_tokens
 
 
 def head_and_tail(text: str, tokens: int, hint: str = "") -> str:
-    """`text` within `tokens`: its two ends, cut at line ends where there are any, around a notice."""
+    """Truncate `text` to `tokens` by replacing its middle with a notice, at line breaks if possible."""
     if text_tokens(text) <= tokens:
         return text
     data = text.encode(errors="replace")
@@ -27,7 +27,7 @@ def _notice(characters: int, hint: str) -> str:
 
 
 def fair_share(sizes: Iterable[int], room: int) -> int:
-    """The largest cap that brings `sizes` within `room`, so that only the largest are cut."""
+    """The largest cap on each size that brings their sum within `room` (max-min fairness)."""
     ascending = sorted(sizes)
     for index, size in enumerate(ascending):
         if size * (left := len(ascending) - index) > room:
@@ -41,13 +41,13 @@ def one_line(text: str, width: int = 160) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
-def describe(call: ToolCall) -> str:
+def describe_call(call: ToolCall) -> str:
     """An action in a line, such as `bash: pytest -x`."""
     return one_line(f"{call.name}: {' '.join(map(str, call.arguments.values()))}")
 
 
 def as_text(block: Block) -> str:
-    """Thinking and a provider's own blocks are not for other readers, and come out empty."""
+    """A block as plain text. Thinking and provider-specific blocks give an empty string."""
     match block:
         case Text():
             return block.text
@@ -60,7 +60,7 @@ def as_text(block: Block) -> str:
 
 
 def transcript(messages: Sequence[Message], tokens: int) -> str:
-    """The messages as one text within `tokens`. The longest parts give way first."""
+    """The messages as one text within `tokens`. The longest parts are truncated first."""
     parts = [
         f"[{message.role}] {text}" if isinstance(block, Text) else text
         for message in messages

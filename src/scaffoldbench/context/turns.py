@@ -1,4 +1,4 @@
-"""A conversation as an opening and turns, which are the only places where it can be cut."""
+"""Splits a conversation into its opening messages and its turns, and builds edited copies of it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -6,11 +6,11 @@ from itertools import chain
 from scaffoldbench.record.messages import Block, Message, Request, Text, Thinking, ToolCall, ToolResult
 
 Turn = tuple[Message, ...]
-"""An assistant message and what answered it."""
+"""An assistant message and the user message that follows it. A history is only cut between turns."""
 
 
 def split(view: Request) -> tuple[Turn, list[Turn]]:
-    """What precedes the agent's first reply, and the turns."""
+    """The opening (the messages before the agent's first reply), and the turns."""
     starts = [index for index, message in enumerate(view.messages) if message.role == "assistant"]
     ends = [*starts, len(view.messages)]
     turns = [view.messages[start:end] for start, end in zip(starts, ends[1:], strict=True)]
@@ -26,7 +26,7 @@ def with_messages(view: Request, messages: Iterable[Message]) -> Request:
 
 
 def with_blocks(message: Message, blocks: Iterable[Block]) -> Message:
-    """The same object if nothing changed, which keeps comparing views cheap."""
+    """`message` with these blocks. If they are unchanged it is the same object, which compares quickly."""
     blocks = tuple(blocks)
     return message if blocks == message.blocks else Message(role=message.role, blocks=blocks)
 
@@ -47,7 +47,7 @@ def count_thinking(messages: Iterable[Message]) -> int:
 
 
 def remark(text: str) -> Text:
-    """Something that compaction itself tells the agent."""
+    """A text block that compaction adds to the conversation, such as a notice or a summary."""
     return Text(text=text, segment="summaries_and_memory")
 
 

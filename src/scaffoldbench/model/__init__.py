@@ -1,1 +1,1 @@
-"""Model clients, prices, and the ledger that books every call."""
+"""Model clients, prices, and the ledger that records the usage and cost of every call."""

@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""The client for Anthropic's Messages API."""
 
 import json
 from collections import defaultdict
@@ -48,6 +48,8 @@ _THINKING = ("thinking", "redacted_thinking")
 
 
 class AnthropicModel(SdkModel[AnthropicSettings]):
+    """A model named `anthropic/ID`."""
+
     sdk = "anthropic"
     variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL")
 
@@ -63,7 +65,7 @@ class AnthropicModel(SdkModel[AnthropicSettings]):
         messages = list(map(_encoded, request.messages))
         marks = options.pop("cache_after", ())
         if options.pop("cache", True) and settings.cache_ttl:
-            # One entry for what all trials of an arm share, and one that follows the end of the conversation.
+            # Two cache breakpoints: after the system prompt, which trials share, and after the last message.
             fields["cache_control"] = {"type": "ephemeral", "ttl": settings.cache_ttl}
             if system:
                 system[-1]["cache_control"] = fields["cache_control"]
@@ -110,7 +112,7 @@ def _wire_message(message: Message, cache_marks: Mapping[int, Json] | None = Non
         for wire in _wire_block(block)
     ]
     content.sort(key=lambda block: block["type"] != "tool_result")
-    # The API refuses an empty message, and one that ends in thought. It merges the neighbours of a gap.
+    # The API rejects a message that is empty or ends in thinking. It merges same-role messages itself.
     while content and content[-1]["type"] in _THINKING:
         content.pop()
     return [{"role": message.role, "content": content}] if content else []
@@ -157,24 +159,24 @@ class _Accumulator(StreamAccumulator):
                         self._pieces[event["index"]][field].append(piece)
             case "message_delta":
                 # These are running totals, so they replace what came before.
-                self._usage = (self._usage or {}) | _present(event.get("usage") or {})
-                self._details |= _present(event["delta"])
+                self._usage = (self._usage or {}) | _without_none(event.get("usage") or {})
+                self._details |= _without_none(event["delta"])
                 if edits := (event.get("context_management") or {}).get("applied_edits"):
                     self._details["applied_edits"] = edits
 
     def bill(self) -> Bill | None:
         if self._usage is None:
             return None
-        passes = [_usage(counts) for counts in self._usage.get("iterations") or [self._usage]]
-        usage = total_usage(passes)
+        iterations = [_usage(counts) for counts in self._usage.get("iterations") or [self._usage]]
+        usage = total_usage(iterations)
         streamed = "".join(piece for fields in self._pieces.values() for piece in chain(*fields.values()))
         if not usage.prompt:
-            return self.guess(usage.output or text_tokens(streamed))
+            return self.estimated_bill(usage.output or text_tokens(streamed))
         if streamed and "stop_reason" not in self._details:
             output = max(usage.output, text_tokens(streamed))
             return self.priced(usage.model_copy(update={"output": output}), estimated=True)
-        # Each pass is a request of its own, and falls into its own tier of prices.
-        cost = total_cost(self.priced(counts).cost_usd for counts in passes)
+        # Each iteration is billed as a separate request, with its own price tier.
+        cost = total_cost(self.priced(counts).cost_usd for counts in iterations)
         return Bill(usage=usage, cost_usd=cost, cache_ttl=self.settings.cache_ttl)
 
     def reply(self) -> Reply | None:
@@ -183,15 +185,17 @@ class _Accumulator(StreamAccumulator):
         stop = _STOPS.get(self._details["stop_reason"], "end")
         blocks = () if stop in ("refusal", "malformed") else self._content(cut=stop != "end")
         message = Message(role="assistant", blocks=blocks)
-        details, context_tokens = _present(self._details), None
-        if passes := self._usage.get("iterations"):
-            details["iterations"] = [{"type": each["type"], **_usage(each).model_dump()} for each in passes]
-            answers = [each for each in passes if each["type"] == "message"]
+        details, context_tokens = _without_none(self._details), None
+        if iterations := self._usage.get("iterations"):
+            details["iterations"] = [
+                {"type": each["type"], **_usage(each).model_dump()} for each in iterations
+            ]
+            answers = [each for each in iterations if each["type"] == "message"]
             context_tokens = _usage(answers[-1] if answers else self._usage).prompt
         return Reply(
             message=message,
             stop="tool_use" if stop == "end" and message.calls else stop,
-            bill=self.bill() or self.guess(),
+            bill=self.bill() or self.estimated_bill(),
             context_tokens=context_tokens,
             details=details,
         )
@@ -225,5 +229,5 @@ def _usage(counts: Json) -> Usage:
     )
 
 
-def _present(values: Json) -> Json:
+def _without_none(values: Json) -> Json:
     return {key: value for key, value in values.items() if value is not None}

@@ -1,4 +1,4 @@
-"""Why an attempt at a call gave no reply, in words that are safe to store."""
+"""Classifies failed model calls, and removes secrets from their error messages."""
 
 import os
 import re
@@ -32,7 +32,7 @@ _FATAL_HINTS = {
 
 
 class CallFailed(Exception):
-    """What a client raises. The ledger books `bill`, then retries or gives up according to `kind`."""
+    """A model call failed. The ledger records `bill`, then retries or not according to `kind`."""
 
     def __init__(
         self, kind: FailureKind, message: str, bill: Bill | None = None, retry_after: float | None = None
@@ -46,8 +46,8 @@ class CallFailed(Exception):
         return CallFailed, (self.kind, str(self), self.bill, self.retry_after)
 
 
-def refused(status: int, detail: str, headers: Mapping[str, str]) -> CallFailed:
-    """What an error from a server means. Within a stream the status is 200, and only `detail` tells."""
+def classify_error(status: int, detail: str, headers: Mapping[str, str]) -> CallFailed:
+    """Classify a server's error. An error inside a stream has status 200, so only `detail` identifies it."""
     message = f"HTTP {status}: {detail}" if status != 200 else f"The stream failed: {detail}"
     if status in _FATAL_HINTS or _OUT_OF_MONEY.search(detail):
         hint = _FATAL_HINTS.get(status, "Raise the account's limit")
@@ -71,7 +71,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def safe_message(text: str) -> str:
-    """One short printable line with no key in it. Servers and proxies do echo keys in their errors."""
+    """`text` as one short printable line with secrets hidden, since some servers echo keys in errors."""
     for name, value in os.environ.items():
         if _SECRET_VARIABLE.search(name) and len(secret := value.strip()) >= 8:
             text = text.replace(secret, "[hidden]")

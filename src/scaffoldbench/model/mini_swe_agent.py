@@ -1,4 +1,4 @@
-"""Reading mini-swe-agent's trajectories, from version 1 (commands in fenced text) and 2 (tool calls)."""
+"""Reads mini-swe-agent's trajectories, of version 1 (commands in fenced text) and 2 (tool calls)."""
 
 import json
 import math
@@ -25,6 +25,8 @@ _EXIT_CODE = re.compile(r"<returncode>(-?\d+)</returncode>")
 
 @dataclass(frozen=True)
 class Trajectory:
+    """One mini-swe-agent trajectory, converted to this package's messages."""
+
     task_id: str
     model: str
     system: str
@@ -48,14 +50,14 @@ def read_trajectory(path: Path) -> Trajectory:
         raise InputError(f"{path} is not a mini-swe-agent trajectory. Name a .traj.json file that it wrote.")
     place = "`info`"
     try:
-        # JSON can spell half a surrogate pair, which no trace can hold.
+        # JSON can hold an unpaired surrogate, which cannot be written to a trace.
         data = json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace"))
         info = data.get("info") or {}
         reader = _Reader(str(((info.get("config") or {}).get("model") or {}).get("model_name") or ""))
         place = "`messages`"
         for number, entry in enumerate(data["messages"], 1):
             place = f"message {number}"
-            reader.take(entry)
+            reader.add(entry)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"{type(error).__name__}: {str(error).splitlines()[0]}"
         raise InputError(
@@ -81,24 +83,24 @@ class _Reader:
         self._unanswered: list[ToolCall] = []
         self._call_ids: set[str] = set()
 
-    def take(self, entry: Json) -> None:
+    def add(self, entry: Json) -> None:
         extra, role = entry.get("extra") or {}, entry.get("role")
         if role == "system":
             self.system.append(_text(entry["content"]))
         elif role == "assistant":
-            self._reply(entry, extra)
+            self._add_reply(entry, extra)
         elif entry.get("object") == "response":
-            self._reply(_as_chat_message(entry), {"response": entry, **extra})
+            self._add_reply(_as_chat_message(entry), {"response": entry, **extra})
         elif entry.get("type") == "function_call_output":
-            self._answer(_text(entry["output"]))
+            self._add_result(_text(entry["output"]))
         elif role in ("user", "tool"):
-            if isinstance(extra.get("response"), dict):  # all that is left of a reply that it could not parse
-                self._reply({"content": extra.get("model_response")}, {**extra, "actions": []})
-            self._answer(_text(entry["content"]))
+            if isinstance(extra.get("response"), dict):  # a reply that mini-swe-agent could not parse
+                self._add_reply({"content": extra.get("model_response")}, {**extra, "actions": []})
+            self._add_result(_text(entry["content"]))
         elif role != "exit":
             raise ValueError(f"unknown role {role!r}")
 
-    def _reply(self, entry: Json, extra: Json) -> None:
+    def _add_reply(self, entry: Json, extra: Json) -> None:
         text = _text(entry.get("content"))
         self._unanswered = list(self._calls(entry, extra, text))
         blocks: list[Block] = [Text(text=text)] if text else []
@@ -121,7 +123,7 @@ class _Reader:
             commands = commands if len(commands) == 1 else []
         yield from (ToolCall(id=None, name="bash", arguments={"command": command}) for command in commands)
 
-    def _answer(self, text: str) -> None:
+    def _add_result(self, text: str) -> None:
         block: Block = Text(text=text)
         if self._unanswered:
             call, exit_code = self._unanswered.pop(0), _EXIT_CODE.search(text)
@@ -147,7 +149,7 @@ class _Reader:
         if estimated:
             prompt = sum(map(text_tokens, self.system)) + sum(map(message_tokens, self.messages))
             usage = Usage(input=prompt, output=message_tokens(reply))
-        # It records a cost of 0 for a model whose price it does not know.
+        # mini-swe-agent records a cost of 0 for a model whose price it does not know.
         cost = extra.get("cost") or counts.get("cost")
         if not (isinstance(cost, int | float) and 0 < cost < math.inf):
             cost = price(self.model, usage)

@@ -1,4 +1,4 @@
-"""Chat completions, as OpenAI, vLLM, llama.cpp and Ollama serve them."""
+"""The client for the Chat Completions API, as OpenAI, vLLM, llama.cpp and Ollama serve it."""
 
 import json
 from dataclasses import dataclass, field
@@ -26,11 +26,13 @@ from scaffoldbench.record.tokens import text_tokens
 from scaffoldbench.record.usage import Bill, Usage
 
 _STOPS: dict[str, ReplyStop] = {"length": "max_tokens", "content_filter": "refusal"}
-_SERVER_GAVE_UP = ("abort", "error", "insufficient_system_resource")
+_ABORTED = ("abort", "error", "insufficient_system_resource")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 class OpenAIModel(SdkModel[OpenAISettings]):
+    """A model named `openai/ID`."""
+
     sdk = "openai"
     variables = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
 
@@ -42,7 +44,7 @@ class OpenAIModel(SdkModel[OpenAISettings]):
         settings, options = self.settings, dict(request.options)
         if "context_management" in options:
             raise InputError(f"`{self.name}` has no server-side context management. Use another compaction.")
-        # OpenAI's models refuse the old name, and Ollama knows only that.
+        # OpenAI's models need `max_completion_tokens`, and Ollama knows only `max_tokens`.
         at_openai = not variable("OPENAI_BASE_URL") or (listing(self.name) and "oss" not in self.id)
         options.pop("cache", None)
         options.pop("cache_after", None)
@@ -150,13 +152,13 @@ class _Accumulator(StreamAccumulator):
             return None
         if not self._usage or not self._usage.get("prompt_tokens"):
             arguments = [piece for call in self._calls for piece in call.arguments]
-            return self.guess(text_tokens("".join(self._text + self._reasoning + arguments)))
+            return self.estimated_bill(text_tokens("".join(self._text + self._reasoning + arguments)))
         return self.priced(usage_of(self._usage))
 
     def reply(self) -> Reply | None:
         if "stop_reason" not in self._details:
             return None
-        if (reason := self._details["stop_reason"]) in _SERVER_GAVE_UP:
+        if (reason := self._details["stop_reason"]) in _ABORTED:
             raise CallFailed("outage", f"The server broke off its reply ({reason}).", self.bill())
         stop = "refusal" if "refusal" in self._details else _STOPS.get(reason, "end")
         blocks: list[Block] = []
@@ -172,13 +174,13 @@ class _Accumulator(StreamAccumulator):
         return Reply(
             message=Message(role="assistant", blocks=() if stop == "refusal" else tuple(blocks)),
             stop="tool_use" if stop == "end" and self._calls else stop,
-            bill=self.bill() or self.guess(),
+            bill=self.bill() or self.estimated_bill(),
             details=self._details,
         )
 
 
 def usage_of(counts: Json) -> Usage:
-    """`prompt_tokens` includes the cached ones, which servers and proxies report under several names."""
+    """Convert the API's usage. `prompt_tokens` includes cached tokens, reported under several names."""
     prompt, parts = counts.get("prompt_tokens") or 0, counts.get("prompt_tokens_details") or {}
     read = min(prompt, parts.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0)
     written = parts.get("cache_write_tokens") or counts.get("cache_creation_input_tokens") or 0

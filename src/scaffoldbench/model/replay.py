@@ -1,4 +1,4 @@
-"""`replay/PATH`: a model that says again what a recorded one said, while the tools run for real."""
+"""The model `replay/PATH`, which repeats a recorded model's replies while the tools run for real."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,66 +30,74 @@ class _RecordedTrial(NamedTuple):
 
     task_id: str
     attempt: int | None
-    lines: Sequence[_RecordedReply]
+    replies: Sequence[_RecordedReply]
 
 
-_THE_END = _RecordedReply(Message(role="assistant", blocks=(Text(text="The recording ends here."),)), "end")
+_FINAL_REPLY = _RecordedReply(
+    Message(role="assistant", blocks=(Text(text="The recording ends here."),)), "end"
+)
 
 
 @dataclass
-class Replay:
+class ReplayModel:
+    """A model that returns one recorded trial's replies in order."""
+
     name: str
-    lines: Sequence[_RecordedReply]
+    replies: Sequence[_RecordedReply]
     position: int = 0
     builtin = True
 
     def complete(self, request: Request, cancel: Event) -> Reply:
-        line = self._next_line()
+        reply = self._next_reply()
         self.position += 1
         offered = {tool.name for tool in request.tools}
-        if not line.by_subagent and any(call.name not in offered for call in line.message.calls):
-            # This scaffold cannot start the recorded subagent, so nobody will ask for its lines.
-            while self._next_line().by_subagent:
+        if not reply.by_subagent and any(call.name not in offered for call in reply.message.calls):
+            # This scaffold cannot start the recorded subagent, so skip the subagent's replies.
+            while self._next_reply().by_subagent:
                 self.position += 1
-        usage = Usage(input=request_tokens(request), output=message_tokens(line.message))
+        usage = Usage(input=request_tokens(request), output=message_tokens(reply.message))
         return Reply(
-            message=line.message, stop=line.stop, bill=Bill(usage=usage, cost_usd=0.0, estimated=True)
+            message=reply.message, stop=reply.stop, bill=Bill(usage=usage, cost_usd=0.0, estimated=True)
         )
 
-    def _next_line(self) -> _RecordedReply:
-        return self.lines[self.position] if self.position < len(self.lines) else _THE_END
+    def _next_reply(self) -> _RecordedReply:
+        return self.replies[self.position] if self.position < len(self.replies) else _FINAL_REPLY
 
 
 class Recording:
-    """A run folder (`PATH:arm=LABEL` if it has several arms), a trace, a trajectory, or a folder of those."""
+    """The recorded trials to replay, by task.
+
+    `path` is a run folder (`PATH:arm=LABEL` if it has several arms), a trace, a mini-swe-agent trajectory, or
+    a folder of traces and trajectories.
+    """
 
     def __init__(self, path: Path) -> None:
         self.name = f"replay/{path}"
         location, _, arm = str(path).partition(":arm=")
-        self._takes: defaultdict[str, list[_RecordedTrial]] = defaultdict(list)
-        for take in _read(Path(expand_home(location)), arm):
-            self._takes[take.task_id].append(take)
-        if not self._takes:
+        self._trials: defaultdict[str, list[_RecordedTrial]] = defaultdict(list)
+        for trial in _read(Path(expand_home(location)), arm):
+            self._trials[trial.task_id].append(trial)
+        if not self._trials:
             raise InputError(
                 f"{location} holds nothing to replay. Name a run folder, a {TRACE}, "
                 "a mini-swe-agent .traj.json file, or a folder of those."
             )
-        self.hash = content_hash(*(_digest(take) for takes in self._takes.values() for take in takes))
+        self.hash = content_hash(*(_digest(trial) for trials in self._trials.values() for trial in trials))
 
     def require(self, task_ids: Iterable[str]) -> None:
-        if absent := [task_id for task_id in task_ids if task_id not in self._takes]:
+        if absent := [task_id for task_id in task_ids if task_id not in self._trials]:
             others = f" or of {len(absent) - 1} other tasks" if len(absent) > 1 else ""
             raise InputError(
                 f"`{self.name}` has no recording of `{absent[0]}`{others}. "
-                f"Select the recorded tasks with --ids. {suggest(absent[0], self._takes)}"
+                f"Select the recorded tasks with --ids. {suggest(absent[0], self._trials)}"
             )
 
-    def for_task(self, task_id: str, attempt: int) -> Replay:
-        """That attempt's recording. Attempts that were not recorded take turns with those that were."""
+    def for_task(self, task_id: str, attempt: int) -> ReplayModel:
+        """The model for one attempt. An attempt that was not recorded reuses recorded ones in rotation."""
         self.require([task_id])
-        takes = self._takes[task_id]
-        take = next((take for take in takes if take.attempt == attempt), takes[attempt % len(takes)])
-        return Replay(self.name, take.lines)
+        trials = self._trials[task_id]
+        trial = next((trial for trial in trials if trial.attempt == attempt), trials[attempt % len(trials)])
+        return ReplayModel(self.name, trial.replies)
 
 
 def _read(path: Path, arm: str) -> Iterator[_RecordedTrial]:
@@ -114,26 +122,26 @@ def _read_run(run: Run, wanted: str) -> Iterator[_RecordedTrial]:
         )
     for trial in sorted(run.trials_of(arms[0]), key=lambda trial: trial.key):
         if trial.status != "infra_error" and (trace := run.trace(trial)):
-            yield _RecordedTrial(trial.task_id, trial.attempt, _lines(trace))
+            yield _RecordedTrial(trial.task_id, trial.attempt, _replies(trace))
 
 
 def _read_trace(path: Path) -> _RecordedTrial:
     trace = Trace.load(path)
     if not (starts := trace.all(Start)):
-        raise InputError(f"{path} does not say which task it is of. Name the whole {TRACE} of a trial.")
-    return _RecordedTrial(starts[0].task_id, starts[0].attempt, _lines(trace))
+        raise InputError(f"{path} does not name its task. Give the complete {TRACE} of a trial.")
+    return _RecordedTrial(starts[0].task_id, starts[0].attempt, _replies(trace))
 
 
-def _lines(trace: Trace) -> list[_RecordedReply]:
-    lines = []
+def _replies(trace: Trace) -> list[_RecordedReply]:
+    replies = []
     for call in trace.all(Call):
         if call.role != "summariser" and call.reply in trace.messages:
-            lines.append(
+            replies.append(
                 _RecordedReply(trace.messages[call.reply], call.stop or "end", call.role == "subagent")
             )
-    if any(call.id is None and call.name == "bash" for line in lines for call in line.message.calls):
-        return _as_tool_calls(line.message for line in lines)  # an imported trajectory
-    return lines
+    if any(call.id is None and call.name == "bash" for reply in replies for call in reply.message.calls):
+        return _as_tool_calls(reply.message for reply in replies)  # an imported trajectory
+    return replies
 
 
 def _read_trajectory(path: Path) -> _RecordedTrial:
@@ -142,18 +150,18 @@ def _read_trajectory(path: Path) -> _RecordedTrial:
 
 
 def _as_tool_calls(messages: Iterable[Message]) -> list[_RecordedReply]:
-    """mini-swe-agent asks again after a reply with no command, where we would stop, so those are left out."""
-    lines = []
+    """Replies as tool calls. Those with no command are dropped: they would end a trial on our loop."""
+    replies = []
     for number, message in enumerate(filter(lambda message: message.calls, messages)):
         calls = [
             call.model_copy(update={"id": f"replayed_{number}_{index}"})
             for index, call in enumerate(message.calls)
         ]
         text = [block for block in message.blocks if isinstance(block, Text)]
-        lines.append(_RecordedReply(Message(role="assistant", blocks=(*text, *calls)), "tool_use"))
-    return lines
+        replies.append(_RecordedReply(Message(role="assistant", blocks=(*text, *calls)), "tool_use"))
+    return replies
 
 
-def _digest(take: _RecordedTrial) -> str:
-    lines = [(line.message.model_dump_json(), line.stop) for line in take.lines]
-    return content_hash(take.task_id, take.attempt, lines)
+def _digest(trial: _RecordedTrial) -> str:
+    replies = [(reply.message.model_dump_json(), reply.stop) for reply in trial.replies]
+    return content_hash(trial.task_id, trial.attempt, replies)

@@ -1,4 +1,4 @@
-"""One streamed attempt at a call, which can be cancelled at any moment and always says what it cost."""
+"""Reads one streamed model response, with cancellation, and reports its cost even if it fails."""
 
 import re
 import threading
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from scaffoldbench.model.failure import CallFailed, refused
+from scaffoldbench.model.failure import CallFailed, classify_error
 from scaffoldbench.model.prices import price
 from scaffoldbench.model.settings import ModelSettings
 from scaffoldbench.model.wire import Json
@@ -17,14 +17,16 @@ from scaffoldbench.record.tokens import request_tokens
 from scaffoldbench.record.usage import Bill, Usage
 
 _POLL_SECONDS = 0.1
-# Pings keep a stream from ever falling silent, so an attempt as a whole gets this many timeouts.
-_TIMEOUTS_IN_ALL = 6
-# llama.cpp reports a tool call that its model garbled as a fault of its own.
-_GARBLED = re.compile(r"failed to parse (tool call|input)|produced output that does not match", re.IGNORECASE)
+# Pings can keep a stalled stream from timing out, so a whole attempt is limited to this many timeouts.
+_MAX_TIMEOUTS = 6
+# llama.cpp reports a model's malformed tool call as a server error.
+_MALFORMED_CALL = re.compile(
+    r"failed to parse (tool call|input)|produced output that does not match", re.IGNORECASE
+)
 
 
 class StreamAccumulator(ABC):
-    """A reply as its events arrive."""
+    """Builds a reply and its bill from the events of a stream. Each provider has a subclass."""
 
     def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
         self.model = model
@@ -36,21 +38,23 @@ class StreamAccumulator(ABC):
 
     @abstractmethod
     def reply(self) -> Reply | None:
-        """`None` until the server has said that the reply is whole. `CallFailed` if it gave up."""
+        """The reply, or `None` if it is incomplete. Raises `CallFailed` if the server aborted it."""
 
     @abstractmethod
     def bill(self) -> Bill | None:
-        """What has been used so far. `None` if there is no sign that the model began."""
+        """The usage and cost so far, or `None` if there is no sign that the model started."""
 
     def priced(self, usage: Usage, *, estimated: bool = False) -> Bill:
         ttl = self.settings.cache_ttl
         return Bill(usage=usage, cost_usd=price(self.model, usage, ttl), cache_ttl=ttl, estimated=estimated)
 
-    def guess(self, output: int = 0) -> Bill:
+    def estimated_bill(self, output: int = 0) -> Bill:
         return self.priced(Usage(input=request_tokens(self.request), output=output), estimated=True)
 
 
 class Attempt:
+    """One attempt at a streamed call. `run` returns the reply or raises `CallFailed`."""
+
     def __init__(self, accumulator: StreamAccumulator, sdk: ModuleType) -> None:
         self._accumulator = accumulator
         self._sdk = sdk
@@ -59,10 +63,10 @@ class Attempt:
         self._feeding = threading.Lock()
 
     def run(self, open_stream: Callable[[], Any], cancel: threading.Event) -> Reply:
-        # A blocked read cannot be interrupted, so it is left behind on a thread of its own.
+        # A blocked read cannot be interrupted, so it runs on a thread that can be abandoned.
         reader = threading.Thread(target=self._read, args=(open_stream,), name="model-call", daemon=True)
         reader.start()
-        deadline = time.monotonic() + _TIMEOUTS_IN_ALL * self._accumulator.settings.timeout
+        deadline = time.monotonic() + _MAX_TIMEOUTS * self._accumulator.settings.timeout
         while reader.is_alive() and not cancel.is_set() and time.monotonic() < deadline:
             reader.join(_POLL_SECONDS)
         with self._feeding:
@@ -85,22 +89,24 @@ class Attempt:
 
     def _fail(self, is_abandoned: bool, is_cancelled: bool) -> Reply:
         accumulator, error = self._accumulator, self._error
-        is_servers = isinstance(error, self._sdk.APIError) and getattr(error, "status_code", 200) in (
+        is_server_error = isinstance(error, self._sdk.APIError) and getattr(error, "status_code", 200) in (
             200,
             500,
         )
-        if is_servers and _GARBLED.search(str(error)):
+        if is_server_error and _MALFORMED_CALL.search(str(error)):
             nothing = Message(role="assistant", blocks=())
-            return Reply(message=nothing, stop="malformed", bill=accumulator.bill() or accumulator.guess())
+            return Reply(
+                message=nothing, stop="malformed", bill=accumulator.bill() or accumulator.estimated_bill()
+            )
         if not is_abandoned:
             failure = _failure(error, self._sdk)
         elif is_cancelled:
             failure = CallFailed("cancelled", "Cancelled.")
         else:
             failure = CallFailed("outage", "The reply never ended.")
-        # A server that took the prompt and has said nothing since may well charge for it.
+        # A server that accepted the prompt and then sent nothing may still charge for it.
         is_silent = is_abandoned or type(error and error.__cause__).__name__ == "ReadTimeout"
-        failure.bill = accumulator.bill() or (accumulator.guess() if is_silent else failure.bill)
+        failure.bill = accumulator.bill() or (accumulator.estimated_bill() if is_silent else failure.bill)
         raise failure
 
 
@@ -113,7 +119,7 @@ def _failure(error: Any, sdk: ModuleType) -> CallFailed:
         return error
     cause = error.__cause__ or error
     if isinstance(error, sdk.APIStatusError):
-        return refused(error.status_code, _detail(error), error.response.headers)
+        return classify_error(error.status_code, _detail(error), error.response.headers)
     if isinstance(cause, httpx2.UnsupportedProtocol | httpx2.LocalProtocolError):
         return CallFailed(
             "fatal", "The request cannot be sent. Check the base URL (with http://) and the key."
@@ -123,14 +129,14 @@ def _failure(error: Any, sdk: ModuleType) -> CallFailed:
     if isinstance(error, sdk.APIConnectionError | httpx2.TransportError):
         return CallFailed("outage", f"The connection broke ({type(cause).__name__}: {cause}).")
     if isinstance(error, sdk.APIError):
-        return refused(200, _detail(error), {})
+        return classify_error(200, _detail(error), {})
     if type(error).__module__.startswith(sdk.__name__) or "authentication" in str(error):
         return CallFailed("fatal", f"Check the credentials, then resume the run. {error}")
     return CallFailed("outage", f"The stream cannot be read ({type(error).__name__}: {error}).")
 
 
 def _detail(error: Any) -> str:
-    """The server's own words, and its names for the error."""
+    """The server's error message, with its error type and code."""
     body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
     if not isinstance(body, dict) or "message" not in body:
         return str(body or error)

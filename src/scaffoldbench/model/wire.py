@@ -1,4 +1,4 @@
-"""What both protocols need to put a conversation into JSON and to take tool calls out of it."""
+"""Encodes messages as JSON and parses tool calls, for both the Anthropic and the OpenAI client."""
 
 import json
 import re
@@ -16,7 +16,7 @@ NO_OUTPUT = "(no output)"
 
 
 class Encoder:
-    """Encodes each message once, though every later request of its conversation sends it again."""
+    """Encodes messages as JSON, and caches the result, since every later request sends them again."""
 
     def __init__(self, convert: Callable[[Message], list[Json]]) -> None:
         self._convert = convert
@@ -52,12 +52,12 @@ def result_text(result: ToolResult) -> str:
 
 
 def sendable_name(call: ToolCall) -> str:
-    """A model can call a tool by a name that the server then refuses to read back."""
+    """The call's tool name made valid. A model can produce a name that the server rejects in a request."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
 
 
 def parse_call(call_id: str | None, name: str, text: str, *, taken: set[str], cut: bool) -> ToolCall:
-    """Arguments that cannot be used are kept as `{}`: sent back as they came, they fail every later call."""
+    """Parse a tool call. Invalid arguments become `{}`, or every later request would be rejected."""
     if not call_id or call_id in taken:
         call_id = f"call_{uuid.uuid4().hex[:16]}"
     taken.add(call_id)

@@ -1,1 +1,1 @@
-"""Ways to find code: the repo map, a language server, embeddings."""
+"""Code navigation: the repo map, a language server client and semantic search."""

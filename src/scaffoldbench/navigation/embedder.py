@@ -1,4 +1,4 @@
-"""Text to vectors, with a sentence-embedding model in ONNX form that runs on this machine."""
+"""Embeds text with a sentence-embedding model in ONNX format, which runs on this machine."""
 
 import os
 import threading
@@ -16,6 +16,8 @@ _loading = threading.Lock()
 
 
 class Embedder:
+    """An embedding model and its tokenizer. `key` identifies both, for caches."""
+
     def __init__(self, weights: Path, vocabulary: Path) -> None:
         # ONNX Runtime reports to Microsoft unless this is set before it is imported.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -33,7 +35,7 @@ class Embedder:
         self.key = content_hash(weights.read_bytes(), vocabulary.read_bytes(), _MAX_TOKENS)
 
     def embed(self, text: str) -> NDArray[np.float32]:
-        """The mean of its tokens' vectors, at unit length. One text a call, so that no other affects it."""
+        """The mean-pooled, normalised embedding. Texts are not batched, so that none affects another."""
         ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], dtype=np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         feed = {name: known.get(name, np.zeros_like(ids)) for name in self._inputs}
@@ -43,7 +45,7 @@ class Embedder:
 
 
 def load_embedder(model: str, weights: str) -> Embedder:
-    """From a folder, or from the Hugging Face Hub as `owner/name` or `owner/name@revision`."""
+    """Load a model from a folder, or from the Hugging Face Hub as `owner/name[@revision]`."""
     with _loading:
         return _load(model, weights)
 
@@ -66,7 +68,7 @@ def _fetch(model: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     repository, _, revision = model.partition("@")
-    # The copy at hand is preferred, so that a resumed run keeps its model and needs no network.
+    # Prefer the cached copy, so that a resumed run keeps its model and needs no network.
     kept = try_to_load_from_cache(repository, name, revision=revision or None)
     return Path(
         kept if isinstance(kept, str) else hf_hub_download(repository, name, revision=revision or None)

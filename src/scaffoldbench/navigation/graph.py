@@ -1,4 +1,4 @@
-"""The reference graph: a file points to each file that defines a name it uses."""
+"""The reference graph and PageRank over it. A file points to each file that defines a name it uses."""
 
 from collections.abc import Set
 
@@ -15,9 +15,9 @@ _ITERATIONS = 30
 
 
 class Graph:
-    """Held as file -> name -> file, which has far fewer edges than file -> file and the same walks."""
+    """The reference graph, stored as file -> name -> file, which needs far fewer edges than file -> file."""
 
-    def __init__(self, index: Index, stressed: Set[str] = frozenset()) -> None:
+    def __init__(self, index: Index, mentioned: Set[str] = frozenset()) -> None:
         self.size = len(index)
         self.names: dict[str, int] = {}
         definitions = [
@@ -35,12 +35,12 @@ class Graph:
         self._user, self._used, counts = np.array(uses, dtype=np.intp).reshape(-1, 3).T
         self._definers = np.bincount(self._defined, minlength=len(self.names))
         # A name that many files define says little about which of them is meant.
-        telling = np.array([_weight(name, stressed) for name in self.names]) / self._definers
-        weights = np.sqrt(counts) * telling[self._used]
+        name_weights = np.array([_weight(name, mentioned) for name in self.names]) / self._definers
+        weights = np.sqrt(counts) * name_weights[self._used]
         self._share = weights / _totals(self._user, weights, self.size)[self._user]
 
     def pagerank(self, start: Scores, damping: float) -> Scores:
-        """Where a reader ends up who follows references and, now and then, starts again from `start`."""
+        """Personalised PageRank, by power iteration, with `start` as the personalisation vector."""
         start = start / start.sum()
         rank: Scores = start
         for _ in range(_ITERATIONS):
@@ -48,13 +48,13 @@ class Graph:
             rank = followed + (1 - followed.sum()) * start
         return rank
 
-    def reliance_on(self, scores: Scores) -> Scores:
-        """For each file, the mean score of the files that its references lead to."""
+    def mean_of_referenced(self, scores: Scores) -> Scores:
+        """For each file, the weighted mean score of the files that it refers to."""
         by_name = _totals(self._defined, scores[self._definer], len(self.names)) / self._definers
         return _totals(self._user, by_name[self._used] * self._share, self.size)
 
     def name_ranks(self, rank: Scores) -> NDArray[np.float64]:
-        """What each definition of a name receives when files pass their rank on along their references."""
+        """For each name, the rank that one of its definitions receives from the files that use it."""
         return _totals(self._used, rank[self._user] * self._share, len(self.names)) / self._definers
 
     def _follow(self, rank: Scores) -> Scores:
@@ -65,7 +65,7 @@ def _totals(groups: NDArray[np.intp], values: NDArray[np.float64], size: int) ->
     return np.bincount(groups, values, size).astype(np.float64)
 
 
-def _weight(name: str, stressed: Set[str]) -> float:
-    """Short plain names (`get`, `items`) mostly belong to the language's own library."""
+def _weight(name: str, mentioned: Set[str]) -> float:
+    """A name's edge weight. Short plain names (`get`, `items`) mostly belong to the standard library."""
     distinctive = len(name) >= 8 and ("_" in name.strip("_") or not name.islower())
-    return (10 if name in stressed else 1) * (10 if distinctive else 1) * (0.1 if name[:2] == "__" else 1)
+    return (10 if name in mentioned else 1) * (10 if distinctive else 1) * (0.1 if name[:2] == "__" else 1)

@@ -1,29 +1,29 @@
-"""The outlines of many files, each parsed once for as long as its content stays the same."""
+"""Builds the index of a repository: an outline of each source file, cached by the file's content."""
 
 import json
 from functools import cache
 from importlib.metadata import version
 
 from scaffoldbench.files import content_hash
+from scaffoldbench.navigation.disk_cache import DiskCache
 from scaffoldbench.navigation.languages import QUERIES
 from scaffoldbench.navigation.outline import Outline, Symbol, outline, source_text
 from scaffoldbench.navigation.sources import Sources
-from scaffoldbench.navigation.store import Store
 from scaffoldbench.navigation.words import count_words
 from scaffoldbench.user_code import source_hash
 
 Index = dict[str, Outline]
-"""By path, in path order."""
+"""Each file's outline by its path, in path order."""
 
 
 def build_index(sources: Sources, blobs: dict[str, str]) -> Index:
-    stored = Store(f"outlines-{parser_version()}").derive(sources, blobs, _encode, batch=400)
+    stored = DiskCache(f"outlines-{parser_version()}").get_or_compute(sources, blobs, _encode, batch=400)
     return {path: _decode(value) for path, value in stored.items()}
 
 
 @cache
 def parser_version() -> str:
-    """Changes with anything that could change an outline, so that no cache outlives its parser."""
+    """A hash of everything that affects an outline, for cache keys."""
     grammars = [version(f"tree-sitter-{language}") for language in QUERIES if language != "tsx"]
     return content_hash(QUERIES, grammars, source_hash(outline), source_hash(count_words))
 

@@ -1,4 +1,4 @@
-"""The Language Server Protocol's transport, over a process in a sandbox."""
+"""JSON-RPC as the Language Server Protocol frames it, over a process in a sandbox."""
 
 import json
 import re
@@ -12,10 +12,12 @@ _MAX_MESSAGE_BYTES = 64 << 20
 
 
 class ServerError(Exception):
-    """The server ended, fell silent, spoke nonsense or turned a request down."""
+    """The language server exited, timed out, sent an invalid message or returned an error."""
 
 
-class Connection:
+class JsonRpcClient:
+    """A blocking JSON-RPC client. It answers the server's own requests with null."""
+
     def __init__(self, process: Process) -> None:
         self._process = process
         self._received = bytearray()

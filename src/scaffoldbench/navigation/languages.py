@@ -1,8 +1,9 @@
-"""The languages that can be outlined, and what counts as a definition or a reference in each.
+"""The supported languages, and the tree-sitter queries that find their definitions and references.
 
-The grammar wheels ship tag queries, but they disagree on what a definition spans, and C's finds no calls.
-In ours, `@definition` is the whole definition, `@name` its name, `@owner` a type that it belongs to from
-outside (a Go receiver), and `@reference` a name that is called, imported, extended or used as a type.
+The grammar wheels ship tag queries, but they disagree on what a definition spans, and C's finds no calls. In
+ours, `@definition` is the whole definition, `@name` its name, `@owner` the type that it belongs to if it is
+defined outside that type (a Go receiver), and `@reference` a name that is called, imported, extended or used
+as a type.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""Fitting ranked files and their signatures into a budget."""
+"""Fits the repo map's ranked files and signatures into a token budget, and renders them as text."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +10,8 @@ _PATH_SHARE = 0.25
 
 
 class Entry(NamedTuple):
+    """One file in the repo map."""
+
     path: str
     symbols: Sequence[Symbol]
     wanted: list[int]
@@ -17,7 +19,7 @@ class Entry(NamedTuple):
 
 
 def fit(entries: Sequence[Entry], tokens: int) -> list[Entry]:
-    """As many of the first entries, and of their best symbols, as `render` can show in `tokens`."""
+    """Keep as many of the first entries, and of their best symbols, as `render` can show in `tokens`."""
     room = budget = tokens * CHARS_PER_TOKEN
     kept: list[Entry] = []
     for entry in entries:
@@ -27,14 +29,14 @@ def fit(entries: Sequence[Entry], tokens: int) -> list[Entry]:
         kept.append(entry._replace(wanted=[]))
         room -= size
 
-    # Every file's best symbol comes first. After that, files nearer the top are served more often.
-    turns = sorted(
+    # Every file's best symbol comes first. After that, higher-ranked files get more symbols.
+    order = sorted(
         (place * (file + 3) ** 0.75, file, symbol)
         for file, entry in enumerate(entries[: len(kept)])
         for place, symbol in enumerate(entry.wanted)
     )
     shown: set[tuple[int, int]] = set()
-    for _, file, symbol in turns:
+    for _, file, symbol in order:
         lines = {(file, i): line for i, line in _lines(kept[file].symbols, symbol) if (file, i) not in shown}
         if (size := sum(map(_size, lines.values()))) <= room:
             kept[file].wanted.append(symbol)
@@ -44,7 +46,7 @@ def fit(entries: Sequence[Entry], tokens: int) -> list[Entry]:
 
 
 def render(entries: Sequence[Entry]) -> str:
-    """A line `path:` for each entry, then its signatures in the file's order, indented after their line."""
+    """The map as text: a line `path:` for each entry, then its signatures with their line numbers."""
     lines = []
     for path, symbols, wanted in entries:
         signatures = {line for symbol in wanted for line in _lines(symbols, symbol)}

@@ -1,4 +1,4 @@
-"""A language server in a sandbox, kept in step with files that anything may have changed."""
+"""A Language Server Protocol (LSP) client for a server that runs in the sandbox."""
 
 import os
 import posixpath
@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.lookup import require_extra
-from scaffoldbench.navigation.jsonrpc import Connection, ServerError
+from scaffoldbench.navigation.jsonrpc import JsonRpcClient, ServerError
 from scaffoldbench.navigation.sources import SandboxSources
 from scaffoldbench.sandbox.protocol import Sandbox
 
@@ -22,8 +22,8 @@ _CAPABILITIES = {
 }
 
 
-class Place(NamedTuple):
-    """Counted from 0, as the protocol does, with `character` in UTF-16 units."""
+class Position(NamedTuple):
+    """A position in a file, with the file's text. As in LSP, it counts from 0 and in UTF-16 units."""
 
     path: str
     language: str
@@ -33,47 +33,52 @@ class Place(NamedTuple):
 
 
 class Location(NamedTuple):
+    """A line of a file, in the server's answer."""
+
     path: str
     line: int
     """Counted from 1."""
 
 
 class LanguageServer:
-    """Its methods raise `ServerError`, after which the next call starts the server afresh."""
+    """Starts a language server on first use, and tells it of changed files before each query.
+
+    Its methods raise `ServerError`, after which the next call restarts the server.
+    """
 
     def __init__(self, sandbox: Sandbox, command: str) -> None:
         self._sandbox = sandbox
         self._command = command
         self._log = f"{sandbox.tmpdir}/language-server.log"
-        self._connection: Connection | None = None
+        self._connection: JsonRpcClient | None = None
         self._files: dict[str, str] = {}
 
-    def definitions(self, place: Place, timeout: float) -> list[Location]:
-        return self._locations(self._ask("definition", place, timeout))
+    def definitions(self, at: Position, timeout: float) -> list[Location]:
+        return self._locations(self._ask("definition", at, timeout))
 
-    def references(self, place: Place, timeout: float) -> list[Location]:
-        return self._locations(self._ask("references", place, timeout, context={"includeDeclaration": True}))
+    def references(self, at: Position, timeout: float) -> list[Location]:
+        return self._locations(self._ask("references", at, timeout, context={"includeDeclaration": True}))
 
-    def hover(self, place: Place, timeout: float) -> str:
-        return _text_of(self._ask("hover", place, timeout)).strip()
+    def hover(self, at: Position, timeout: float) -> str:
+        return _text_of(self._ask("hover", at, timeout)).strip()
 
-    def start(self) -> Connection:
+    def start(self) -> JsonRpcClient:
         if self._connection is None:
             self._files = SandboxSources(self._sandbox).listing()
             process = self._sandbox.spawn(f"exec 2>{shlex.quote(self._log)}\n{self._command}")
-            self._connection = Connection(process)
+            self._connection = JsonRpcClient(process)
             root = self._uri(".")
             folders = [{"uri": root, "name": "repository"}]
-            hello = {"processId": None, "rootUri": root, "workspaceFolders": folders}
+            params = {"processId": None, "rootUri": root, "workspaceFolders": folders}
             try:
                 self._connection.request(
-                    "initialize", hello | {"capabilities": _CAPABILITIES}, _START_TIMEOUT
+                    "initialize", params | {"capabilities": _CAPABILITIES}, _START_TIMEOUT
                 )
                 self._connection.notify("initialized", {})
             except ServerError as error:
                 self.close()
                 raise ServerError(
-                    f"`{self._command}` did not start: {self._last_words() or error}"
+                    f"`{self._command}` did not start: {self._read_stderr() or error}"
                 ) from error
         return self._connection
 
@@ -82,11 +87,11 @@ class LanguageServer:
             self._connection.close()
             self._connection = None
 
-    def _ask(self, question: str, place: Place, timeout: float, **extra: Any) -> Any:
+    def _ask(self, question: str, at: Position, timeout: float, **extra: Any) -> Any:
         connection = self.start()
-        document = {"uri": self._uri(place.path)}
-        opened = {**document, "languageId": place.language, "version": 1, "text": place.text}
-        position = {"line": place.line, "character": place.character}
+        document = {"uri": self._uri(at.path)}
+        opened = {**document, "languageId": at.language, "version": 1, "text": at.text}
+        position = {"line": at.line, "character": at.character}
         try:
             self._report_changes(connection)
             connection.notify("textDocument/didOpen", {"textDocument": opened})
@@ -99,7 +104,7 @@ class LanguageServer:
             raise
         return answer
 
-    def _report_changes(self, connection: Connection) -> None:
+    def _report_changes(self, connection: JsonRpcClient) -> None:
         before, now = self._files, SandboxSources(self._sandbox).listing()
         self._files = now
         changes = [
@@ -128,14 +133,14 @@ class LanguageServer:
     def _uri(self, path: str) -> str:
         return "file://" + quote(posixpath.normpath(posixpath.join(self._sandbox.workdir, path)))
 
-    def _last_words(self) -> str:
+    def _read_stderr(self) -> str:
         with suppress(OSError):
             return self._sandbox.read(self._log).decode(errors="replace").strip()[-300:]
         return ""
 
 
 def ty_binary() -> Path:
-    """Python's language server is one file, which is copied in and leaves the task's own Python alone."""
+    """The path of `ty`, the Python language server. It is one binary, so needs nothing of the task's."""
     if chosen := os.environ.get("SCAFFOLDBENCH_TY"):
         if not Path(chosen).is_file():
             raise InputError(f"SCAFFOLDBENCH_TY: there is no file at {chosen}. Point it at a `ty` binary.")
@@ -147,10 +152,10 @@ def ty_binary() -> Path:
 
 
 def install_ty(sandbox: Sandbox) -> str:
-    """The command that starts it."""
+    """Copy `ty` into the sandbox, and return the command that starts it."""
     path = f"{sandbox.tmpdir}/ty"
     program = shlex.quote(path)
-    if sandbox.run(f"{program} --version", timeout=_START_TIMEOUT).ok:  # in a snapshot
+    if sandbox.run(f"{program} --version", timeout=_START_TIMEOUT).ok:  # already there, from a snapshot
         return f"exec {program} server"
     try:
         sandbox.write(path, ty_binary().read_bytes())

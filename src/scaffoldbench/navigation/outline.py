@@ -1,4 +1,4 @@
-"""What one source file defines, refers to and talks about."""
+"""Parses one source file with tree-sitter into its definitions, references and word counts."""
 
 import codecs
 import re
@@ -21,19 +21,23 @@ _LOOSE_BRACKETS = re.compile(r"(?<=[(\[]) |,? (?=[)\]])")
 
 
 class Symbol(NamedTuple):
+    """A definition, such as a function, class or constant."""
+
     name: str
     qualified: str
-    """With what encloses it, joined by dots in every language."""
+    """The name with those of its enclosing symbols, joined by dots in every language."""
     signature: str
     line: int
-    """Where its name is. Lines count from 1."""
+    """The line of its name. Lines count from 1."""
     first_line: int
     last_line: int
     parent: int | None
-    """The index of the symbol around it."""
+    """The index of the enclosing symbol."""
 
 
 class Outline(NamedTuple):
+    """A file's definitions, and how often it uses each name and each word."""
+
     symbols: list[Symbol]
     references: dict[str, int]
     words: dict[str, int]
@@ -42,7 +46,7 @@ class Outline(NamedTuple):
 
 
 def source_text(data: bytes) -> str:
-    """Source code for reading only: any encoding will do, and line numbers stay those of git and grep."""
+    """Decode source code of any encoding, for reading only. Line numbers match those of git and grep."""
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         text = data.decode("utf-32", "replace")
     elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -55,14 +59,15 @@ def source_text(data: bytes) -> str:
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 
-def is_written_by_hand(text: str) -> bool:
+def is_readable(text: str) -> bool:
+    """Whether the text is neither binary nor minified."""
     return "\0" not in text and len(text) <= _MINIFIED_LINE * (text.count("\n") + 4)
 
 
 def outline(text: str, language: str) -> Outline:
     from tree_sitter import Parser, QueryCursor
 
-    if not is_written_by_hand(text):
+    if not is_readable(text):
         return Outline([], {}, {}, {})
     source = text.encode()
     parsed_by, query = grammar(language)

@@ -1,4 +1,4 @@
-"""Which files, and which of their symbols, matter to a problem statement."""
+"""Ranks files and symbols by relevance to a problem statement, with personalised PageRank and BM25."""
 
 import math
 import posixpath
@@ -21,7 +21,7 @@ _WRITTEN_AS_CODE = re.compile(r"(?<=[.`])\w+|\b\w+(?=[(`])")
 
 
 class Ranking:
-    """PageRank over references, started from the files that the statement points at or the agent touched."""
+    """Personalised PageRank, biased to the files that the statement refers to or the agent touched."""
 
     def __init__(self, index: Index, statement: str, touched: Collection[str]) -> None:
         self.index = index
@@ -33,7 +33,7 @@ class Ranking:
         self._name_ranks = _scaled(self.graph.name_ranks(pagerank)) ** 0.25
 
     def files(self) -> list[str]:
-        """Best first. Rounding keeps a sum's last bit, which processors differ on, from deciding a tie."""
+        """The paths, best first. Scores are rounded so that floating-point noise cannot break a tie."""
         order = zip(~self.touched, -self.scores.round(9), self.index, strict=True)
         return [path for _, _, path in sorted(order)]
 
@@ -72,17 +72,22 @@ class Ranking:
 
 
 class BlendedRanking(Ranking):
-    """Files that share the statement's words, and the files around them in the graph and on disk.
+    """Ranks by BM25 against the statement, plus personalised PageRank and the scores of related files.
 
-    The weights were fitted together, on other tasks than those that docs/navigation.md reports.
+    Related files are those that a file refers to, and those in its folder. The weights were fitted together,
+    on other tasks than those whose results the docs report.
     """
 
     def __init__(self, index: Index, statement: str, touched: Collection[str]) -> None:
         self.query = query_of(statement)
         self.title = query_of(statement.strip().partition("\n")[0])
-        # In a name, `bulk` says more than `get` does.
-        holders = Counter(word for file in index.values() for word in file.name_words.keys() & self.query)
-        self._telling = {word: (1 + (word in self.title)) / count**0.25 for word, count in holders.items()}
+        # Weight each word by its rarity in names: `bulk` says more than `get` does.
+        document_counts = Counter(
+            word for file in index.values() for word in file.name_words.keys() & self.query
+        )
+        self._word_weights = {
+            word: (1 + (word in self.title)) / count**0.25 for word, count in document_counts.items()
+        }
         super().__init__(index, statement, touched)
 
     def _score_files(self) -> tuple[Scores, Scores]:
@@ -94,7 +99,7 @@ class BlendedRanking(Ranking):
         best_in_folder = {folder: score for score, folder in sorted(zip(start, folders, strict=True))}
         around = (
             1.3 * np.log(pagerank * len(self.index) + 0.1)
-            + 3.5 * np.sqrt(_scaled(self.graph.reliance_on(start)))
+            + 3.5 * np.sqrt(_scaled(self.graph.mean_of_referenced(start)))
             + 2.0 * np.sqrt([best_in_folder[folder] for folder in folders])
         )
         return direct + around, pagerank
@@ -118,7 +123,7 @@ class BlendedRanking(Ranking):
 
     def _score_symbol(self, symbol: Symbol) -> float:
         words = words_of(symbol.name)
-        shared = 2 * sum(self._telling.get(word, 0) for word in words)
+        shared = 2 * sum(self._word_weights.get(word, 0) for word in words)
         return super()._score_symbol(symbol) + shared / math.sqrt(len(words) + 2)
 
 
@@ -130,21 +135,23 @@ def bm25(documents: Sequence[Mapping[str, int]], query: Mapping[str, float], b: 
         for word in document.keys() & columns.keys():
             counts[row, columns[word]] = document[word]
     lengths = np.array([sum(document.values()) for document in documents])
-    holders = np.count_nonzero(counts, axis=0)
-    weights = np.log1p((len(documents) - holders + 0.5) / (holders + 0.5)) * list(query.values())
-    slack = 1.5 * (1 - b + b * lengths / max(lengths.mean(), 1))
+    document_counts = np.count_nonzero(counts, axis=0)
+    weights = np.log1p((len(documents) - document_counts + 0.5) / (document_counts + 0.5)) * list(
+        query.values()
+    )
+    length_norm = 1.5 * (1 - b + b * lengths / max(lengths.mean(), 1))
     rows, found = counts.nonzero()
-    matches = counts[rows, found] / (counts[rows, found] + slack[rows]) * weights[found]
+    matches = counts[rows, found] / (counts[rows, found] + length_norm[rows]) * weights[found]
     return np.bincount(rows, matches, len(documents)).astype(np.float64)
 
 
 def query_of(text: str) -> dict[str, float]:
-    """Its words with their weights. A word that a pasted log repeats must not drown the others."""
+    """The text's words, weighted by log frequency so that a pasted log cannot dominate the query."""
     return {word: 1 + math.log(count) for word, count in count_words(text).most_common(_MAX_QUERY_WORDS)}
 
 
 def identifiers_of(statement: str) -> dict[str, float]:
-    """Each word, with how sure it is that it names something in the code."""
+    """Each word of the statement, weighted by how likely it is to be an identifier in the code."""
     code = set(_WRITTEN_AS_CODE.findall(statement))
     words = list(dict.fromkeys(IDENTIFIER.findall(statement)))[:_MAX_QUERY_WORDS]
     return {w: 1.0 if w in code or "_" in w or w[1:] != w[1:].lower() else 0.2 for w in words}

@@ -1,4 +1,4 @@
-"""The source files of a repository, in a folder here or in a sandbox."""
+"""Lists and reads a repository's source files, in a local folder or in a sandbox."""
 
 import hashlib
 import os
@@ -39,7 +39,7 @@ git hash-object --no-filters --stdin-paths < "$list"
 : > "$list"
 """
 
-# The builtin `read` saves a process for each file. It stops at a NUL, which the hash then gives away.
+# The builtin `read` avoids a process per file. It stops at a NUL, which the hash check then detects.
 _READ_IN_SANDBOX = f"""
 export LC_ALL=C; exec 2>/dev/null
 for path in "${{paths[@]}}"; do
@@ -50,15 +50,17 @@ done
 
 
 class Sources(Protocol):
+    """A repository's source files."""
+
     def listing(self, keep: Callable[[str], bool] = bool) -> dict[str, str]:
-        """The path of each source file to `keep`, with its `blob_id`, or nothing where that is unknown."""
+        """Each source file that `keep` accepts, with its `blob_id`, or `""` if that is unknown."""
 
     def read(self, blobs: dict[str, str]) -> dict[str, bytes]:
-        """The content of some files of the listing, less those that are gone or too large."""
+        """The content of some files of the listing, except those that are gone or too large."""
 
 
 def blob_id(data: bytes) -> str:
-    """Git's name for this content, which a sandbox can work out without sending the content."""
+    """Git's hash of this content, which a sandbox can compute without sending the content."""
     return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
 
 
@@ -68,6 +70,8 @@ def is_source(path: str) -> bool:
 
 @dataclass(frozen=True)
 class FolderSources:
+    """The source files in a folder on this machine."""
+
     root: Path
 
     def listing(self, keep: Callable[[str], bool] = bool) -> dict[str, str]:
@@ -102,7 +106,7 @@ class FolderSources:
 
 @dataclass(frozen=True)
 class SandboxSources:
-    """The working tree as it is now. One command lists it, and one reads any number of files."""
+    """The source files in a sandbox's working tree. One command lists them, and one reads any number."""
 
     sandbox: Sandbox
 
@@ -126,6 +130,6 @@ class SandboxSources:
 
     def _run(self, script: str) -> bytes:
         done = self.sandbox.run(script, timeout=_TIMEOUT, max_output=_MAX_TRANSFER)
-        if done.timed_out:  # going on would measure a scaffold without its map
+        if done.timed_out:  # otherwise the scaffold would be scored without its map
             raise InfraError(f"Reading the repository took over {_TIMEOUT} s. Try fewer workers.")
         return done.output

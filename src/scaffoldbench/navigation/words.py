@@ -1,4 +1,4 @@
-"""Text as a bag of words, in which `parse_date`, `parseDate` and "parsing dates" meet."""
+"""Splits text into stemmed words for BM25, so that `parse_date`, `parseDate` and "parsing dates" match."""
 
 import re
 from collections import Counter

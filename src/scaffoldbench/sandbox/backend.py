@@ -1,4 +1,4 @@
-"""What differs between kinds of sandbox: where bash runs, and how its files are kept."""
+"""The interface that each kind of sandbox implements: Docker containers and local folders."""
 
 import contextlib
 import socket
@@ -11,21 +11,23 @@ from typing import Literal, Protocol
 SHELL = ("bash", "--norc", "-c", 'IFS= read -r -d "" _script && eval "$_script"')
 TMPDIR = "/var/tmp/scaffoldbench"
 
-Progress = Callable[[str], None]
+ProgressCallback = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchOptions:
+    """What to start a sandbox with."""
+
     image: str
     workdir: str
     env: dict[str, str]
     network: Literal["off", "on", "host"]
-    """`host` is for builds, which must reach whatever index or proxy this machine does."""
+    """`host` is for builds, which need the same package index and proxy as this machine."""
     background: bool = False
 
 
 class Stream:
-    """The standard input and output of a `SHELL`. Raises `TimeoutError`, and `EOFError` once it is closed."""
+    """A socket to a `SHELL`'s standard input and output. Raises `TimeoutError`, or `EOFError` if closed."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
@@ -52,18 +54,18 @@ class Stream:
             raise EOFError
         return data
 
-    def hang_up(self) -> None:
-        """End the connection, waking any thread that waits on it."""
+    def shut_down(self) -> None:
+        """Shut the connection down, which wakes any thread that is waiting on it."""
         with contextlib.suppress(OSError):
             self._connection.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self.hang_up()
+        self.shut_down()
         self._connection.close()
 
 
-class Box(Protocol):
-    """A container or a folder, with a `SHELL` in it that ends when `stream` closes."""
+class Instance(Protocol):
+    """One running container or local folder. Its `SHELL` exits when `stream` closes."""
 
     workdir: str
     tmpdir: str
@@ -72,21 +74,23 @@ class Box(Protocol):
     def connect(self) -> Stream:
         """Start another `SHELL`."""
 
-    def is_to_blame(self, *, ended: bool) -> bool:
-        """Whether what ran inside, and not the engine or its operator, ended or silenced the shell."""
+    def failed_from_inside(self, *, ended: bool) -> bool:
+        """Whether a command in the sandbox, not the engine or its operator, killed or hung the shell."""
 
     def bytes_written(self) -> int: ...
 
     def save(self, key: str, *, packages: bool = False) -> str:
-        """Keep its files in the cache, as an image. With `packages`, what pip installed is to be shared."""
+        """Save its files as a cached image. With `packages`, sandboxes share what pip installed."""
 
     def snapshot(self) -> str:
-        """Keep its files as an image, until that is discarded or the run ends."""
+        """Save its files as a temporary image, which lasts until it is discarded or the run ends."""
 
     def remove(self) -> None: ...
 
 
 class Backend(Protocol):
+    """Provides images, and starts sandboxes from them."""
+
     kind: Literal["docker", "local"]
     isolated: bool
     description: str
@@ -99,20 +103,20 @@ class Backend(Protocol):
     def build(self, dockerfile: Path, key: str) -> str: ...
 
     def release(self, layers: list[str], *, keep: set[str]) -> None:
-        """The run has finished with these images, each built on the one before, but for those in `keep`."""
+        """Allow these images, each built on the one before, to be removed, except those in `keep`."""
 
     def find(self, key: str) -> str | None:
         """The image saved under `key`."""
 
     def has(self, image: str) -> bool:
-        """Whether the image is still there. Anyone can prune it while a run goes on."""
+        """Whether the image still exists. It may be pruned during a run."""
 
-    def start(self, launch: Launch) -> Box: ...
+    def start(self, launch: LaunchOptions) -> Instance: ...
 
     def discard(self, snapshot: str) -> None: ...
 
     def free_bytes(self) -> int | None:
-        """Free space where sandboxes write, if it can be seen from here."""
+        """Free space on the disk that sandboxes write to, or `None` if it cannot be measured from here."""
 
     def cancel(self) -> None:
         """Stop the pulls and builds that are under way."""

@@ -1,4 +1,4 @@
-"""The host's end of the one long-lived connection that carries all of a sandbox's commands."""
+"""The host's end of the connection that carries all of a sandbox's commands. server.sh is the other end."""
 
 import contextlib
 import re
@@ -10,14 +10,14 @@ from functools import cache
 from importlib import resources
 
 from scaffoldbench.sandbox.backend import Stream
-from scaffoldbench.sandbox.output import CappedOutput
+from scaffoldbench.sandbox.capped_output import CappedOutput
 from scaffoldbench.sandbox.protocol import Completed, SandboxBroken
 
 GRACE_SECONDS = 60.0
 """How long the server may take over anything but running a command."""
 POLL_SECONDS = 1.0
 FLOOD_BYTES = 256 << 20
-"""A command is killed once this much of its output has been thrown away."""
+"""A command is killed once this much of its output has been discarded."""
 KILLED = 137
 
 Sink = Callable[[bytes], None]
@@ -32,21 +32,24 @@ class Unresponsive(Exception):
 
 
 class Channel:
-    """Not thread-safe. Methods raise `EOFError` once the connection has gone, and `Unresponsive`."""
+    """Sends commands to the server in a sandbox, and reads their output. Not thread-safe.
+
+    Methods raise `EOFError` if the connection has closed, and `Unresponsive` if the server does not answer.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._token = secrets.token_hex(12).encode()
-        self._word = re.compile(self._token + rb" ([a-z]+) (\d+)\n")
+        self._status_line = re.compile(self._token + rb" ([a-z]+) (\d+)\n")
         self._pending = b""
         self._exports = b""
 
-    def open(self, workdir: str, greeting: Sink) -> None:
-        """`greeting` gets what is printed before the server is up: the reason, if it never is."""
+    def open(self, workdir: str, startup_output: Sink) -> None:
+        """Start the server. `greeting` receives any earlier output, which explains a failure to start."""
         settings = f"_token={self._token.decode()} _workdir={shlex.quote(workdir)}\n"
         with contextlib.suppress(EOFError):
             self._send(settings.encode() + _server() + b"\0")
-        self._expect(greeting)
+        self._expect(startup_output)
         self._resume()
 
     def export(self, declarations: bytes) -> None:
@@ -68,7 +71,7 @@ class Channel:
         if killed:
             self._request(b"kill")
         word, status = event or self._expect(output.add)
-        # If we were the ones held up, its own exit status was already on the way, and stands.
+        # If the command finished before the kill reached it, keep its own exit status.
         cut_short = killed and (word == b"ready" or status == KILLED)
         timed_out = cut_short and is_late
         notice = _FLOOD_NOTICE if cut_short and not is_late else b""
@@ -80,7 +83,7 @@ class Channel:
         return Completed(status, bytes(output) + notice, timed_out, output.omitted)
 
     def feed(self, command: bytes, data: bytes) -> Completed:
-        """Run a command of our own that reads all of `data`, or fails."""
+        """Run an internal command with `data` as its input. It must read all of `data`, or fail."""
         if self._begin(b"feed", b"%d %s" % (len(data), command)):
             output = CappedOutput(4096)
             self._send(data)
@@ -91,7 +94,7 @@ class Channel:
         return Completed(KILLED, _RESET_NOTICE)
 
     def _begin(self, verb: bytes, argument: bytes) -> bool:
-        """False if the server died with the request in hand. It may have run, so it is not sent again."""
+        """Send a request. `False` if the server died after reading it: it may have run, so is not resent."""
         self._request(verb, argument)
         deadline = time.monotonic() + GRACE_SECONDS
         while time.monotonic() < deadline:
@@ -104,12 +107,12 @@ class Channel:
                     if not self._resume():
                         return False
                     self._request(verb, argument)
-                case None if verb == b"run":  # after `feed`, the server takes what comes for data
+                case None if verb == b"run":  # after `feed`, the server would read a poll as data
                     self._request(b"poll")
         raise Unresponsive
 
     def _resume(self) -> bool:
-        """Greet a new server. True if it passed over a request that its predecessor never read."""
+        """Set up a newly started server. `True` if it skipped a request that the last one never read."""
         self.export(self._exports)
         word, skipped = self._expect(_ignore)
         if word != b"resumed":
@@ -131,8 +134,8 @@ class Channel:
         raise Unresponsive
 
     def _next(self, sink: Sink, deadline: float) -> tuple[bytes, int] | None:
-        """The server's next word and number, if it comes in time. The output before it goes to `sink`."""
-        while not (found := self._word.search(self._pending)):
+        """The server's next status word and number, or `None` at `deadline`. Other output goes to `sink`."""
+        while not (found := self._status_line.search(self._pending)):
             sink(self._pending[:-_LONGEST_LINE])
             self._pending = self._pending[-_LONGEST_LINE:]
             if (seconds := deadline - time.monotonic()) <= 0:

@@ -1,4 +1,4 @@
-"""Sandboxes as Docker containers."""
+"""The Docker backend: each sandbox is a container."""
 
 import contextlib
 import shutil
@@ -9,23 +9,25 @@ from typing import Literal
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import content_hash
-from scaffoldbench.sandbox import debian
-from scaffoldbench.sandbox.backend import Launch, Progress
-from scaffoldbench.sandbox.container import Container
+from scaffoldbench.sandbox import base_image
+from scaffoldbench.sandbox.backend import LaunchOptions, ProgressCallback
+from scaffoldbench.sandbox.docker_container import Container
+from scaffoldbench.sandbox.docker_images import REPOSITORY, Images, platform_of
 from scaffoldbench.sandbox.engine import Engine, engine_errors
-from scaffoldbench.sandbox.images import REPOSITORY, Images, platform_of
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.owner import Owner
 from scaffoldbench.sandbox.settings import SandboxSettings
 
-STARTS_AT_ONCE = 8
+MAX_CONCURRENT_STARTS = 8
 
 
 class DockerBackend:
+    """Pulls and builds images, and starts containers, on one Docker engine."""
+
     kind: Literal["docker", "local"] = "docker"
     isolated = True
 
-    def __init__(self, settings: SandboxSettings, progress: Progress) -> None:
+    def __init__(self, settings: SandboxSettings, progress: ProgressCallback) -> None:
         self.engine = Engine()
         self.description = f"Docker {self.engine.version} ({self.engine.platform})"
         self.owner = Owner.new(engine=self.engine.id)
@@ -33,8 +35,8 @@ class DockerBackend:
         self._progress = progress
         self._images = Images(self.engine, settings, progress)
         self._platforms: dict[str, str | None] = {}
-        self._starting = threading.Semaphore(STARTS_AT_ONCE)
-        self._base_key = "base-" + content_hash(debian.dockerfile(settings.base_image), settings.platform)
+        self._starting = threading.Semaphore(MAX_CONCURRENT_STARTS)
+        self._base_key = "base-" + content_hash(base_image.dockerfile(settings.base_image), settings.platform)
 
     def has_base(self) -> bool:
         return self.find(self._base_key) is not None
@@ -42,19 +44,19 @@ class DockerBackend:
     def base(self) -> str:
         if image := self.find(self._base_key):
             return image
-        ways = [self._base_by_pull]
-        is_usual = self._settings.base_image == SandboxSettings().base_image
+        methods = [self._base_by_pull]
+        is_default = self._settings.base_image == SandboxSettings().base_image
         if self._settings.platform in (None, self.engine.platform):
-            # Both give the same Debian, and with mmdebstrap at hand there is no registry to wait for.
-            ways.insert(0 if is_usual and shutil.which("mmdebstrap") else 1, self._base_by_bootstrap)
+            # Both give the same Debian. Prefer an installed mmdebstrap, which needs no registry.
+            methods.insert(0 if is_default and shutil.which("mmdebstrap") else 1, self._base_by_bootstrap)
         failures = []
         with locked("base image"):
-            for way in ways:
+            for method in methods:
                 try:
-                    return self.find(self._base_key) or way()
+                    return self.find(self._base_key) or method()
                 except InfraError as error:
                     failures.append(str(error))
-        raise InfraError("\n".join(["No base image can be had.", *failures]))
+        raise InfraError("\n".join(["The base image cannot be pulled or built.", *failures]))
 
     def pull(self, name: str) -> str:
         return self._images.pull(name)
@@ -71,21 +73,21 @@ class DockerBackend:
     def has(self, image: str) -> bool:
         return self._images.inspect(image) is not None
 
-    def start(self, launch: Launch) -> Container:
+    def start(self, launch: LaunchOptions) -> Container:
         with self._starting:
             platform = self._foreign_platform(launch.image)
             return Container(self.engine, self._settings, launch, owner=self.owner.id, platform=platform)
 
     def discard(self, snapshot: str) -> None:
-        # While a container runs on it, it stays until the last sweep.
+        # This fails while a container uses the snapshot. `close` then removes it.
         with contextlib.suppress(InfraError), engine_errors("A snapshot cannot be removed"):
             self.engine.api.remove_image(snapshot, noprune=True)
 
     def free_bytes(self) -> int | None:
-        is_here = self.engine.api.base_url == "http+docker://localhost"
+        is_local = self.engine.api.base_url == "http+docker://localhost"
         try:
-            return shutil.disk_usage(self.engine.info["DockerRootDir"]).free if is_here else None
-        except OSError:  # in a virtual machine
+            return shutil.disk_usage(self.engine.info["DockerRootDir"]).free if is_local else None
+        except OSError:  # the engine is in a virtual machine
             return None
 
     def cancel(self) -> None:
@@ -93,12 +95,12 @@ class DockerBackend:
 
     def close(self) -> None:
         try:
-            self.engine.sweep(self.owner)
+            self.engine.remove_owned(self.owner)
         except InfraError:
-            self.owner.leave(tidy=False)
+            self.owner.release(keep_folder=True)
         else:
             self._images.trim()
-            self.owner.leave()
+            self.owner.release()
         self.engine.api.close()
 
     def _foreign_platform(self, image: str) -> str | None:
@@ -110,22 +112,22 @@ class DockerBackend:
         return self._platforms[image]
 
     def _base_by_pull(self) -> str:
-        self._images.pull(self._settings.base_image, patient=False)
+        self._images.pull(self._settings.base_image, retry=False)
         with tempfile.TemporaryDirectory() as folder:
             dockerfile = Path(folder, "base.Dockerfile")
-            dockerfile.write_text(debian.dockerfile(self._settings.base_image))
+            dockerfile.write_text(base_image.dockerfile(self._settings.base_image))
             return self._images.build(dockerfile, self._base_key)
 
     def _base_by_bootstrap(self) -> str:
         self._progress("Bootstrapping the base image from Debian's packages. This happens once.")
         archive = self.owner.new_path().with_suffix(".tar")
         try:
-            debian.bootstrap(
+            base_image.bootstrap(
                 archive, mirror=self._settings.debian_mirror, timeout=self._settings.build_timeout
             )
             with engine_errors("The base image cannot be imported"):
                 answer = self.engine.api.import_image_from_file(
-                    str(archive), REPOSITORY, self._base_key, changes=[debian.ENV, 'CMD ["bash"]']
+                    str(archive), REPOSITORY, self._base_key, changes=[base_image.ENV, 'CMD ["bash"]']
                 )
         finally:
             archive.unlink(missing_ok=True)

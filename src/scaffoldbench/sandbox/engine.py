@@ -1,4 +1,4 @@
-"""The connection to a Docker engine."""
+"""The connection to a Docker engine, and its errors as `InfraError`."""
 
 import contextlib
 import socket
@@ -22,23 +22,25 @@ _HEADER_BYTES = 8
 
 
 @contextmanager
-def engine_errors(doing: str) -> Iterator[None]:
+def engine_errors(failure: str) -> Iterator[None]:
     try:
         yield
     except (DockerException, HTTPError, OSError) as error:
-        raise InfraError(f"{doing}: {explain(error)}") from error
+        raise InfraError(f"{failure}: {explain(error)}") from error
 
 
 def explain(error: BaseException) -> str:
     if isinstance(error, APIError):
         return str(error.explanation or error)
-    # The SDK wraps the system's one-line reason in three layers of others.
+    # The SDK wraps the operating system's error in several others.
     while not getattr(error, "strerror", None) and (cause := error.__cause__ or error.__context__):
         error = cause
     return getattr(error, "strerror", None) or str(error)
 
 
 class Engine:
+    """A client of one Docker engine, with the engine's version and platform."""
+
     def __init__(self) -> None:
         """Connect as the `docker` command would: by `DOCKER_HOST`, else the current context."""
         with engine_errors("No Docker engine answers"):
@@ -61,15 +63,15 @@ class Engine:
                     raise
                 self.api.wait(container, timeout=120, condition="removed")  # it is removing itself
 
-    def sweep(self, owner: Owner) -> tuple[int, int]:
-        """Remove an owner's containers and snapshots, and count them."""
-        its = {"label": f"{OWNER_LABEL}={owner.id}"}
-        with engine_errors("The engine cannot be swept"):
-            containers = self.api.containers(all=True, quiet=True, filters=its)
+    def remove_owned(self, owner: Owner) -> tuple[int, int]:
+        """Remove an owner's containers and snapshots, and return how many there were of each."""
+        filters = {"label": f"{OWNER_LABEL}={owner.id}"}
+        with engine_errors("A run's containers and snapshots cannot be removed"):
+            containers = self.api.containers(all=True, quiet=True, filters=filters)
             for container in containers:
                 self.remove_container(container["Id"])
-            images = self.api.images(all=True, filters=its)
-            # Removing a snapshot of a snapshot takes its parent along.
+            images = self.api.images(all=True, filters=filters)
+            # Removing a snapshot also removes its parent snapshots.
             parents = {image["ParentId"] for image in images}
             for image in images:
                 if image["Id"] not in parents:
@@ -79,7 +81,7 @@ class Engine:
 
 
 class EngineStream(Stream):
-    """An attached connection. The engine puts a header before each piece of output."""
+    """A stream attached to a container. It strips the header that Docker puts before each output frame."""
 
     def __init__(self, attached: Any) -> None:
         super().__init__(attached._sock if isinstance(attached, socket.SocketIO) else attached)  # type: ignore[attr-defined]

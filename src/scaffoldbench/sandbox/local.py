@@ -1,7 +1,7 @@
-"""Sandboxes as folders on this machine, for where there is no Docker engine.
+"""The local backend, for machines with no Docker engine: each sandbox is a folder.
 
-An image is a folder of `repo`, `venv`, `home`, `tmp` and `private`, which each sandbox gets a copy of. What
-pip installed is not copied but shared, through the link `packages`.
+An image is a folder of `repo`, `venv`, `home`, `tmp` and `private`, and each sandbox gets a copy of it.
+Packages that pip installed are shared instead, through the symlink `packages`.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from typing import Literal
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import cache_dir, content_hash
 from scaffoldbench.sandbox import bubblewrap
-from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Launch, Stream
+from scaffoldbench.sandbox.backend import SHELL, TMPDIR, LaunchOptions, Stream
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.owner import Owner, remove_tree
 from scaffoldbench.sandbox.settings import SandboxSettings
@@ -30,6 +30,8 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class LocalBackend:
+    """Keeps images as folders in the cache, and isolates sandboxes with bubblewrap where that works."""
+
     kind: Literal["docker", "local"] = "local"
 
     def __init__(self, settings: SandboxSettings, *, isolate: bool = True) -> None:
@@ -44,11 +46,11 @@ class LocalBackend:
         key = content_hash("local", 1, sys.base_prefix, sys.version, self.isolated)
         with locked(key):
             if not self.find(key):
-                draft = self.owner.new_path()
+                staging = self.owner.new_path()
                 for name in ("repo", "home", "tmp", "private"):
-                    (draft / name).mkdir(parents=True)
-                _make_venv(draft / "venv")
-                draft.rename(self.images / key)
+                    (staging / name).mkdir(parents=True)
+                _make_venv(staging / "venv")
+                staging.rename(self.images / key)
         return key
 
     def pull(self, name: str) -> str:
@@ -66,11 +68,11 @@ class LocalBackend:
     def has(self, image: str) -> bool:
         return self._folder(image).is_dir()
 
-    def start(self, launch: Launch) -> "LocalBox":
+    def start(self, launch: LaunchOptions) -> "LocalInstance":
         root = self.owner.new_path()
         try:
             _copy(self._folder(launch.image), root)
-            return LocalBox(self, root, launch)
+            return LocalInstance(self, root, launch)
         except OSError as error:
             remove_tree(root)
             raise InfraError(f"A local sandbox cannot be started: {error}") from error
@@ -82,17 +84,19 @@ class LocalBackend:
         return shutil.disk_usage(self.owner.folder).free
 
     def cancel(self) -> None:
-        """All that it builds, it builds in sandboxes."""
+        """Nothing to do: every build runs in a sandbox, which the pool closes."""
 
     def close(self) -> None:
-        self.owner.leave()
+        self.owner.release()
 
     def _folder(self, image: str) -> Path:
         return (self.owner.folder if image.startswith("snapshot-") else self.images) / image
 
 
-class LocalBox:
-    def __init__(self, backend: LocalBackend, root: Path, launch: Launch) -> None:
+class LocalInstance:
+    """The `Instance` of the local backend: a copy of an image's folder, and the shells that run in it."""
+
+    def __init__(self, backend: LocalBackend, root: Path, launch: LaunchOptions) -> None:
         self._backend = backend
         self._root = root
         self._shells: list[subprocess.Popen[bytes]] = []
@@ -139,7 +143,7 @@ class LocalBox:
         self._shells.append(shell)
         return Stream(ours)
 
-    def is_to_blame(self, *, ended: bool) -> bool:
+    def failed_from_inside(self, *, ended: bool) -> bool:
         # Process 1 of a namespace can be killed only from outside it.
         return not (ended and self._backend.isolated)
 
@@ -148,7 +152,7 @@ class LocalBox:
         return int(usage[0]) << 10 if usage else 0
 
     def save(self, key: str, *, packages: bool = False) -> str:
-        draft, image = self._backend.owner.new_path(), self._backend.images / key
+        staging, image = self._backend.owner.new_path(), self._backend.images / key
         if packages:
             (self._root / _SITE / "~shared.pth").unlink()
             shared = self._backend.images / f"{key}-packages"
@@ -156,8 +160,8 @@ class LocalBox:
             (self._root / _SITE).rename(shared)
             (self._root / _SITE).mkdir()
             (self._root / "packages").symlink_to(shared.resolve())
-        _copy(self._root, draft)
-        draft.rename(image)
+        _copy(self._root, staging)
+        staging.rename(image)
         return key
 
     def snapshot(self) -> str:
@@ -183,7 +187,7 @@ class LocalBox:
     def _limits(self) -> str:
         settings = self._backend.settings
         limits = f"-c 0 -f {settings.disk >> 10} -d {settings.memory >> 10}"
-        # Before Linux 5.14, and outside a user namespace, the count takes in all the user's processes.
+        # Before Linux 5.14, or outside a user namespace, `-u` counts all of the user's processes.
         kernel = tuple(int(part) for part in platform.release().replace("-", ".").split(".")[:2])
         return f"{limits} -u {settings.pids}" if self._backend.isolated and kernel >= (5, 14) else limits
 
@@ -192,7 +196,7 @@ def _make_venv(folder: Path) -> None:
     venv.create(folder, symlinks=True)
     for script in [*folder.glob("bin/[aA]ctivate*"), *folder.glob("bin/python*")]:
         script.unlink()
-    # By its real path, which is the one that bubblewrap shows.
+    # Link to the resolved path, which is the one that bubblewrap mounts.
     python = Path(sys.executable).resolve()
     for name in ("python", "python3", _SITE.parent.name):
         (folder / "bin" / name).symlink_to(python)
@@ -210,14 +214,14 @@ def _pip_folder() -> Path:
 
 
 def _relocate(root: Path) -> None:
-    """With no mounts, each sandbox has a path of its own: point scripts and editable installs at it."""
-    note = root / "path"
-    if note.exists():
-        old = note.read_bytes()
+    """Point scripts and editable installs at `root`. Without bubblewrap, each sandbox has its own path."""
+    marker = root / "path"
+    if marker.exists():
+        old = marker.read_bytes()
         for path in [*root.glob("venv/bin/*"), *(root / _SITE).glob("*")]:
             if path.is_file() and not path.is_symlink() and old in (content := path.read_bytes()):
                 path.write_bytes(content.replace(old, bytes(root)))
-    note.write_bytes(bytes(root))
+    marker.write_bytes(bytes(root))
     (root / "pip").mkdir(exist_ok=True)
     (root / "pip" / "pip").unlink(missing_ok=True)
     (root / "pip" / "pip").symlink_to(_pip_folder())
@@ -226,6 +230,6 @@ def _relocate(root: Path) -> None:
 def _copy(source: Path, target: Path) -> None:
     # Several times quicker than `shutil.copytree`, and it copes with sockets and pipes.
     command = ["cp", "-RPp", str(source), str(target)]
-    copy = subprocess.run(command, capture_output=True, check=False, start_new_session=True)  # not for Ctrl-C
+    copy = subprocess.run(command, capture_output=True, check=False, start_new_session=True)  # avoid Ctrl-C
     if copy.returncode:
         raise OSError(copy.stderr.decode(errors="replace").strip())

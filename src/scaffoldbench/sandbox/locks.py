@@ -1,4 +1,4 @@
-"""Locks that hold across threads and processes, and that a crash releases."""
+"""Named file locks, which work across threads and processes and are released by a crash."""
 
 import fcntl
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
-"""Who a sandbox belongs to, and whether they are still alive.
+"""Records which process owns each sandbox, so that a crashed run can be told from a live one.
 
-An owner holds a lock on a file in a folder of its own. The kernel releases the lock however the process ends,
-so a dead run is told from a live one without trusting a process id or a clock.
+An owner holds a lock on a file in its own folder. The kernel releases the lock however the process ends, so
+no process id or clock has to be trusted.
 """
 
 import fcntl
@@ -18,6 +18,8 @@ from scaffoldbench.sandbox.locks import locked
 
 
 class Owner:
+    """A run's locked folder in the cache. Its id labels the run's containers and snapshots."""
+
     def __init__(self, folder: Path, lock: IO[bytes]) -> None:
         self.folder = folder
         self.id = folder.name
@@ -25,7 +27,7 @@ class Owner:
 
     @classmethod
     def new(cls, *, engine: str | None) -> Self:
-        """`engine` names the Docker engine that will hold its containers, if any."""
+        """Create and lock a new owner. `engine` names the Docker engine of its containers, if any."""
         folder = cache_dir("runs") / uuid.uuid4().hex[:16]
         with locked("owners"):
             folder.mkdir(mode=0o700)
@@ -36,11 +38,12 @@ class Owner:
 
     @classmethod
     def dead(cls) -> Iterator[Self]:
+        """The owners whose process has ended without cleaning up."""
         for folder in sorted(cache_dir("runs").glob("*/")):
             with locked("owners"):
                 try:
                     lock = (folder / "lock").open("ab")
-                except OSError:  # it has just left
+                except OSError:  # the folder has just been removed
                     continue
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -50,7 +53,7 @@ class Owner:
             with lock:
                 yield cls(folder, lock)
 
-    def note(self, key: str) -> str | None:
+    def metadata(self, key: str) -> str | None:
         try:
             value: str | None = json.loads((self.folder / "owner.json").read_text())[key]
         except (OSError, ValueError):
@@ -60,9 +63,9 @@ class Owner:
     def new_path(self) -> Path:
         return self.folder / uuid.uuid4().hex[:12]
 
-    def leave(self, *, tidy: bool = True) -> None:
-        """Unless all is `tidy`, the folder stays, so that `clean` knows whose containers to remove."""
-        if tidy:
+    def release(self, *, keep_folder: bool = False) -> None:
+        """Release the lock. With `keep_folder`, `clean` can later find and remove the owner's containers."""
+        if not keep_folder:
             remove_tree(self.folder)
         self._lock.close()
 

@@ -1,19 +1,21 @@
-"""The sandboxes that are alive: started, watched, and removed in the background."""
+"""Tracks a run's live sandboxes."""
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from scaffoldbench.errors import InfraError, Interrupted
-from scaffoldbench.sandbox.backend import Backend, Launch
+from scaffoldbench.sandbox.backend import Backend, LaunchOptions
 from scaffoldbench.sandbox.protocol import SandboxBroken
-from scaffoldbench.sandbox.shell import ShellSandbox
+from scaffoldbench.sandbox.shell_sandbox import ShellSandbox
 
 WATCH_SECONDS = 1.0
-BLIND_WATCH_SECONDS = 30.0
-"""Between measurements, where the engine's free space cannot be seen from here."""
+REMOTE_WATCH_SECONDS = 30.0
+"""The time between disk checks when the engine's free space cannot be measured from here."""
 
 
 class Pool:
+    """Starts sandboxes, enforces their disk limit, and removes closed ones in the background."""
+
     def __init__(self, backend: Backend, *, disk_limit: int) -> None:
         self._backend = backend
         self._disk_limit = disk_limit
@@ -24,11 +26,11 @@ class Pool:
         self._removing: set[Future[None]] = set()
         threading.Thread(target=self._watch_disk, args=(backend.free_bytes(),), daemon=True).start()
 
-    def start(self, launch: Launch, *, activate: str = "") -> ShellSandbox:
+    def start(self, launch: LaunchOptions, *, activate: str = "") -> ShellSandbox:
         if self._closed.is_set():
             raise Interrupted("The run is ending.")
-        box = self._backend.start(launch)
-        sandbox = ShellSandbox(box, self._remove)
+        instance = self._backend.start(launch)
+        sandbox = ShellSandbox(instance, self._remove)
         with self._lock:
             self._alive.add(sandbox)
         try:
@@ -68,8 +70,11 @@ class Pool:
             sandbox.remove()
 
     def _watch_disk(self, most_free: int | None) -> None:
-        """Few file systems give Docker a quota. Measuring is dear, so it waits for free space to fall."""
-        while not self._closed.wait(BLIND_WATCH_SECONDS if most_free is None else WATCH_SECONDS):
+        """Abort sandboxes that exceed the disk limit, since few file systems give Docker a quota.
+
+        Measuring a sandbox is slow, so it is done only after the free space has fallen.
+        """
+        while not self._closed.wait(REMOTE_WATCH_SECONDS if most_free is None else WATCH_SECONDS):
             try:
                 free = self._backend.free_bytes()
                 if free is not None and most_free is not None and free > most_free - self._disk_limit / 8:
@@ -77,8 +82,8 @@ class Pool:
                     continue
                 most_free = free
                 for sandbox in self._sandboxes():
-                    if sandbox.box.bytes_written() > self._disk_limit:
+                    if sandbox.instance.bytes_written() > self._disk_limit:
                         limit = f"{self._disk_limit >> 20:,} MiB"
                         sandbox.abort(SandboxBroken(f"the sandbox wrote more than its limit of {limit}"))
-            except (InfraError, OSError):  # the engine is away: its sandboxes will say so themselves
+            except (InfraError, OSError):  # the engine is down, which its sandboxes will report
                 continue

@@ -1,4 +1,4 @@
-"""What every sandbox offers."""
+"""The `Sandbox` interface, which tools and verifiers use to run commands and to read and write files."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,18 +10,20 @@ MAX_FILE_BYTES = 16 << 20
 
 
 class SandboxBroken(TrialEnded):
-    """What ran in the sandbox made it unusable. A fault of the engine is an `InfraError` instead."""
+    """A command made the sandbox unusable. A fault of the engine is an `InfraError` instead."""
 
     def __init__(self, detail: str) -> None:
         super().__init__("sandbox_broken", detail)
-        self.args = (detail,)  # what unpickling calls this with
+        self.args = (detail,)  # unpickling passes these to `__init__`
 
 
 @dataclass(frozen=True)
 class Completed:
+    """The result of a command."""
+
     exit_code: int
     output: bytes
-    """Standard output and error as one ordered stream. Past the cap, its head and tail around a notice."""
+    """Standard output and error, interleaved. Output over the limit is cut to its head and tail."""
     timed_out: bool = False
     omitted_bytes: int = 0
 
@@ -35,18 +37,21 @@ class Completed:
 
 
 class Process(Protocol):
-    """A server running in the sandbox, spoken to over its standard input and output."""
+    """A long-running process in the sandbox, such as a language server, with its input and output."""
 
     def send(self, data: bytes) -> None: ...
 
     def receive(self, timeout: float) -> bytes:
-        """The next bytes it wrote; none once it has ended. Raises `TimeoutError`."""
+        """The next bytes of its output, or `b""` once it has ended. Raises `TimeoutError`."""
 
     def close(self) -> None: ...
 
 
 class Sandbox(Protocol):
-    """Relative paths are relative to `workdir`. File methods raise the `OSError` that `open` would."""
+    """An isolated place to run commands, with a copy of the task's repository.
+
+    Relative paths are relative to `workdir`. File methods raise the `OSError` that `open` would.
+    """
 
     @property
     def workdir(self) -> str:
@@ -60,7 +65,7 @@ class Sandbox(Protocol):
         """Run bash in `workdir`, in a fresh shell and process group, which a timeout kills. Never retried."""
 
     def read(self, path: str, *, limit: int = MAX_FILE_BYTES) -> bytes:
-        """A regular file's exact bytes. One past `limit` is an `OSError` with `errno.EFBIG`."""
+        """A regular file's exact bytes. A file larger than `limit` raises `OSError` with `errno.EFBIG`."""
 
     def write(self, path: str, data: bytes) -> None:
         """Replace a file's content and keep its mode, or create it and its folders."""

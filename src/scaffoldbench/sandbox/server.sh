@@ -65,7 +65,7 @@ _make_room() {
     _notice=$'[Background jobs had reached the limit on processes, and were ended.]\n'
 }
 
-# Commands write to a pipe, which a relay copies to the channel. The last word is `end` if the pipe can serve
+# Commands write to a pipe, which a relay copies to the channel. The status is `end` if the pipe can serve
 # the next command too, and `left` if some job may still hold it: the host then asks for `finish`.
 _run() {
     [[ -z $_job ]] || wait "$_job"
@@ -87,7 +87,7 @@ _run() {
     _job=$! _notice=
 }
 
-# Retire the pipe, so that no job can write into a later command's output.
+# Close the pipe, so that no background job can write into a later command's output.
 _finish() {
     exec 4>&-
     [[ -z $_job ]] || wait "$_job"
@@ -114,7 +114,7 @@ _serve() {
     set -m
     echo 1000 >/proc/self/oom_score_adj # when memory runs out, the supervisor goes last
     _say ready
-    # What precedes the first `export` was meant for a server that died.
+    # Skip requests before the first `export`: they were sent to a server that has died.
     while IFS= read -r -d '' _verb && [[ $_verb != *"$_token export" ]]; do
         [[ $_verb == "$_token run" || $_verb == "$_token feed" ]] && _skipped=1
     done
@@ -144,6 +144,6 @@ while :; do
     _status=$?
     _kill_everything
     ((_status)) || exit 0
-    # A server that died of SIGPIPE has lost its host, unless the signal was a command's doing.
+    # SIGPIPE means that the host has disconnected, unless a command sent the signal.
     ((_status != 141)) || (echo) || exit 0
 done

@@ -10,26 +10,28 @@ Size = Annotated[ByteSize, Field(ge=16 << 20)]
 
 
 class SandboxSettings(Config):
+    """The kind of sandbox, its resource limits, and how its images are built."""
+
     kind: Literal["auto", "docker", "local"] = "auto"
-    """`auto` is Docker if an engine answers and a base image can be had, else local."""
+    """`auto` is Docker if an engine answers and a base image can be pulled or built, else local."""
     memory: Size = ByteSize(4 << 30)
     """Bytes, or text such as `"4GiB"`."""
     cpus: float = Field(default=2, ge=0.01)
     pids: int = Field(default=1024, ge=16)
-    """Processes and threads."""
+    """The most processes and threads in one sandbox."""
     disk: Size = ByteSize(10 << 30)
-    """What one sandbox may write."""
+    """The most that one sandbox may write."""
     allow_unisolated: bool = False
     """Let a real model run in a local sandbox that bubblewrap does not isolate."""
     grading_network: bool = True
     """Grade SWE-bench rows with the network, as the official harness does."""
     image_budget_gb: float | None = Field(default=None, ge=0)
-    """Past this, the images that this run pulled and has finished with are removed."""
+    """Above this total size, images that the run pulled and no longer needs are removed."""
     platform: str | None = Field(default=None, pattern=r"^\w+/\w+(/\w+)?$")
     """Such as `linux/amd64`. By default the engine's own, or the one that an image exists for."""
     base_image: str = "debian:bookworm-slim"
-    """Debian, for tasks that name no image."""
+    """The Debian image to build on, for tasks that name no image."""
     debian_mirror: str | None = None
-    """Where the base image is bootstrapped from. By default, mmdebstrap's choice."""
+    """The mirror that the base image is bootstrapped from. By default, mmdebstrap's choice."""
     build_timeout: float = Field(default=1800, gt=0)
     """Seconds for each step of building an environment."""

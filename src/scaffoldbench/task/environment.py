@@ -1,4 +1,4 @@
-"""From a recipe to running sandboxes: the one door to both kinds."""
+"""Turns a task's recipe into an image, and starts sandboxes from it, with either backend."""
 
 import threading
 from collections.abc import Iterable
@@ -6,23 +6,25 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, Self
 from weakref import WeakKeyDictionary
 
-from scaffoldbench.sandbox.backend import Backend, Launch, Progress
-from scaffoldbench.sandbox.choose import choose_backend
+from scaffoldbench.sandbox.backend import Backend, LaunchOptions, ProgressCallback
+from scaffoldbench.sandbox.backend_selection import choose_backend
 from scaffoldbench.sandbox.pool import Pool
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.sandbox.settings import SandboxSettings
-from scaffoldbench.sandbox.shell import ShellSandbox
-from scaffoldbench.task.build import Builder
+from scaffoldbench.sandbox.shell_sandbox import ShellSandbox
+from scaffoldbench.task.image_builder import Builder
 from scaffoldbench.task.recipe import Recipe
 
 
 class Environment(Protocol):
+    """A built image or a snapshot, from which sandboxes are started."""
+
     @property
     def id(self) -> str:
         """For Docker, the image's id."""
 
     def start(self, *, network: bool = False, background: bool = False) -> Sandbox:
-        """When the cores are short, a `background` container yields them to the others."""
+        """Start a fresh sandbox. A `background` container has a lower CPU priority."""
 
     def discard(self) -> None:
         """Remove a snapshot. Sandboxes that were started from it carry on."""
@@ -36,7 +38,9 @@ class _Image:
     _is_snapshot: bool = False
 
     def start(self, *, network: bool = False, background: bool = False) -> Sandbox:
-        launch = Launch(self.id, self.recipe.workdir, self.recipe.env, "on" if network else "off", background)
+        launch = LaunchOptions(
+            self.id, self.recipe.workdir, self.recipe.env, "on" if network else "off", background
+        )
         return self._environments._start(self, launch)
 
     def discard(self) -> None:
@@ -45,9 +49,9 @@ class _Image:
 
 
 class Environments:
-    """Thread-safe. Leaving it removes all its sandboxes and snapshots."""
+    """Prepares a run's environments. Thread-safe. Closing it removes all its sandboxes and snapshots."""
 
-    def __init__(self, backend: Backend, settings: SandboxSettings, progress: Progress) -> None:
+    def __init__(self, backend: Backend, settings: SandboxSettings, progress: ProgressCallback) -> None:
         self.backend = backend
         self._has_budget = settings.image_budget_gb is not None
         self._pool = Pool(backend, disk_limit=settings.disk)
@@ -62,10 +66,10 @@ class Environments:
         cls,
         settings: SandboxSettings,
         *,
-        progress: Progress = lambda _: None,
+        progress: ProgressCallback = lambda _: None,
         recipes: Iterable[Recipe] | None = None,
     ) -> Self:
-        """Given the `recipes`, `auto` spares itself the base image if none of them needs it."""
+        """Choose a backend. With `recipes`, the base image is built only if one of them needs it."""
         needs_base = recipes is None or any(recipe.needs_base for recipe in recipes)
         return cls(choose_backend(settings, progress, needs_base=needs_base), settings, progress)
 
@@ -94,13 +98,13 @@ class Environments:
             image = self._prepared.get(name)
             if not (image and self.backend.has(image.id)):
                 base = self._base(recipe)
-                self._layers[name] = [base]  # in use from now, whoever else releases it
+                self._layers[name] = [base]  # mark it in use, so that `release` keeps it
                 layers = self._layers[name] = self._builder.build(recipe, base)
                 image = self._prepared[name] = _Image(layers[-1], recipe, self)
             return image
 
     def release(self, recipe: Recipe) -> None:
-        """Say that the run has finished with it, so that its image may go if the disk budget is passed."""
+        """Mark the recipe as no longer needed, so that its images can be removed to meet the disk budget."""
         if self._has_budget and (layers := self._layers.pop(repr(recipe), None)):
             self._prepared.pop(repr(recipe), None)
             self._pool.finish_removals()
@@ -123,7 +127,7 @@ class Environments:
             return self.backend.build(recipe.dockerfile, str(recipe.context_hash))
         return self.backend.pull(recipe.image) if recipe.image else self.backend.base()
 
-    def _start(self, image: _Image, launch: Launch) -> Sandbox:
+    def _start(self, image: _Image, launch: LaunchOptions) -> Sandbox:
         sandbox = self._pool.start(launch, activate=image.recipe.activate)
         self._origins[sandbox] = image
         return sandbox

@@ -1,4 +1,4 @@
-"""The files of a folder, as a hash and as an archive that are the same on every machine."""
+"""Lists, hashes and archives a folder's files, with the same result on every machine."""
 
 import io
 import os
@@ -12,11 +12,13 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
 
 MAX_TREE_BYTES = 1 << 30
-_LITTER = {".git", "__pycache__", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+_IGNORED = {".git", "__pycache__", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 _MODIFIED = 1_600_000_000  # in the past, so that an edit is always newer; after 1980, as zip files need
 
 
 class Entry(NamedTuple):
+    """A file or symlink in a folder or an archive."""
+
     name: str
     content: bytes
     """For a link, its target."""
@@ -29,11 +31,11 @@ def tree_hash(folder: Path) -> str:
 
 
 def entries(folder: Path) -> Iterator[Entry]:
-    """Its files and links, less caches, and less what git ignores if it is the top of a repository."""
+    """The folder's files and symlinks, without caches or, at a repository's root, what git ignores."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Check the path.")
     total = 0
-    for name in sorted({name for name in _names(folder) if _LITTER.isdisjoint(name.split("/"))}):
+    for name in sorted({name for name in _names(folder) if _IGNORED.isdisjoint(name.split("/"))}):
         path = folder / name
         try:
             if path.is_symlink():
@@ -76,5 +78,5 @@ def _names(folder: Path) -> Iterator[str]:
             yield from (os.fsdecode(name) for name in listing.stdout.split(b"\0") if name)
             return
     for parent, folders, files in os.walk(folder):
-        folders[:] = set(folders) - _LITTER
+        folders[:] = set(folders) - _IGNORED
         yield from (str(Path(parent, name).relative_to(folder)) for name in [*folders, *files])

@@ -1,4 +1,4 @@
-"""The user's package index, as pip is configured to reach it."""
+"""Reads pip's configuration, and downloads source distributions from the user's package index."""
 
 import hashlib
 import html
@@ -26,7 +26,9 @@ print(json.dumps([indexes, o.find_links, o.trusted_hosts, o.cert, o.proxy]))
 
 
 @dataclass(frozen=True)
-class Index:
+class PackageIndex:
+    """The package index that pip is configured to use, with its certificates and proxy."""
+
     urls: list[str]
     find_links: list[str]
     trusted_hosts: list[str]
@@ -34,7 +36,7 @@ class Index:
     proxy: str | None
 
     @classmethod
-    def configured(cls) -> "Index":
+    def configured(cls) -> "PackageIndex":
         answer = subprocess.run([sys.executable, "-c", _ASK_PIP], capture_output=True, text=True, check=False)
         if answer.returncode:
             raise InfraError(f"pip's configuration cannot be read: {(answer.stdout + answer.stderr)[-500:]}")
@@ -52,7 +54,7 @@ class Index:
         return next((Path(name) for name in names if name and Path(name).is_file()), None)
 
     def variables(self) -> dict[str, str]:
-        """The same configuration for a pip that runs elsewhere."""
+        """This configuration as environment variables, for pip in a sandbox."""
         variables = {
             "PIP_INDEX_URL": " ".join(self.urls[:1]),
             "PIP_EXTRA_INDEX_URL": " ".join(self.urls[1:]),
@@ -64,15 +66,15 @@ class Index:
         return {name: value for name, value in variables.items() if value}
 
     def download(self, requirement: str, sha256: str) -> bytes:
-        """An sdist. Not through `pip download`, which would run its setup.py on this machine."""
+        """Download an sdist and check its hash. `pip download` would run its setup.py on this machine."""
         from packaging.utils import canonicalize_name
 
         name, version = requirement.split("==")
-        trouble = []
-        places = [f"{url.rstrip('/')}/{canonicalize_name(name)}/" for url in self.urls]
-        for place in [*map(str, self.folders), *filter(_is_remote, self.find_links), *places]:
+        errors = []
+        project_pages = [f"{url.rstrip('/')}/{canonicalize_name(name)}/" for url in self.urls]
+        for location in [*map(str, self.folders), *filter(_is_remote, self.find_links), *project_pages]:
             try:
-                for link in self._links(place):
+                for link in self._links(location):
                     if sha256 in link or _is_sdist_of(link, name, version):
                         data = self._get(link)
                         if (found := hashlib.sha256(data).hexdigest()) == sha256:
@@ -82,15 +84,15 @@ class Index:
                             " Correct the task, if you trust the file."
                         )
             except OSError as error:
-                trouble.append(f" {without_passwords(f'{place}: {error}')}")
-        raise InfraError(f"No sdist of {requirement} can be had from pip's index.{''.join(trouble)}")
+                errors.append(f" {without_passwords(f'{location}: {error}')}")
+        raise InfraError(f"No sdist of {requirement} was found in pip's index.{''.join(errors)}")
 
-    def _links(self, place: str) -> Iterator[str]:
-        if not _is_remote(place):
-            yield from map(str, sorted(Path(place.removeprefix("file://")).iterdir()))
+    def _links(self, location: str) -> Iterator[str]:
+        if not _is_remote(location):
+            yield from map(str, sorted(Path(location.removeprefix("file://")).iterdir()))
             return
-        for link in re.findall(r"""href=["']([^"']+)""", self._get(place).decode(errors="replace")):
-            yield urljoin(place, html.unescape(link))
+        for link in re.findall(r"""href=["']([^"']+)""", self._get(location).decode(errors="replace")):
+            yield urljoin(location, html.unescape(link))
 
     def _get(self, url: str) -> bytes:
         if not _is_remote(url):

@@ -1,4 +1,4 @@
-"""Tables of rows, from a local file or the Hugging Face Hub."""
+"""Reads a data set's rows from a local file or the Hugging Face Hub."""
 
 import contextlib
 import io
@@ -15,6 +15,8 @@ _GAP = re.compile(r"[\s,]*")
 
 
 class Placed(NamedTuple):
+    """A row, with its location in the file or data set."""
+
     place: str
     """Where the row is, for a message: `rows.jsonl, line 3`."""
     row: dict[str, Any]
@@ -48,7 +50,7 @@ def hub_rows(name: str, split: str, revision: str | None) -> list[Placed]:
 
 
 def saved_rows(folder: Path) -> list[Placed]:
-    """What `datasets` wrote with `save_to_disk`."""
+    """The rows of a folder that `datasets` wrote with `save_to_disk`."""
     import datasets
 
     try:

@@ -1,4 +1,4 @@
-"""Choosing some of a data set's tasks."""
+"""Selects tasks from a data set by id, repository, difficulty, slice or random sample."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ class Selection(Config):
 
     ids: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    """Ids to leave out. One that the source lacks is no error."""
+    """Ids to leave out. Those that the source does not have are ignored."""
     exclude_from: Path | None = None
     """A file of more such ids, one a line, with `#` comments, as `tasks check --write-exclusions` writes."""
     repos: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class Selection(Config):
     slice: str | None = None
     """`start:stop` or `start:stop:step`, as in Python."""
     sample: int | None = Field(default=None, gt=0)
-    """With one seed, a larger sample holds every smaller one."""
+    """How many tasks to draw at random. With the same seed, a larger sample contains every smaller one."""
     seed: int = 0
 
     @field_validator("slice")

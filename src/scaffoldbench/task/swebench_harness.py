@@ -28,7 +28,7 @@ _loading = threading.RLock()
 
 
 class OfficialGrader:
-    """The official script, parser and verdict of one row."""
+    """The official evaluation script, log parser and verdict for one SWE-bench instance."""
 
     def __init__(self, row: Mapping[str, Any]) -> None:
         self._spec = _module("utils").make_test_spec(row)
@@ -51,7 +51,7 @@ class OfficialGrader:
             path.write_text(log, errors="replace")  # in the locale's encoding, as it is read
             try:
                 report = _module("grading").get_eval_report(self._spec, prediction, str(path), False)
-            except Exception:  # the official harness lists this as an error, which is not resolved
+            except Exception:  # the official harness counts this as an error, so as unresolved
                 return False
         return bool(report[self._spec.instance_id]["resolved"])
 

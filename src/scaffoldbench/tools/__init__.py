@@ -1,1 +1,1 @@
-"""What a model can do in its sandbox."""
+"""The tools that a model can call, and the interface for writing more."""

@@ -1,4 +1,4 @@
-"""The syntax of SEARCH/REPLACE blocks. Code fences mean nothing here, so that a block can hold them."""
+"""Parses SEARCH/REPLACE blocks. Code fences are ignored, so that a block can contain them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,13 +14,15 @@ _FORM = "the path, `<<<<<<< SEARCH`, the old lines, `=======`, the new lines, `>
 
 
 class Block(NamedTuple):
+    """One SEARCH/REPLACE block. If it could not be parsed, `malformed` is the error for the model."""
+
     path: str = ""
     search: str = ""
     replace: str = ""
     malformed: str | None = None
 
     def __str__(self) -> str:
-        """As a model would write it, with markers longer than any that the text holds."""
+        """The block as a model would write it, with markers whose length differs from any in its text."""
         runs = re.findall(r"^[ \t]*([<=>]{4,})", self.search + self.replace, re.MULTILINE)
         size = min(set(range(7, 8 + len(runs))) - set(map(len, runs)))
         return (
@@ -30,7 +32,7 @@ class Block(NamedTuple):
 
 
 def parse_blocks(text: str) -> Iterator[Block]:
-    """Each attempt at a block, malformed ones included. One that names no file edits the one before's."""
+    """Every block in `text`, malformed ones included. A block with no path uses the previous block's."""
     lines = split_lines(with_plain_newlines(text))
     path = ""
     done = index = 0
@@ -39,17 +41,17 @@ def parse_blocks(text: str) -> Iterator[Block]:
             path = _path_above(lines[done:index], path)
             end, closed = _end_of(lines, index + 1, len(opening[2]))
             body = [line.removeprefix(opening[1]) for line in lines[index + 1 : end]]
-            yield _block(path, body, len(opening[2])) if closed else _lacking(path, ">>>>>>> REPLACE")
+            yield _block(path, body, len(opening[2])) if closed else _missing_marker(path, ">>>>>>> REPLACE")
             done = index = end + closed
         elif _CLOSING.fullmatch(lines[index]):
-            yield _lacking(path, "<<<<<<< SEARCH")
+            yield _missing_marker(path, "<<<<<<< SEARCH")
             done = index = index + 1
         else:
             index += 1
 
 
 def _end_of(lines: Sequence[str], start: int, size: int) -> tuple[int, bool]:
-    """Where a block's body ends, and whether with a closing marker. One of its own size comes first."""
+    """Where a block's body ends, and whether it has a closing marker. One of length `size` is preferred."""
     other_size = None
     index = start
     while index < len(lines) and _size(_OPENING, lines[index]) != size:
@@ -68,7 +70,7 @@ def _block(path: str, body: Sequence[str], size: int) -> Block:
     sizes = {i: _size(_DIVIDER, line) for i, line in enumerate(body) if line.startswith("=")}
     dividers = [i for i in sizes if sizes[i] == size] or [i for i in sizes if sizes[i]]
     if not dividers:
-        return _lacking(path, "=======")
+        return _missing_marker(path, "=======")
     if len(dividers) > 1:
         return Block(
             path,
@@ -80,7 +82,7 @@ def _block(path: str, body: Sequence[str], size: int) -> Block:
     return Block(path, "".join(body[: dividers[0]]), "".join(body[dividers[0] + 1 :]))
 
 
-def _lacking(path: str, marker: str) -> Block:
+def _missing_marker(path: str, marker: str) -> Block:
     return Block(path, malformed=f"This block has no `{marker}` line, so nothing was changed. Write {_FORM}.")
 
 
@@ -105,6 +107,6 @@ def _path_in(line: str) -> str | None:
     )
     if re.fullmatch(r"[^`:]*[./][^\s`:.]+", path) or re.fullmatch(r"[\w-]+", line):
         return path
-    # In a sentence, only a path in backticks is taken for one.
+    # In a sentence, only text in backticks counts as a path.
     quoted = re.findall(r"`([^\s`]*[./]\w+)`", line)
     return next((name for name in quoted if "/" in name), None) if len(quoted) == 1 else None

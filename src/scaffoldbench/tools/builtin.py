@@ -12,7 +12,7 @@ BUILTIN_TOOLS: dict[str, str] = {
     "find_definition": "scaffoldbench.tools.lsp:find_definition",
     "find_references": "scaffoldbench.tools.lsp:find_references",
     "show_type": "scaffoldbench.tools.lsp:show_type",
-    "search_code": "scaffoldbench.tools.semantic:search_code",
+    "search_code": "scaffoldbench.tools.semantic_search:search_code",
     "plan": "scaffoldbench.tools.memory:plan",
     "recall": "scaffoldbench.tools.memory:recall",
 }

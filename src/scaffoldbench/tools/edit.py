@@ -1,4 +1,4 @@
-"""Editing by tool call: a new file, an exact replacement, or a whole file written again."""
+"""The editing tools `create`, `str_replace` and `write_file`."""
 
 import re
 from collections.abc import Callable
@@ -58,10 +58,10 @@ def str_replace(
     starts = matching.occurrences(file.text, old)
     if not starts:
         lines = split_lines(file.text)
-        matching.refuse_as_missing("`old_str`", path, lines, matching.most_similar(lines, old))
+        matching.raise_not_found("`old_str`", path, lines, matching.fuzzy_matches(lines, old))
     at = [matching.line_at(file.text, start) for start in starts]
     if len(starts) > 1 and not replace_all:
-        matching.refuse_as_ambiguous("`old_str`", path, at, " To change them all, set `replace_all`.")
+        matching.raise_ambiguous("`old_str`", path, at, " To change them all, set `replace_all`.")
     changes = [Change(*found.span(), new) for found in re.finditer(re.escape(old), file.text)]
     save(workspace, path, file.edited(changes))
     where = f"at line {at[0] + 1}" if len(changes) == 1 else f"in {len(changes)} places"
@@ -79,7 +79,7 @@ def write_file(workspace: Workspace, path: str, content: str) -> Observation:
 
 
 def rewritten(file: TextFile | None, content: str) -> bytes:
-    """What a model cannot see in a file stays as it was: line ends, encoding and the final newline."""
+    """The file's bytes with new `content`, keeping its line endings, encoding and final newline."""
     if file is None or not file.text:
         return (file or TextFile()).edited([Change(0, 0, content)])
     text = with_plain_newlines(content)
@@ -89,4 +89,5 @@ def rewritten(file: TextFile | None, content: str) -> bytes:
 
 
 def applied(text: str, path: str, **details: Any) -> Observation:
+    """The result of a successful edit."""
     return Observation(text=text, kind="edit", path=path, details={"outcome": "applied", **details})

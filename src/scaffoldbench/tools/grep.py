@@ -1,4 +1,4 @@
-"""Searching files for a pattern, with the likeliest matches first and the rest counted."""
+"""The `grep` tool. It shows the most relevant matches first, and counts the rest."""
 
 import posixpath
 import re
@@ -19,7 +19,7 @@ _MAX_LINE = 200
 _MIN_PER_FILE = 5
 _MAX_LISTED_FILES = 10
 
-# Tracked and untracked files are searched apart, since `--untracked` skips a tracked file that is ignored.
+# Tracked files are searched separately, since `--untracked` skips a tracked file that is ignored.
 _SCRIPT = r"""
 export LC_ALL=C
 [[ -e $target ]] || { echo "There is no file or folder at $target."; exit 2; }
@@ -97,7 +97,7 @@ def grep(
         if len(shown) < len(matches):
             hidden[file] = len(matches) - len(shown)
     if hidden or not complete:
-        lines.append(_what_is_left(hidden, complete))
+        lines.append(_describe_omitted(hidden, complete))
     details = {"matches": total, "files": len(found)}
     return Observation(text="\n".join(lines) or "No matches.", kind="search", details=details)
 
@@ -135,7 +135,7 @@ def find_matches(
 
 
 def _alternatives(glob: str) -> list[str]:
-    """Git knows no braces: `*.{c,h}` is `*.c` and `*.h`."""
+    """Expand braces, which git does not support: `*.{c,h}` gives `*.c` and `*.h`."""
     glob = glob.removeprefix("./") or "*"
     if braces := re.fullmatch(r"([^{]*)\{([^}]*)\}(.*)", glob):
         return [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
@@ -152,7 +152,7 @@ def _around(text: str, column: int) -> str:
     )
 
 
-def _what_is_left(hidden: dict[str, int], complete: bool) -> str:
+def _describe_omitted(hidden: dict[str, int], complete: bool) -> str:
     files = ", ".join(f"{file} ({count})" for file, count in list(hidden.items())[:_MAX_LISTED_FILES])
     others = f" and {len(hidden) - _MAX_LISTED_FILES} more files" if len(hidden) > _MAX_LISTED_FILES else ""
     count = f"{'' if complete else 'At least '}{sum(hidden.values())}"

@@ -1,6 +1,6 @@
-"""Asking a language server about a name.
+"""The language server tools `find_definition`, `find_references` and `show_type`.
 
-A model points at a name by its line and its text, since it cannot count columns.
+A model identifies a name by its line and its text, since models count columns badly.
 """
 
 import re
@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 from scaffoldbench.errors import InfraError
 from scaffoldbench.navigation.jsonrpc import ServerError
 from scaffoldbench.navigation.languages import language_of
-from scaffoldbench.navigation.lsp import LanguageServer, Location, Place, install_ty, ty_binary
+from scaffoldbench.navigation.lsp import LanguageServer, Location, Position, install_ty, ty_binary
 from scaffoldbench.navigation.paths import is_peripheral
 from scaffoldbench.record.messages import Observation
 from scaffoldbench.tools.protocol import ToolError, Workspace
@@ -74,7 +74,7 @@ def show_type(
 
 
 def _ask(
-    question: Callable[[LanguageServer, Place, float], T],
+    question: Callable[[LanguageServer, Position, float], T],
     workspace: Workspace,
     path: str,
     line: int,
@@ -87,9 +87,9 @@ def _ask(
         raise ToolError(f"There is no language server for {path}, only for {', '.join(servers)}. Use grep.")
     text = load(workspace, path).text
     column = _column(split_lines(text), line, name, path)
-    place = Place(path, _LANGUAGE_IDS.get(language, language), text, line - 1, column)
+    position = Position(path, _LANGUAGE_IDS.get(language, language), text, line - 1, column)
     try:
-        return question(_server(workspace, servers[language]), place, workspace.timeout())
+        return question(_server(workspace, servers[language]), position, workspace.timeout())
     except ServerError as error:
         raise ToolError(f"The language server failed: {error}. Try again, or use grep.") from error
 
@@ -103,9 +103,11 @@ def _column(lines: list[str], line: int, name: str, path: str) -> int:
         word = re.compile(rf"(?<!\w){re.escape(wanted)}(?!\w)")
         if found := word.search(text):
             return len(text[: found.end() - len(last)].encode("utf-16-le")) // 2
-    holders = [number for number, other in enumerate(lines, 1) if word.search(other)]
-    nearest = ", ".join(map(str, sorted(sorted(holders, key=lambda number: abs(number - line))[:5])))
-    where = f"The nearest lines that have it: {nearest}." if holders else "No line of the file has it."
+    lines_with_name = [number for number, other in enumerate(lines, 1) if word.search(other)]
+    nearest = ", ".join(map(str, sorted(sorted(lines_with_name, key=lambda number: abs(number - line))[:5])))
+    where = (
+        f"The nearest lines that have it: {nearest}." if lines_with_name else "No line of the file has it."
+    )
     raise ToolError(f"`{last}` is not on line {line} of {path}. {where}")
 
 
@@ -141,7 +143,7 @@ def _check(servers: Servers = _DEFAULT, **_: Any) -> None:
 
 
 def _prepare(workspace: Workspace, servers: Servers = _DEFAULT, **_: Any) -> None:
-    """An arm whose server cannot start would be measured without it, so that is no result at all."""
+    """Start the servers first. A failure is an `InfraError`, or the arm would be scored without its tools."""
     try:
         for command in servers.values():
             _server(workspace, command).start()

@@ -1,4 +1,4 @@
-"""Finding where a piece of text belongs in a file: exactly, but for whitespace, or by similarity."""
+"""Finds an edit's search text in a file: exactly, ignoring whitespace, or by fuzzy matching."""
 
 import heapq
 import re
@@ -10,22 +10,22 @@ from scaffoldbench.tools.protocol import ToolError
 from scaffoldbench.tools.read import numbered
 from scaffoldbench.tools.textfile import split_lines
 
-Step = Literal["exact", "whitespace", "similar"]
+MatchLevel = Literal["exact", "whitespace", "similar"]
 
 DEFAULT_THRESHOLD = 0.95
-RIVAL_MARGIN = 0.02
-"""A second place that scores within this of the best makes a match by similarity ambiguous."""
+AMBIGUITY_MARGIN = 0.02
+"""A fuzzy match is ambiguous if a second match scores within this of the best."""
 
-_WORTH_SHOWING = 0.55
+_MIN_HINT_SCORE = 0.55
 _HINT_LINES = 40
-_LINES_MORE_OR_FEWER = 2
+_LINE_COUNT_TOLERANCE = 2
 _CHARACTERS_COMPARED = 2_000_000
 _LONGEST_COMPARED = 20_000
 _WORD = re.compile(r"\w+")
 
 
-class Place(NamedTuple):
-    """The lines from `start` up to `end`, counted from 0."""
+class LineMatch(NamedTuple):
+    """The matched lines from `start` up to `end`, counted from 0, and their similarity to the search text."""
 
     start: int
     end: int
@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 def occurrences(text: str, search: str) -> list[int]:
-    """Where `search` begins in `text`, overlaps included: the first hundred places."""
+    """The first hundred offsets at which `search` occurs in `text`, overlaps included."""
     return [found.start() for found in islice(re.finditer(f"(?={re.escape(search)})", text), 100)]
 
 
@@ -41,25 +41,25 @@ def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset)
 
 
-def squeezed(line: str) -> str:
+def collapse_whitespace(line: str) -> str:
     return " ".join(line.split())
 
 
-def same_but_for_whitespace(lines: Sequence[str], search: str) -> list[Place]:
-    """Places that differ from `search` only in indentation, runs of spaces and blank lines."""
+def whitespace_matches(lines: Sequence[str], search: str) -> list[LineMatch]:
+    """The line ranges that differ from `search` only in indentation, runs of spaces and blank lines."""
     numbers, content = _content(lines)
     wanted = _content(split_lines(search))[1]
     return [
-        Place(numbers[index], numbers[index + len(wanted) - 1] + 1)
+        LineMatch(numbers[index], numbers[index + len(wanted) - 1] + 1)
         for index, line in enumerate(content)
         if wanted and line == wanted[0] and content[index : index + len(wanted)] == wanted
     ]
 
 
-def most_similar(lines: Sequence[str], search: str) -> list[Place]:
-    """The place most like `search`, then the best one elsewhere.
+def fuzzy_matches(lines: Sequence[str], search: str) -> list[LineMatch]:
+    """The best fuzzy match for `search`, then the best one elsewhere in the file.
 
-    The score is the share of both texts' characters, whitespace squeezed, that they have in common in order.
+    The score is the normalised Indel (longest common subsequence) similarity, with whitespace collapsed.
     """
     from rapidfuzz import process
     from rapidfuzz.distance import Indel
@@ -69,7 +69,7 @@ def most_similar(lines: Sequence[str], search: str) -> list[Place]:
     query = "\n".join(wanted)
     if not query or len(query) > _LONGEST_COMPARED:
         return []
-    sizes = range(max(1, len(wanted) - _LINES_MORE_OR_FEWER), len(wanted) + _LINES_MORE_OR_FEWER + 1)
+    sizes = range(max(1, len(wanted) - _LINE_COUNT_TOLERANCE), len(wanted) + _LINE_COUNT_TOLERANCE + 1)
     starts = _likely_starts(content, wanted, _CHARACTERS_COMPARED // max(len(query), 100))
     windows = [(start, start + size) for start in starts for size in sizes if start + size <= len(content)]
     ranked = process.extract(
@@ -79,11 +79,13 @@ def most_similar(lines: Sequence[str], search: str) -> list[Place]:
         score_cutoff=0.5,
         limit=None,
     )
-    places = [Place(numbers[windows[i][0]], numbers[windows[i][1] - 1] + 1, score) for _, score, i in ranked]
+    places = [
+        LineMatch(numbers[windows[i][0]], numbers[windows[i][1] - 1] + 1, score) for _, score, i in ranked
+    ]
     return places[:1] + [place for place in places if _is_elsewhere(place, places[0])][:1]
 
 
-def refuse_as_ambiguous(what: str, path: str, lines: Sequence[int], advice: str = "") -> NoReturn:
+def raise_ambiguous(what: str, path: str, lines: Sequence[int], advice: str = "") -> NoReturn:
     shown = ", ".join(str(line + 1) for line in lines[:10]) + (", ..." if len(lines) > 10 else "")
     raise ToolError(
         f"{what} matches more than one place in {path} (lines {shown}), so nothing was changed. "
@@ -92,9 +94,9 @@ def refuse_as_ambiguous(what: str, path: str, lines: Sequence[int], advice: str 
     )
 
 
-def refuse_as_missing(what: str, path: str, lines: Sequence[str], nearest: Sequence[Place]) -> NoReturn:
+def raise_not_found(what: str, path: str, lines: Sequence[str], nearest: Sequence[LineMatch]) -> NoReturn:
     message = f"{what} was not found in {path}, so nothing was changed. "
-    if nearest and nearest[0].score >= _WORTH_SHOWING:
+    if nearest and nearest[0].score >= _MIN_HINT_SCORE:
         start, end, score = nearest[0]
         excerpt = numbered([line[:500] for line in lines[start:end][:_HINT_LINES]], start + 1)
         lead = "These lines differ from it only in whitespace" if score == 1 else "These lines are nearest"
@@ -106,11 +108,11 @@ def refuse_as_missing(what: str, path: str, lines: Sequence[str], nearest: Seque
 
 def _content(lines: Sequence[str]) -> tuple[list[int], list[str]]:
     numbers = [number for number, line in enumerate(lines) if not line.isspace()]
-    return numbers, [squeezed(lines[number]) for number in numbers]
+    return numbers, [collapse_whitespace(lines[number]) for number in numbers]
 
 
 def _likely_starts(content: Sequence[str], wanted: Sequence[str], count: int) -> Sequence[int]:
-    """In a long file, only the windows that share most words with the search are worth comparing."""
+    """The start lines to try. In a long file, only the `count` that share most words with the search."""
     if len(content) <= count:
         return range(len(content))
     words = set(_WORD.findall("\n".join(wanted)))
@@ -119,6 +121,6 @@ def _likely_starts(content: Sequence[str], wanted: Sequence[str], count: int) ->
     return sorted(heapq.nlargest(count, range(last), lambda i: votes[min(i + len(wanted), last)] - votes[i]))
 
 
-def _is_elsewhere(place: Place, best: Place) -> bool:
+def _is_elsewhere(place: LineMatch, best: LineMatch) -> bool:
     shared = min(place.end, best.end) - max(place.start, best.start)
     return shared * 2 < min(place.end - place.start, best.end - best.start)

@@ -1,4 +1,4 @@
-"""A blocking connection to an MCP server, over the official SDK."""
+"""A blocking Model Context Protocol (MCP) client, built on the official SDK."""
 
 import json
 import os
@@ -26,6 +26,8 @@ _MAX_PAGES = 100
 
 
 class Listed(NamedTuple):
+    """A tool that an MCP server lists."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -33,12 +35,12 @@ class Listed(NamedTuple):
 
 
 class Connection:
-    """A context manager. A server that cannot be reached, or has gone, is a `ConnectionError`."""
+    """A connection to one MCP server, as a context manager. A lost server raises `ConnectionError`."""
 
-    def __init__(self, server: Any, stack: ExitStack, last_words: Callable[[], str] = str) -> None:
+    def __init__(self, server: Any, stack: ExitStack, read_stderr: Callable[[], str] = str) -> None:
         self._server = server
         self._stack = stack
-        self._last_words = last_words
+        self._read_stderr = read_stderr
 
     @classmethod
     def to_url(cls, url: str) -> Self:
@@ -48,7 +50,7 @@ class Connection:
     def to_process(
         cls, command: Sequence[str], cwd: Path, env: Mapping[str, str], passed: Sequence[str]
     ) -> Self:
-        """Of this process's variables it gets only `passed` and the SDK's harmless few: no API key."""
+        """Run a server on this machine. It inherits only `passed` and the SDK's default variables."""
         if unset := [name for name in passed if name not in os.environ]:
             raise InputError(f"`{unset[0]}` is not set, and an MCP server's `pass_env` names it. Set it.")
         variables = {**env, **{name: os.environ[name] for name in passed}}
@@ -56,11 +58,11 @@ class Connection:
         stack = ExitStack()
         log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
 
-        def last_words() -> str:
+        def read_stderr() -> str:
             log.seek(0)
             return log.read()
 
-        return cls(stdio_client(parameters, log), stack, last_words)
+        return cls(stdio_client(parameters, log), stack, read_stderr)
 
     @classmethod
     def in_sandbox(cls, sandbox: Sandbox, command: Sequence[str], env: Mapping[str, str]) -> Self:
@@ -79,7 +81,7 @@ class Connection:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with suppress(Exception):  # how a server goes down is no concern of the trial's
+        with suppress(Exception):  # an error in shutting down must not fail the trial
             self._stack.close()
 
     def tools(self) -> list[Listed]:
@@ -125,7 +127,7 @@ class Connection:
             cause: BaseException = error
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
-            said = self._last_words().strip().rpartition("\n")[2][:300]
+            said = self._read_stderr().strip().rpartition("\n")[2][:300]
             raise ConnectionError(
                 f"{cause or type(cause).__name__}.{f' It said: {said}.' * bool(said)}"
             ) from error
@@ -145,7 +147,7 @@ def _as_text(block: types.ContentBlock) -> str:
 
 @asynccontextmanager
 async def _transport(process: Process) -> AsyncIterator[tuple[Any, Any]]:
-    """MCP's stdio framing, a message a line, over a process in a sandbox."""
+    """MCP's stdio transport (one message a line) over a process in a sandbox."""
     arrive, arriving = anyio.create_memory_object_stream[SessionMessage | Exception]()
     leaving, leave = anyio.create_memory_object_stream[SessionMessage]()
 

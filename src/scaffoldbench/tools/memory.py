@@ -1,4 +1,4 @@
-"""The agent's own memory: a plan that survives compaction, and the archive of what left its context."""
+"""The memory tools: `plan` keeps a plan through compaction, and `recall` searches what was removed."""
 
 import re
 from collections.abc import Iterator
@@ -29,8 +29,8 @@ def plan(workspace: Workspace, text: str, *, max_characters: PositiveInt = 4000)
 
 
 def _progress(text: str) -> tuple[int, int]:
-    boxes = _STEP.findall(text)
-    return sum(box != " " for box in boxes), len(boxes)
+    checkboxes = _STEP.findall(text)
+    return sum(checkbox != " " for checkbox in checkboxes), len(checkboxes)
 
 
 def recall(

@@ -1,4 +1,4 @@
-"""Reading a range of a file."""
+"""The `read_file` tool, which shows a range of a file's lines."""
 
 from collections.abc import Sequence
 from typing import Annotated

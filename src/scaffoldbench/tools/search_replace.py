@@ -1,4 +1,4 @@
-"""Editing by SEARCH/REPLACE blocks in the reply's text."""
+"""The `search_replace` tool, which applies SEARCH/REPLACE blocks that the model writes in its reply."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -10,18 +10,20 @@ from scaffoldbench.record.messages import Observation, ToolCall
 from scaffoldbench.tools import matching
 from scaffoldbench.tools.blocks import Block, parse_blocks
 from scaffoldbench.tools.edit import applied, create, edits
-from scaffoldbench.tools.matching import Place, Step
-from scaffoldbench.tools.merge import merged
+from scaffoldbench.tools.fuzzy_apply import apply_block
+from scaffoldbench.tools.matching import LineMatch, MatchLevel
 from scaffoldbench.tools.protocol import ToolError, Workspace
 from scaffoldbench.tools.read import numbered
 from scaffoldbench.tools.textfile import Change, load, relative_path, save, split_lines
 
-_WHAT = "The SEARCH text"
+_SEARCH_TEXT = "The SEARCH text"
 
 
 class Match(NamedTuple):
+    """The change that a block makes, and how closely its SEARCH part matched."""
+
     change: Change
-    step: Step
+    step: MatchLevel
     score: float = 1.0
 
 
@@ -29,7 +31,7 @@ class Match(NamedTuple):
 class SearchReplace(Config):
     """Edit files with SEARCH/REPLACE blocks."""
 
-    last_step: Step = "similar"
+    last_step: MatchLevel = "similar"
     threshold: float = Field(default=matching.DEFAULT_THRESHOLD, ge=0.6, le=1)
 
     parameters: ClassVar[dict[str, Any]] = {
@@ -77,7 +79,7 @@ class SearchReplace(Config):
         """The change that a block makes to `text`, or a `ToolError` that says why it makes none."""
         if text.endswith("\n"):
             return self._match(text, block)
-        # Every line of a block ends in a newline. This file's last does not, and that is kept.
+        # Every line of a block ends in a newline. This file has no final newline, so keep it that way.
         found = self._match(text + "\n", block)
         start, end, new = found.change
         if end > len(text):
@@ -87,7 +89,7 @@ class SearchReplace(Config):
     def _match(self, text: str, block: Block) -> Match:
         starts = matching.occurrences(text, block.search)
         if len(starts) > 1:
-            matching.refuse_as_ambiguous(_WHAT, block.path, [matching.line_at(text, at) for at in starts])
+            matching.raise_ambiguous(_SEARCH_TEXT, block.path, [matching.line_at(text, at) for at in starts])
         lines = split_lines(text)
         if starts:
             start, end = starts[0], starts[0] + len(block.search)
@@ -97,28 +99,30 @@ class SearchReplace(Config):
             if unquoted.strip() and split_lines(block.search)[0].strip():
                 # Deleting the end of a line must not join what is left of it to the next.
                 return Match(Change(start, end, block.replace or "\n"), "exact")
-            # It matches only by starting inside a line's whitespace: the replacement needs indenting too.
+            # The match starts inside a line's whitespace, so the replacement must be reindented too.
             first, last = end - len(block.search.lstrip()), start + len(block.search.rstrip())
-            places = [Place(matching.line_at(text, first), matching.line_at(text, last) + 1)]
+            places = [LineMatch(matching.line_at(text, first), matching.line_at(text, last) + 1)]
         else:
-            places = matching.same_but_for_whitespace(lines, block.search)
-        step: Step = "whitespace" if places else "similar"
-        places = places or matching.most_similar(lines, block.search)
+            places = matching.whitespace_matches(lines, block.search)
+        step: MatchLevel = "whitespace" if places else "similar"
+        places = places or matching.fuzzy_matches(lines, block.search)
         if not places or self.last_step not in (step, "similar") or places[0].score < self.threshold:
-            matching.refuse_as_missing(_WHAT, block.path, lines, places)
-        rivals = [place.start for place in places if place.score >= places[0].score - matching.RIVAL_MARGIN]
-        if len(rivals) > 1:
-            matching.refuse_as_ambiguous(_WHAT, block.path, sorted(rivals))
+            matching.raise_not_found(_SEARCH_TEXT, block.path, lines, places)
+        best_starts = [
+            place.start for place in places if place.score >= places[0].score - matching.AMBIGUITY_MARGIN
+        ]
+        if len(best_starts) > 1:
+            matching.raise_ambiguous(_SEARCH_TEXT, block.path, sorted(best_starts))
         change = _change_at(lines, places[0], block)
         if change is None or change.text == text[change.start : change.end]:
-            matching.refuse_as_missing(_WHAT, block.path, lines, places)
+            matching.raise_not_found(_SEARCH_TEXT, block.path, lines, places)
         return Match(change, step, places[0].score)
 
 
-def _change_at(lines: list[str], place: Place, block: Block) -> Change | None:
+def _change_at(lines: list[str], place: LineMatch, block: Block) -> Change | None:
     search = split_lines(block.search)
     start, end, _ = place
-    # Places are found by their content; the blank lines quoted around it belong to them too.
+    # Matching ignores blank lines, so extend the range over those that the block quotes at its ends.
     for quoted in search:
         if quoted.strip() or not start or lines[start - 1].strip():
             break
@@ -127,6 +131,6 @@ def _change_at(lines: list[str], place: Place, block: Block) -> Change | None:
         if quoted.strip() or end == len(lines) or lines[end].strip():
             break
         end += 1
-    new = merged(lines[start:end], search, split_lines(block.replace))
+    new = apply_block(lines[start:end], search, split_lines(block.replace))
     offset = sum(map(len, lines[:start]))
     return None if new is None else Change(offset, offset + sum(map(len, lines[start:end])), "".join(new))

@@ -1,4 +1,4 @@
-"""The shell."""
+"""The `bash` tool."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Reading one function or class instead of its file."""
+"""The `read_symbol` tool, which shows one function, class or constant instead of its whole file."""
 
 import re
 from typing import Annotated
@@ -50,8 +50,8 @@ def read_symbol(
             spans.append({"start_line": first, "end_line": last, "total_lines": len(lines)})
             room -= last - first + 1
         if last < symbol.last_line:
-            parts.append(_the_rest(symbol, last, symbols))
-    if len(spans) > 1:  # a `file` result stands for one range
+            parts.append(_describe_omitted(symbol, last, symbols))
+    if len(spans) > 1:  # a `file` result can describe only one range
         return Observation(text="\n".join(parts), kind="search", path=path)
     return Observation(text="\n".join(parts), kind="file", path=path, details=spans[0])
 
@@ -59,9 +59,9 @@ def read_symbol(
 def _defining_file(workspace: Workspace, name: str, folder: str) -> str:
     # Only files that hold the word are worth parsing.
     word = re.escape(name.rpartition(".")[2])
-    holders, _ = find_matches(workspace, rf"(^|\W){word}(\W|$)", folder, "", False)
+    candidates, _ = find_matches(workspace, rf"(^|\W){word}(\W|$)", folder, "", False)
     sources = SandboxSources(workspace.sandbox)
-    index = build_index(sources, sources.listing(holders.__contains__))
+    index = build_index(sources, sources.listing(candidates.__contains__))
     found = {path: named for path, file in index.items() if (named := _named(name, path, file.symbols))}
     if not found:
         raise ToolError(f"Found no definition of `{name}`. Search for it with grep.")
@@ -72,7 +72,7 @@ def _defining_file(workspace: Workspace, name: str, folder: str) -> str:
 
 
 def _named(name: str, path: str, symbols: list[Symbol]) -> list[Symbol]:
-    """Those of exactly that name, or else those whose full name, module included, ends with it."""
+    """The symbols with exactly that name, or else those whose full name, module included, ends with it."""
     module = path.rpartition(".")[0].removesuffix("/__init__").replace("/", ".")
     exact = [symbol for symbol in symbols if symbol.qualified == name]
     return exact or [symbol for symbol in symbols if f".{module}.{symbol.qualified}".endswith(f".{name}")]
@@ -84,7 +84,7 @@ def _ambiguous(name: str, found: dict[str, list[Symbol]]) -> ToolError:
     return ToolError("\n".join([lead, *choices[:_MAX_CHOICES], *["..."] * (len(choices) > _MAX_CHOICES)]))
 
 
-def _the_rest(symbol: Symbol, last_shown: int, symbols: list[Symbol]) -> str:
+def _describe_omitted(symbol: Symbol, last_shown: int, symbols: list[Symbol]) -> str:
     parent = symbols.index(symbol)
     members = [f"{s.line}\t{s.signature}" for s in symbols if s.parent == parent and s.line > last_shown]
     note = f"[lines {last_shown + 1}-{symbol.last_line} are not shown{'; they define:' if members else ''}]"

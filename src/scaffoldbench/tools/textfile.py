@@ -1,4 +1,4 @@
-"""A file as a model sees it, and the way back to its exact bytes."""
+"""Reads and edits text files in a sandbox, preserving their encoding and line endings."""
 
 import codecs
 import errno
@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES
 from scaffoldbench.tools.protocol import ToolError, Workspace
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = {
+# UTF-32's little-endian byte order mark begins with UTF-16's, so it is tried first.
+_BOMS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -21,14 +21,14 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _DECLARED_ENCODING = re.compile(rb"(?:[^\n]*\n)??[^\n]*?coding[:=][ \t]*[\"']?([-\w.]+)")
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_INVALID_BYTE = re.compile("[\udc80-\udcff]")
 _CHARACTER = re.compile(r"\r\n|.", re.DOTALL)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _MAX_ALIGNED_CHARACTERS = 20_000
 
 
 class Change(NamedTuple):
-    """`text` in place of the characters from `start` to `end` of a file's `text`."""
+    """Replaces the characters from `start` to `end` of `TextFile.text` with `text`."""
 
     start: int
     end: int
@@ -37,18 +37,20 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class TextFile:
+    """A decoded file, with what is needed to encode it again byte for byte."""
+
     raw: str = ""
-    """The content with its own line ends, and each byte that is not of its encoding as a surrogate."""
+    """The content with its original line endings. Undecodable bytes are kept as surrogates."""
     encoding: str = "utf-8"
-    mark: bytes = b""
+    bom: bytes = b""
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
-        mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-        body = data[len(mark) :]
-        encodings = [_MARKS[mark]] if mark else ["utf-8", *_legacy_encodings(data)]
+        bom = next((bom for bom in _BOMS if data.startswith(bom)), b"")
+        body = data[len(bom) :]
+        encodings = [_BOMS[bom]] if bom else ["utf-8", *_legacy_encodings(data)]
         file = next(
-            (cls(body.decode(name), name, mark) for name in encodings if _survives(body, name)), None
+            (cls(body.decode(name), name, bom) for name in encodings if _round_trips(body, name)), None
         ) or cls(data.decode(errors="surrogateescape"))
         if "\0" in file.raw[:8000]:
             raise ToolError("This is a binary file. Use the shell to inspect or change it.")
@@ -71,7 +73,7 @@ class TextFile:
             done = end
         raw = "".join([*parts, *units[done:]])
         try:
-            return self.mark + raw.encode(self.encoding, "surrogateescape")
+            return self.bom + raw.encode(self.encoding, "surrogateescape")
         except UnicodeEncodeError as error:
             raise ToolError(
                 f"The file is in {self.encoding}, which cannot hold {raw[error.start]!a}. Use an escape."
@@ -97,7 +99,7 @@ def relative_path(workspace: Workspace, path: str) -> str:
 
 def load(workspace: Workspace, path: str) -> TextFile:
     if (file := load_if_present(workspace, path)) is None:
-        raise ToolError(f"{path} does not exist.{_namesakes(workspace, path)}")
+        raise ToolError(f"{path} does not exist.{_same_name_hint(workspace, path)}")
     return file
 
 
@@ -119,7 +121,7 @@ def save(workspace: Workspace, path: str, data: bytes) -> None:
         raise ToolError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
-def _namesakes(workspace: Workspace, path: str) -> str:
+def _same_name_hint(workspace: Workspace, path: str) -> str:
     listing = workspace.sandbox.run("git ls-files -z", timeout=workspace.timeout())
     name = posixpath.basename(path)
     found = [other for other in listing.text.split("\0") if posixpath.basename(other) == name]
@@ -129,12 +131,12 @@ def _namesakes(workspace: Workspace, path: str) -> str:
 def _legacy_encodings(data: bytes) -> Iterator[str]:
     if declared := _DECLARED_ENCODING.match(data[:500]):
         yield declared[1].decode()
-    # Beside valid multi-byte text, a stray byte is damage rather than a sign of another encoding.
+    # If the file has valid multi-byte UTF-8, an invalid byte is corruption, not another encoding.
     if data.decode(errors="ignore").isascii():
         yield from ("cp1252", "latin-1")
 
 
-def _survives(data: bytes, encoding: str) -> bool:
+def _round_trips(data: bytes, encoding: str) -> bool:
     try:
         return data.decode(encoding).encode(encoding) == data
     except (ValueError, LookupError):
@@ -142,11 +144,11 @@ def _survives(data: bytes, encoding: str) -> bool:
 
 
 def _shown(raw: str) -> str:
-    return _STRAY_BYTE.sub("\ufffd", with_plain_newlines(raw))
+    return _INVALID_BYTE.sub("\ufffd", with_plain_newlines(raw))
 
 
 def _rewritten(raw: str, text: str, newline: str) -> Iterator[str]:
-    """`text` in raw form, where all that it has in common with `raw` is taken from there."""
+    """`text` in raw form. Parts that are unchanged from `raw` keep their line endings and invalid bytes."""
     if _shown(raw).replace("\n", newline) == raw:
         yield text.replace("\n", newline)
         return

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from scaffoldbench.files import cache_dir
-from scaffoldbench.task.pypi import Index, without_passwords
+from scaffoldbench.task.pypi import PackageIndex, without_passwords
 
 RESOLVE_SECONDS = 600
 
@@ -33,7 +33,7 @@ class Resolver:
 
     python: tuple[int, int]
     machine: str
-    index: Index = field(default_factory=Index.configured)
+    index: PackageIndex = field(default_factory=PackageIndex.configured)
     _answers: dict[tuple[tuple[str, ...], date | None], tuple[str, ...] | str] = field(default_factory=dict)
 
     @property

@@ -8,7 +8,7 @@ from scaffoldbench.cli.exit_codes import INCOMPLETE
 def command() -> None:
     """Remove the containers, snapshots and folders left by dead runs. Live runs and the cache are kept."""
     from scaffoldbench.formatting import plural, printable
-    from scaffoldbench.sandbox.leftovers import clean
+    from scaffoldbench.sandbox.cleanup import clean
 
     cleaned = clean()
     if cleaned.runs:

@@ -8,7 +8,7 @@ import typer
 from scaffoldbench.cli.exit_codes import CHECK_FAILED
 
 if TYPE_CHECKING:
-    from scaffoldbench.sandbox.health import Finding
+    from scaffoldbench.sandbox.doctor import Finding
 
 _EXTRAS = {
     "dask": "distributed",
@@ -25,7 +25,7 @@ def command(
     """Check this machine's sandbox, API key and optional packages, and say how to get what is missing."""
     from scaffoldbench.experiment.runner import load_runner
     from scaffoldbench.report.table import Table, print_tables
-    from scaffoldbench.sandbox.health import examine
+    from scaffoldbench.sandbox.doctor import examine
 
     findings = [*examine(load_runner(runner).sandbox), *_models_and_extras()]
     missing = [finding.subject for finding in findings if finding.state == "missing"]
@@ -39,7 +39,7 @@ def _models_and_extras() -> Iterator["Finding"]:
     from importlib.util import find_spec
 
     from scaffoldbench.model.load import has_credentials
-    from scaffoldbench.sandbox.health import Finding
+    from scaffoldbench.sandbox.doctor import Finding
 
     if has_credentials():
         yield Finding("Anthropic key", "ok", "found, but not tried")

@@ -1,1 +1,1 @@
-"""The built-in compactors. A field of one is a parameter: `mask:keep=5`."""
+"""The built-in compactors. Their fields are the parameters that users set, as in `mask:keep=5`."""

@@ -1,4 +1,4 @@
-"""Dropping turns, and the two controls: dropping nothing, and dropping only thinking."""
+"""The compactor `fifo`, which drops the oldest turns, and the controls `none` and `drop_thinking`."""
 
 from typing import ClassVar
 
@@ -7,13 +7,13 @@ from pydantic import Field
 from scaffoldbench.config import Config
 from scaffoldbench.context.compaction_context import CompactionContext
 from scaffoldbench.context.repair import DROPPED
-from scaffoldbench.context.strategies.trigger import Batched, Size, Triggered
+from scaffoldbench.context.strategies.trigger import BatchedCompactor, ContextSize, TriggeredCompactor
 from scaffoldbench.context.turns import join, remark, split, with_messages, without_thinking
 from scaffoldbench.record.messages import Message, Request
 
 
 class NoCompaction(Config):
-    """The whole history is sent. Overflow ends the trial, and counts."""
+    """Sends the whole history. An overflow ends the trial, which is still graded."""
 
     name: ClassVar[str] = "none"
 
@@ -21,8 +21,8 @@ class NoCompaction(Config):
         return context.view
 
 
-class DropThinking(Batched):
-    """Does what every edit of the history does by the way, and nothing else. It overflows as `none` does."""
+class DropThinking(BatchedCompactor):
+    """Drops only thinking blocks, as any compaction does as a side effect. It overflows as `none` does."""
 
     name: ClassVar[str] = "drop_thinking"
 
@@ -31,14 +31,14 @@ class DropThinking(Batched):
         return with_messages(view, map(without_thinking, view.messages)) if self.due(context) else view
 
 
-class Fifo(Triggered):
-    """Drops the oldest turns."""
+class Fifo(TriggeredCompactor):
+    """Drops the oldest turns (first in, first out)."""
 
     name: ClassVar[str] = "fifo"
 
-    at: Size = Field(default=0.75, gt=0)
+    at: ContextSize = Field(default=0.75, gt=0)
     to: float = Field(default=0.5, ge=0, lt=1)
-    """The part of the context that stays. Dropping much at once spares the cache."""
+    """The fraction of the context to keep. Dropping much at once invalidates the prompt cache less often."""
     keep_task: bool = True
 
     def shrink(self, request: Request, context: CompactionContext) -> Request:

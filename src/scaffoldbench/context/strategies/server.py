@@ -1,4 +1,4 @@
-"""Anthropic's own context management. The whole history is sent, and the server edits what the model sees."""
+"""The compactor `server`, which uses Anthropic's server-side context management."""
 
 from typing import Any, ClassVar, Literal
 
@@ -6,7 +6,7 @@ from pydantic import Field
 
 from scaffoldbench.config import Config
 from scaffoldbench.context.compaction_context import CompactionContext
-from scaffoldbench.context.strategies.trigger import DEFAULT_SHARE, Size, in_tokens
+from scaffoldbench.context.strategies.trigger import DEFAULT_SHARE, ContextSize, in_tokens
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.messages import Request
 
@@ -15,29 +15,31 @@ _HUGE_TURN_SHARE = 0.25
 
 
 class Server(Config):
+    """Sends the whole history, and has the API clear old tool results or summarise old turns."""
+
     name: ClassVar[str] = "server"
 
     mode: Literal["clear", "compact"] = "clear"
-    """`clear` stubs old results; `compact` has the server write a summary, and bills for it."""
-    at: Size = Field(default=DEFAULT_SHARE, gt=0)
+    """`clear` masks old results; `compact` has the server write a summary, which is billed."""
+    at: ContextSize = Field(default=DEFAULT_SHARE, gt=0)
     keep: int = Field(default=3, ge=0)
     """In `clear`, how many tool uses stay."""
-    clear_at_least: Size = 0.1
+    clear_at_least: ContextSize = 0.1
 
     def check(self, model: str, window: int | None) -> None:
         if model.startswith("openai/"):
             raise InputError(
-                f"compaction `server` is Anthropic's, and `{model}` lacks it. Use `mask` instead."
+                f"compaction `server` needs an Anthropic model, not `{model}`. Use `mask` instead."
             )
         if self.mode == "compact" and (trigger := in_tokens(self.at, window)) < _LEAST_COMPACTION_TRIGGER:
             raise InputError(
-                f"compaction `server:mode=compact` would act at {trigger:,} tokens, but the API's least is "
-                f"{_LEAST_COMPACTION_TRIGGER:,}. Raise `at` or the window, or use `mode=clear`."
+                f"compaction `server:mode=compact` would act at {trigger:,} tokens, but the API's minimum "
+                f"is {_LEAST_COMPACTION_TRIGGER:,}. Raise `at` or the window, or use `mode=clear`."
             )
 
     def compact(self, request: Request, context: CompactionContext) -> Request:
         view, window = context.view, context.window
-        # We step in only where the server cannot: it has left the context full, or one turn would fill it.
+        # Compact locally only if the server left the context full, or one turn would fill it.
         left_full = context.tokens - context.newest_tokens > in_tokens(self.at, window)
         if window and (left_full or context.newest_tokens > _HUGE_TURN_SHARE * window):
             view = context.fit(view)

@@ -1,4 +1,4 @@
-"""Folding old turns into a summary, which joins the opening message."""
+"""The compactors that replace old turns with a summary in the first message: `summary`, `hybrid`, `state`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from scaffoldbench.context.compaction_context import CompactionContext
 from scaffoldbench.context.strategies.mask import Mask
-from scaffoldbench.context.strategies.trigger import Size, Triggered
+from scaffoldbench.context.strategies.trigger import ContextSize, TriggeredCompactor
 from scaffoldbench.context.summariser import EXTRACTIVE, shared_model
 from scaffoldbench.context.summary_schema import Notes
 from scaffoldbench.context.text import head_and_tail, transcript
@@ -36,20 +36,20 @@ def _read_prompt(path: str) -> str:
     return text
 
 
-class Summary(Triggered):
+class Summary(TriggeredCompactor):
     """A model summarises all but the latest turns."""
 
     name: ClassVar[str] = "summary"
     strict: ClassVar[bool] = False
-    """Whether an answer that is off the schema is thrown away, rather than used as it is."""
+    """Whether to discard an answer that does not match the schema, rather than use it as it is."""
 
     keep: int = Field(default=5, ge=1)
     model: str | None = None
-    """A model, or `extractive`. By default the agent's own."""
+    """The model that summarises, or `extractive`. By default the agent's own."""
     effort: str | None = None
-    """For a `model` that is named."""
+    """The summariser's reasoning effort. It needs `model` to be set."""
     prompt: Annotated[str, AfterValidator(_read_prompt)] = PROMPT
-    """Given as a file's path. The schema is added to it."""
+    """The summariser's instructions, given as a file's path. The schema is appended to them."""
     max_tokens: int = Field(default=1500, ge=100)
     _notes: Notes = Notes()
     _text: str = ""
@@ -57,7 +57,7 @@ class Summary(Triggered):
     @model_validator(mode="after")
     def _effort_needs_a_model(self) -> Self:
         if self.effort and self.model in (None, EXTRACTIVE):
-            raise ValueError("`effort` is the summariser's. Name its `model` too.")
+            raise ValueError("`effort` applies to the summariser's model. Set `model` too.")
         return self
 
     def check(self, model: str, window: int | None) -> None:
@@ -69,22 +69,22 @@ class Summary(Triggered):
         room = 0.3 * min(self.threshold(context), context.window or float("inf"))
         cut = len(turns) - context.turns_within(turns, room, most=self.keep)
         if cut:
-            self._fold(request.messages[0], list(chain.from_iterable(turns[:cut])), context)
+            self._summarise(request.messages[0], list(chain.from_iterable(turns[:cut])), context)
             context.details["turns_summarised"] = cut
         elif not (self.strict and turns):
             return context.view
         task = request.messages[0]
-        opening = with_blocks(task, (*task.blocks, remark(self._present(context))))
+        opening = with_blocks(task, (*task.blocks, remark(self._summary_text(context))))
         return join(context.view, (opening,), turns[cut:])
 
     @property
     def _summariser(self) -> str | None:
         return f"{self.model}:effort={self.effort}" if self.effort else self.model
 
-    def _present(self, context: CompactionContext) -> str:
+    def _summary_text(self, context: CompactionContext) -> str:
         return f"[Your earlier turns were replaced by these notes.]\n{self._text}"
 
-    def _fold(self, task: Message, messages: Sequence[Message], context: CompactionContext) -> None:
+    def _summarise(self, task: Message, messages: Sequence[Message], context: CompactionContext) -> None:
         summariser, spec = context.summariser, self._summariser
         limit = int(min(self.max_tokens, _LARGEST_SHARE * (context.window or float("inf"))))
         answer = None
@@ -115,7 +115,7 @@ class Summary(Triggered):
 
 
 class Hybrid(Summary):
-    """Masks in batches, and summarises only when masking no longer keeps the context small."""
+    """Observation masking in batches, with summarisation only when masking leaves the context too large."""
 
     name: ClassVar[str] = "hybrid"
 
@@ -131,18 +131,18 @@ class Hybrid(Summary):
         view = self._mask.shrink(request, context)
         tokens = context.count(view)
         if full and (self.on in context.boundaries or tokens > _MASKING_SUFFICES * self.threshold(context)):
-            return self.settle(self.shrink(request, replace(context, view=view)), context)
+            return self.finish(self.shrink(request, replace(context, view=view)), context)
         return context.fit(view)
 
 
 class State(Summary):
-    """No transcript: the task, the notes with the budget used, and the last action with its result."""
+    """Sends only the task, a structured summary with the budget used, and the last turn."""
 
     name: ClassVar[str] = "state"
     strict: ClassVar[bool] = True
 
-    at: Size = 0
+    at: ContextSize = 0
     keep: int = Field(default=1, ge=1, le=1)
 
-    def _present(self, context: CompactionContext) -> str:
+    def _summary_text(self, context: CompactionContext) -> str:
         return f"[The state of your work. Earlier turns are not shown.]\n{self._text}\n{context.budget}"

@@ -1,4 +1,4 @@
-"""When a strategy acts."""
+"""Base classes that decide when a compactor runs: at a size, at a boundary, or every few turns."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -24,39 +24,40 @@ def _parse_size(value: Any) -> float:
     return size
 
 
-Size = Annotated[float, BeforeValidator(_parse_size)]
-"""Up to 1, a share of the window. Above that, tokens."""
+ContextSize = Annotated[float, BeforeValidator(_parse_size)]
+"""A fraction of the window if it is at most 1, and otherwise a number of tokens."""
 
 
 def in_tokens(size: float, window: int | None) -> int:
     return round(size if size > 1 else size * (window or ASSUMED_WINDOW))
 
 
-class Triggered(Config):
-    """Acts at a size or a boundary, whichever comes first, and always before the window overflows."""
+class TriggeredCompactor(Config):
+    """A compactor that runs at the size `at` or the boundary `on`, and always before an overflow."""
 
     name: ClassVar[str]
 
-    at: Size = DEFAULT_SHARE
+    at: ContextSize = DEFAULT_SHARE
     on: Literal["plan", "tests"] | None = None
     """`plan`: the agent ticked off a step of its plan. `tests`: a test run passed."""
     _next_tokens: float = 0
 
     @model_validator(mode="before")
     @classmethod
-    def _wait_for_the_boundary(cls, data: Any) -> Any:
-        # A strategy that by default acts at any size would never be left anything to do at the boundary.
+    def _default_size_with_boundary(cls, data: Any) -> Any:
+        # With `on`, a default of `at = 0` would compact all the time and leave nothing for the boundary.
         return {"at": DEFAULT_SHARE, **data} if "on" in data else data
 
     def compact(self, request: Request, context: CompactionContext) -> Request:
         if not self.due(context):
             return context.view
-        return self.settle(self.shrink(request, context), context)
+        return self.finish(self.shrink(request, context), context)
 
-    def settle(self, view: Request, context: CompactionContext) -> Request:
+    def finish(self, view: Request, context: CompactionContext) -> Request:
+        """Make `view` fit the window, and set the size at which to compact next."""
         view = context.fit(view)
         if self.at:
-            # If what must stay is over the threshold, acting again at once would void the cache every turn.
+            # Wait for some growth, or a view still over the threshold would be compacted at every step.
             self._next_tokens = context.count(view) + _REGROWTH * self.threshold(context)
         return view
 
@@ -73,17 +74,17 @@ class Triggered(Config):
         return self.forced(context) or context.tokens >= max(self.threshold(context), self._next_tokens)
 
 
-class Batched(Triggered):
-    """Acts on the turns before the last `keep`, and only once `batch` more of them have gathered."""
+class BatchedCompactor(TriggeredCompactor):
+    """A compactor that runs each time `batch` more turns have become older than the last `keep`."""
 
-    at: Size = 0
+    at: ContextSize = 0
     keep: int = Field(default=10, ge=1)
     batch: int = Field(default=10, ge=1)
-    _treated: int = 0
+    _compacted_turns: int = 0
 
     def due(self, context: CompactionContext) -> bool:
         old = context.step - 1 - self.keep
-        if self.forced(context) or (old - self._treated >= self.batch and super().due(context)):
-            self._treated = max(0, old)
+        if self.forced(context) or (old - self._compacted_turns >= self.batch and super().due(context)):
+            self._compacted_turns = max(0, old)
             return True
         return False

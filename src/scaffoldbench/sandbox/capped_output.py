@@ -1,7 +1,9 @@
-"""Keeping the head and tail of output of any length."""
+"""Caps a command's output by keeping only its head and tail."""
 
 
 class CappedOutput:
+    """A buffer that keeps the first and last bytes added to it, `limit` in all."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._head = bytearray()

@@ -1,4 +1,4 @@
-"""What has been worked out from a file, kept on disk under the file's content."""
+"""An on-disk cache of outlines and embeddings, keyed by the content of the file that they come from."""
 
 import sqlite3
 import threading
@@ -11,27 +11,27 @@ from scaffoldbench.files import cache_dir
 from scaffoldbench.navigation.languages import language_of
 from scaffoldbench.navigation.sources import Sources, blob_id
 
-# Trials of one task start together, and would all do the same work.
-_working: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+# Trials of one task start together. The lock keeps them from all computing the same values.
+_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 @dataclass(frozen=True)
-class Store:
-    """Shared by threads and processes. One that is full, read-only or damaged costs time and nothing else."""
+class DiskCache:
+    """An SQLite cache that threads and processes share. Database errors are treated as cache misses."""
 
     name: str
 
-    def derive(
+    def get_or_compute(
         self, sources: Sources, blobs: dict[str, str], make: Callable[[bytes, str], bytes], *, batch: int
     ) -> dict[str, bytes]:
-        """`make(content, language)` for each file, in path order. New files are read `batch` at a time."""
+        """`make(content, language)` for each file, cached, in path order. Reads `batch` files at a time."""
         derived = self._by_path(blobs)
         missing = [path for path in blobs if path not in derived]
         for start in range(0, len(missing), batch):
             contents = sources.read({path: blobs[path] for path in missing[start : start + batch]})
-            # Hashed again here: what a sandbox claims about a file must not reach another trial.
+            # Hash the content here: a wrong hash from one sandbox would poison the cache for other trials.
             actual = {path: blob_id(data) for path, data in contents.items()}
-            with _working[self.name]:
+            with _locks[self.name]:
                 derived |= self._by_path(actual)
                 new = [path for path in contents if path not in derived]
                 derived |= {path: make(contents[path], language_of(path) or "") for path in new}

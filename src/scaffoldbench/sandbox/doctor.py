@@ -1,4 +1,4 @@
-"""What this machine has and lacks for running sandboxes. Looking changes nothing and pulls nothing."""
+"""The sandbox checks of `scaffoldbench doctor`. They change nothing and pull no image."""
 
 import shutil
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import cache_dir
-from scaffoldbench.sandbox import bubblewrap, debian
+from scaffoldbench.sandbox import base_image, bubblewrap
 from scaffoldbench.sandbox.owner import Owner
 from scaffoldbench.sandbox.settings import SandboxSettings
 
@@ -24,6 +24,8 @@ _GET_BUBBLEWRAP = (
 
 
 class Finding(NamedTuple):
+    """The result of one check."""
+
     subject: str
     state: Literal["ok", "note", "missing"]
     """Nothing can run while something is `missing`."""
@@ -44,7 +46,7 @@ def examine(settings: SandboxSettings) -> Iterator[Finding]:
     cache = cache_dir("")
     yield _disk("cache", shutil.disk_usage(cache).free, f"in {cache}", "Set SCAFFOLDBENCH_CACHE to move it.")
     if any(Owner.dead()):
-        yield Finding("leftovers", "note", "A run died. `scaffoldbench clean` removes what it left.")
+        yield Finding("leftovers", "note", "A run crashed. `scaffoldbench clean` removes what it left.")
 
 
 def _docker(settings: SandboxSettings) -> Iterator[Finding]:
@@ -66,8 +68,8 @@ def _docker(settings: SandboxSettings) -> Iterator[Finding]:
         if backend.has_base():
             yield Finding("base image", "ok", "built")
         else:
-            problem = debian.bootstrap_problem()
-            other_way = f"It cannot be bootstrapped: {problem}" if problem else "Or it is bootstrapped"
+            problem = base_image.bootstrap_problem()
+            other_way = f"It cannot be bootstrapped: {problem}" if problem else "Otherwise it is bootstrapped"
             detail = f"The first run builds it, on {settings.base_image} if that can be pulled. {other_way}."
             yield Finding("base image", "note", detail)
         if (free := backend.free_bytes()) is not None:

@@ -1,4 +1,4 @@
-"""The `Sandbox` of every kind: commands and files over a channel into a box."""
+"""The implementation of `Sandbox` for both backends."""
 
 import errno
 import os
@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from scaffoldbench.errors import InfraError, Interrupted
-from scaffoldbench.sandbox.backend import Box, Stream
+from scaffoldbench.sandbox.backend import Instance, Stream
+from scaffoldbench.sandbox.capped_output import CappedOutput
 from scaffoldbench.sandbox.channel import GRACE_SECONDS, Channel, Unresponsive
-from scaffoldbench.sandbox.output import CappedOutput
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, SandboxBroken
 
 MAX_ARGUMENT_BYTES = 32 << 10
-"""A longer command goes by file: the kernel limits an argument, and bash reads a request byte by byte."""
+"""Longer commands are sent as files: the kernel limits an argument's size, and bash reads requests slowly."""
 SETUP_SECONDS = 300
 
-_FOREIGN_HINT = ". The image is for another processor: turn on emulation (QEMU or Rosetta) in the engine."
+_EMULATION_HINT = ". The image is for another processor: turn on emulation (QEMU or Rosetta) in the engine."
 _REGULAR_ONLY = (
     'if [[ -d $path ]]; then echo "Is a directory"; exit 1;'
     ' elif [[ -e $path && ! -f $path ]]; then echo "Invalid argument"; exit 1; fi'
@@ -27,26 +27,28 @@ _REGULAR_ONLY = (
 
 
 class ShellSandbox:
-    def __init__(self, box: Box, on_close: Callable[["ShellSandbox"], None]) -> None:
-        self.box = box
+    """Runs commands, and reads and writes files, through a `Channel` to a backend's `Instance`."""
+
+    def __init__(self, instance: Instance, on_close: Callable[["ShellSandbox"], None]) -> None:
+        self.instance = instance
         self._on_close = on_close
-        self._channel = Channel(box.stream)
+        self._channel = Channel(instance.stream)
         self._exports = b""
-        self._streams = [box.stream]
-        self._talking = threading.RLock()
+        self._streams = [instance.stream]
+        self._channel_lock = threading.RLock()
         self._closing = threading.Lock()
         self._failure: Exception | None = None
 
     def open(self, activate: str) -> None:
-        """Start the server and activate the environment. Nothing that goes wrong here is an agent's fault."""
-        greeting = CappedOutput(2000)
+        """Start the server and activate the environment. Any failure here is an `InfraError`."""
+        startup_output = CappedOutput(2000)
         try:
-            with self._conversation():
+            with self._exchange():
                 try:
-                    self._channel.open(self.workdir, greeting.add)
+                    self._channel.open(self.workdir, startup_output.add)
                 except EOFError:
-                    if reason := bytes(greeting).decode(errors="replace").strip():
-                        hint = _FOREIGN_HINT if "exec format error" in reason else ""
+                    if reason := bytes(startup_output).decode(errors="replace").strip():
+                        hint = _EMULATION_HINT if "exec format error" in reason else ""
                         raise InfraError(f"The sandbox did not start: {reason}{hint}") from None
                     raise
             if not (made := self.run(f"mkdir -p {shlex.quote(self.tmpdir)}", timeout=SETUP_SECONDS)).ok:
@@ -58,11 +60,11 @@ class ShellSandbox:
 
     @property
     def workdir(self) -> str:
-        return self.box.workdir
+        return self.instance.workdir
 
     @property
     def tmpdir(self) -> str:
-        return self.box.tmpdir
+        return self.instance.tmpdir
 
     def run(self, command: str, *, timeout: float, max_output: int = MAX_OUTPUT_BYTES) -> Completed:
         script = _encode(command)
@@ -75,11 +77,11 @@ class ShellSandbox:
             except OSError as error:
                 return Completed(2, f"bash: the command cannot be stored: {error.strerror}\n".encode())
             script = _encode('eval "$(cat {0}; rm -f {0})"'.format(shlex.quote(path)))
-        with self._conversation():
+        with self._exchange():
             return self._channel.run(script, timeout=timeout, max_output=max_output)
 
     def read(self, path: str, *, limit: int = MAX_FILE_BYTES) -> bytes:
-        script = f'{_about(path)}; LC_ALL=C; exec head -c {limit + 1} <"$path"'
+        script = f'{_check_path(path)}; LC_ALL=C; exec head -c {limit + 1} <"$path"'
         result = self.run(script, timeout=SETUP_SECONDS, max_output=limit + 4096)
         if not result.ok:
             raise _os_error(result, path)
@@ -90,17 +92,17 @@ class ShellSandbox:
     def write(self, path: str, data: bytes) -> None:
         folder = shlex.quote(posixpath.dirname(path) or ".")
         script = (
-            f"{_about(path)}; export LC_ALL=C; trap '' XFSZ;"
+            f"{_check_path(path)}; export LC_ALL=C; trap '' XFSZ;"
             f' [[ -e {folder} ]] || mkdir -p -- {folder} || exit; exec cat >"$path"'
         )
-        with self._conversation():
+        with self._exchange():
             result = self._channel.feed(_encode(script), data)
         if not result.ok:
             raise _os_error(result, path)
 
     def spawn(self, command: str) -> "ShellProcess":
-        with self._conversation():
-            stream = self.box.connect()
+        with self._exchange():
+            stream = self.instance.connect()
             self._streams.append(stream)
         start = f"cd {shlex.quote(self.workdir)} && exec bash --norc -c {shlex.quote(command)}"
         process = ShellProcess(stream)
@@ -108,26 +110,26 @@ class ShellSandbox:
         return process
 
     def snapshot(self) -> str:
-        with self._conversation():
-            return self.box.snapshot()
+        with self._exchange():
+            return self.instance.snapshot()
 
     def close(self) -> None:
         self.abort(Interrupted("The sandbox was closed."))
 
     def abort(self, reason: Exception) -> None:
-        """Remove the sandbox. Whoever is using it, or tries to, gets `reason`."""
+        """Close the sandbox. Calls in progress, and later ones, raise `reason`."""
         with self._closing:
             if self._failure:
                 return
             self._failure = reason
         for stream in self._streams:
-            stream.hang_up()
+            stream.shut_down()
         self._on_close(self)
 
     def remove(self) -> None:
-        """The slow part of closing."""
-        self.box.remove()
-        with self._talking:
+        """Remove the container or folder. This is slow, so the pool does it in the background."""
+        self.instance.remove()
+        with self._channel_lock:
             for stream in self._streams:
                 stream.close()
 
@@ -143,12 +145,13 @@ class ShellSandbox:
         if not result.ok:
             raise InfraError(f"The environment cannot be activated with `{code}`:\n{result.text[-2000:]}")
         self._exports = result.output
-        with self._conversation():
+        with self._exchange():
             self._channel.export(self._exports)
 
     @contextmanager
-    def _conversation(self) -> Iterator[None]:
-        with self._talking:
+    def _exchange(self) -> Iterator[None]:
+        """Hold the channel for one exchange, and close the sandbox if the channel fails."""
+        with self._channel_lock:
             if self._failure:
                 raise self._failure
             try:
@@ -158,17 +161,19 @@ class ShellSandbox:
                 self.abort(reason)
                 raise reason from None
             except KeyboardInterrupt:
-                self.close()  # half a conversation cannot be taken up again
+                self.close()  # an interrupted exchange cannot be resumed
                 raise
 
     def _diagnose(self, *, ended: bool) -> Exception:
         what = "ended" if ended else "stopped answering"
-        if self.box.is_to_blame(ended=ended):
+        if self.instance.failed_from_inside(ended=ended):
             return SandboxBroken(f"the sandbox's shell {what}")
         return InfraError(f"The sandbox {what}: it was stopped from outside, or its engine went away.")
 
 
 class ShellProcess:
+    """A `Process` with a stream of its own into the sandbox."""
+
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
 
@@ -185,7 +190,7 @@ class ShellProcess:
             return b""
 
     def close(self) -> None:
-        self._stream.hang_up()
+        self._stream.shut_down()
 
 
 def _encode(text: str) -> bytes:
@@ -195,7 +200,7 @@ def _encode(text: str) -> bytes:
         return text.encode(errors="replace")
 
 
-def _about(path: str) -> str:
+def _check_path(path: str) -> str:
     if "\0" in path:
         raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), path)
     if len(path) > 4096:

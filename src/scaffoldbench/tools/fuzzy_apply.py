@@ -1,23 +1,23 @@
-"""Carrying out a SEARCH/REPLACE block on lines that only resemble its SEARCH part."""
+"""Applies a SEARCH/REPLACE block to lines that match its SEARCH part only approximately."""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from scaffoldbench.tools.matching import squeezed
+from scaffoldbench.tools.matching import collapse_whitespace
 
-_SAME_LINE = 0.6
+_MIN_LINE_SIMILARITY = 0.6
 _TAB = 4
 
 
-def merged(found: Sequence[str], search: Sequence[str], replace: Sequence[str]) -> list[str] | None:
-    """`found` with the block's change made, or `None` if the block changes a line that is not there.
+def apply_block(found: Sequence[str], search: Sequence[str], replace: Sequence[str]) -> list[str] | None:
+    """`found` with the block's change applied, or `None` if the block changes a line that is not there.
 
-    Lines that the block leaves alone stay as the file has them, however the model misquoted them.
+    Lines that the block does not change are kept as they are in the file, even if the model misquoted them.
     """
     from rapidfuzz.distance import Levenshtein
 
-    pairs = _pair(search, found)
+    pairs = _align(search, found)
     indents = {i: (_indent(search[i]), _indent(found[j])) for i, j in pairs.items() if search[i].strip()}
     step = math.gcd(*(_width(_indent(line)) for line in [*search, *replace] if line.strip()))
     lines: list[str] = []
@@ -36,12 +36,12 @@ def merged(found: Sequence[str], search: Sequence[str], replace: Sequence[str]) 
     return [*lines, *found[done:]]
 
 
-def _pair(search: Sequence[str], found: Sequence[str]) -> dict[int, int]:
-    """Which line of the file each quoted line stands for. Both keep their order."""
+def _align(search: Sequence[str], found: Sequence[str]) -> dict[int, int]:
+    """Align the lines, in order: map indexes in `search` to indexes in `found`."""
     from rapidfuzz.distance import Indel
 
-    ours, theirs = list(map(squeezed, search)), list(map(squeezed, found))
-    # Equal lines with content are settled first: a blank line would pair with any other, and pull them askew.
+    ours, theirs = list(map(collapse_whitespace, search)), list(map(collapse_whitespace, found))
+    # Align equal non-blank lines first: blank lines all match each other, and would skew the alignment.
     left, right = ([i for i, line in enumerate(lines) if line] for lines in (ours, theirs))
     blocks = Indel.opcodes([ours[i] for i in left], [theirs[j] for j in right]).as_matching_blocks()
     pairs = {left[block.a + n]: right[block.b + n] for block in blocks for n in range(block.size)}
@@ -50,7 +50,7 @@ def _pair(search: Sequence[str], found: Sequence[str]) -> dict[int, int]:
             (not ours[i], -score, i, j)
             for i in range(top + 1, bottom)
             for j in range(first + 1, last)
-            if (score := Indel.normalized_similarity(ours[i], theirs[j])) >= _SAME_LINE
+            if (score := Indel.normalized_similarity(ours[i], theirs[j])) >= _MIN_LINE_SIMILARITY
         )
         for _, _, i, j in likeliest_first:
             if i not in pairs and all((i - a) * (j - b) > 0 for a, b in pairs.items()):
@@ -59,7 +59,7 @@ def _pair(search: Sequence[str], found: Sequence[str]) -> dict[int, int]:
 
 
 def _reindented(line: str, anchors: Sequence[tuple[str, str]], step: int) -> str:
-    """`anchors` pair the model's indentation of a quoted line with the file's, nearest line first."""
+    """Indent `line` as the file does. `anchors` are (model's, file's) indentations, nearest line first."""
     if not line.strip() or all(written == real for written, real in anchors):
         return line
     indent = _indent(line)

@@ -1,16 +1,16 @@
-"""Which kind of sandbox a run gets."""
+"""Chooses the Docker or the local backend, from the settings and what this machine has."""
 
 from pathlib import Path
 
 from scaffoldbench.errors import InfraError
-from scaffoldbench.sandbox.backend import Backend, Progress
-from scaffoldbench.sandbox.leftovers import clean
+from scaffoldbench.sandbox.backend import Backend, ProgressCallback
+from scaffoldbench.sandbox.cleanup import clean
 from scaffoldbench.sandbox.local import LocalBackend
 from scaffoldbench.sandbox.settings import SandboxSettings
 
 
-def choose_backend(settings: SandboxSettings, progress: Progress, *, needs_base: bool) -> Backend:
-    clean(started_in=Path.cwd())  # so that resuming after a crash leaves nothing of it
+def choose_backend(settings: SandboxSettings, progress: ProgressCallback, *, needs_base: bool) -> Backend:
+    clean(started_in=Path.cwd())  # remove what a crashed run in this folder left behind
     if settings.kind == "local":
         return LocalBackend(settings)
     try:
@@ -26,7 +26,7 @@ def choose_backend(settings: SandboxSettings, progress: Progress, *, needs_base:
         return local
 
 
-def _docker(settings: SandboxSettings, progress: Progress, *, needs_base: bool) -> Backend:
+def _docker(settings: SandboxSettings, progress: ProgressCallback, *, needs_base: bool) -> Backend:
     from scaffoldbench.sandbox.docker import DockerBackend
 
     backend = DockerBackend(settings, progress)

@@ -1,4 +1,4 @@
-"""Searching code by meaning."""
+"""The `search_code` tool: semantic code search with embeddings."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +12,7 @@ from scaffoldbench.tools.read import numbered
 from scaffoldbench.tools.textfile import load, relative_path, split_lines
 
 if TYPE_CHECKING:
-    from scaffoldbench.navigation.semantic import SemanticIndex
+    from scaffoldbench.navigation.embedding_index import SemanticIndex
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 WEIGHTS = "onnx/model.onnx"
@@ -48,7 +48,7 @@ def search_code(
 def _index(model: str = MODEL, weights: str = WEIGHTS, tests: bool = False, **_: Any) -> "SemanticIndex":
     require_extra("embeddings", "onnxruntime", "tokenizers", "huggingface_hub")
     from scaffoldbench.navigation.embedder import load_embedder
-    from scaffoldbench.navigation.semantic import SemanticIndex
+    from scaffoldbench.navigation.embedding_index import SemanticIndex
 
     return SemanticIndex(load_embedder(model, weights), tests)
 

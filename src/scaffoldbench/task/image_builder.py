@@ -1,4 +1,4 @@
-"""Building a recipe's image in layers: base, apt, pip, then the repository. Each is cached by content."""
+"""Builds a recipe's image in layers: base, apt, pip, then the repository. Each is cached by content."""
 
 import os
 import shlex
@@ -10,18 +10,18 @@ from contextlib import closing
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import content_hash
-from scaffoldbench.sandbox.backend import Backend, Launch, Progress
-from scaffoldbench.sandbox.debian import apt_install
+from scaffoldbench.sandbox.backend import Backend, LaunchOptions, ProgressCallback
+from scaffoldbench.sandbox.base_image import apt_install
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.pool import Pool
 from scaffoldbench.sandbox.protocol import Sandbox, SandboxBroken
+from scaffoldbench.task.fetch_source import source_files
 from scaffoldbench.task.file_tree import entries, pack
-from scaffoldbench.task.pypi import Index, without_passwords
+from scaffoldbench.task.pypi import PackageIndex, without_passwords
 from scaffoldbench.task.recipe import Recipe, Source
-from scaffoldbench.task.sources import source_files
 
 LAYER_VERSION = 1
-"""Raise it when a change here makes cached layers wrong."""
+"""Part of every layer's cache key. Increase it when a change here makes cached layers wrong."""
 
 # With a fixed author and date, the same files give the same commit everywhere.
 _COMMIT = """
@@ -34,23 +34,25 @@ _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY"
 
 
 class Builder:
-    def __init__(self, backend: Backend, pool: Pool, progress: Progress, timeout: float) -> None:
+    """Builds each layer by running commands in a sandbox and saving the result as an image."""
+
+    def __init__(self, backend: Backend, pool: Pool, progress: ProgressCallback, timeout: float) -> None:
         self._backend = backend
         self._pool = pool
         self._progress = progress
         self._timeout = timeout
-        self._index: Index | None = None
+        self._index: PackageIndex | None = None
         self._index_lock = threading.Lock()
 
     def build(self, recipe: Recipe, base: str) -> list[str]:
-        """The image after each layer, from `base` on."""
+        """Build the missing layers, and return the id of every layer's image, starting with `base`."""
         images = [base]
         if recipe.apt and self._backend.kind == "local":
             _check_installed(recipe.apt)
         elif recipe.apt:
             images.append(self._layer(images[-1], Recipe(apt=tuple(sorted(recipe.apt))), self._install_apt))
         if recipe.pip:
-            # With no `env`, so that tasks share the layer whatever their PYTHONPATH.
+            # Leave `env` out, so that tasks share the layer whatever their PYTHONPATH.
             activate = "" if recipe.needs_base else recipe.activate
             images.append(
                 self._layer(images[-1], Recipe(pip=recipe.pip, activate=activate), self._install_pip)
@@ -60,8 +62,9 @@ class Builder:
         return images
 
     def _layer(self, parent: str, recipe: Recipe, step: Callable[[Sandbox, Recipe], None]) -> str:
+        """Find or build one layer. The name of `step` is in the cache key: renaming it changes image ids."""
         key = content_hash(LAYER_VERSION, parent, step.__name__, recipe.hash)
-        launch = Launch(
+        launch = LaunchOptions(
             parent, recipe.workdir, recipe.env, "off" if step == self._make_repository else "host"
         )
         with locked(key):
@@ -70,7 +73,7 @@ class Builder:
             with closing(self._pool.start(launch)) as sandbox:
                 try:
                     step(sandbox, recipe)
-                    return sandbox.box.save(key, packages=step == self._install_pip)
+                    return sandbox.instance.save(key, packages=step == self._install_pip)
                 except (SandboxBroken, OSError) as error:
                     raise InfraError(f"The environment cannot be built: {error}") from error
 
@@ -81,7 +84,7 @@ class Builder:
     def _install_pip(self, sandbox: Sandbox, recipe: Recipe) -> None:
         self._progress(f"Installing with pip: {' '.join(recipe.pip)}")
         index, scratch = self._configured_index(), f"{sandbox.tmpdir}/pip"
-        # The index may need a password: it is given to this one command, and is in no image.
+        # The index's URL may hold a password, so it is given to this command and saved in no image.
         variables = index.variables() | {"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_ROOT_USER_ACTION": "ignore"}
         if certificates := index.certificates:
             sandbox.write(f"{scratch}/ca.pem", certificates.read_bytes())
@@ -112,9 +115,9 @@ class Builder:
             script = "git apply --whitespace=nowarn {0} && rm {0}".format(shlex.quote(patch))
             self._run(sandbox, "Applying the seed patch", script)
         if recipe.source or recipe.seed_patch:
-            # In an image's own repository, history would show the seeded bug as a change.
-            afresh = "" if recipe.source else "rm -rf .git && git init -q || exit\n"
-            self._run(sandbox, "git commit", afresh + _COMMIT)
+            # Start a new repository: the image's own history would show the seeded bug as a change.
+            reinit = "" if recipe.source else "rm -rf .git && git init -q || exit\n"
+            self._run(sandbox, "git commit", reinit + _COMMIT)
         for command in recipe.setup:
             self._run(sandbox, f"The setup command `{command}`", f"{recipe.activate}\n{command}")
 
@@ -130,9 +133,9 @@ class Builder:
             how = f"took over {self._timeout:g} s (`build_timeout`)" if result.timed_out else "failed"
             raise InfraError(without_passwords(f"{what} {how} in building the environment:\n{result.text}"))
 
-    def _configured_index(self) -> Index:
+    def _configured_index(self) -> PackageIndex:
         with self._index_lock:
-            self._index = self._index or Index.configured()
+            self._index = self._index or PackageIndex.configured()
             return self._index
 
 
@@ -146,7 +149,7 @@ def _name(source: Source | None) -> str:
 
 
 def _check_installed(packages: tuple[str, ...]) -> None:
-    """A local sandbox uses this machine's programs, and installs none."""
+    """Raise if this machine lacks one of the apt packages, since a local sandbox cannot install them."""
     if not shutil.which("dpkg-query"):
         return
     command = ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package}\n"]
@@ -154,5 +157,5 @@ def _check_installed(packages: tuple[str, ...]) -> None:
     names = [package.partition("=")[0] for package in packages]
     if missing := [name for name in names if f"installed {name}" not in installed and not shutil.which(name)]:
         raise InfraError(
-            f"This machine lacks packages of the task. Use Docker, or run: apt install {' '.join(missing)}"
+            f"The task needs missing packages. Use Docker, or run: apt install {' '.join(missing)}"
         )

@@ -1,4 +1,4 @@
-"""The base image: Debian with git, and Python in a virtual environment."""
+"""Builds the default base image: Debian with git, and Python in a virtual environment."""
 
 import os
 import shlex
@@ -33,7 +33,7 @@ def dockerfile(debian: str) -> str:
 
 
 def bootstrap_problem() -> str | None:
-    """Why Debian cannot be bootstrapped here."""
+    """Why Debian cannot be bootstrapped on this machine, or `None` if it can."""
     if not all(map(shutil.which, ("apt-get", "dpkg-deb", "perl"))):
         return "this machine has no apt"
     if os.geteuid() and not shutil.which("newuidmap"):
@@ -44,12 +44,12 @@ def bootstrap_problem() -> str | None:
 
 
 def bootstrap(archive: Path, *, mirror: str | None, timeout: float) -> None:
-    """Write the base image's files as a tar archive, from Debian's packages alone."""
+    """Write the base image's files as a tar archive with mmdebstrap, which needs no image registry."""
     if problem := bootstrap_problem():
         raise InfraError(f"Debian cannot be bootstrapped: {problem}.")
     with tempfile.TemporaryDirectory() as scratch:
         command = [
-            shutil.which("mmdebstrap") or _borrow_mmdebstrap(Path(scratch), timeout),
+            shutil.which("mmdebstrap") or _download_mmdebstrap(Path(scratch), timeout),
             "--variant=apt",
             f"--include={','.join(PACKAGES)}",
             '--aptopt=Acquire::Languages "none"',
@@ -60,8 +60,8 @@ def bootstrap(archive: Path, *, mirror: str | None, timeout: float) -> None:
         _run([*command, SUITE, str(archive), *([mirror] if mirror else [])], Path(scratch), timeout)
 
 
-def _borrow_mmdebstrap(folder: Path, timeout: float) -> str:
-    """Unpack it from this machine's apt sources. That needs no root, and installs nothing."""
+def _download_mmdebstrap(folder: Path, timeout: float) -> str:
+    """Download mmdebstrap with apt and unpack it in `folder`. This needs no root, and installs nothing."""
     (folder / "lists" / "partial").mkdir(parents=True)
     apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
     apt += ["-o", "APT::Sandbox::User=root", "-o", "Acquire::Languages=none", "-o", "Acquire::Retries=0"]

@@ -1,4 +1,4 @@
-"""Removing what dead runs left behind, and nothing else."""
+"""Removes the containers, snapshots and folders that crashed runs left behind."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,32 +9,35 @@ from scaffoldbench.sandbox.owner import Owner
 
 @dataclass
 class Cleaned:
+    """Counts of what `clean` removed."""
+
     runs: int = 0
     containers: int = 0
     snapshots: int = 0
     out_of_reach: list[str] = field(default_factory=list)
-    """For each dead run that could not be cleaned up after, why."""
+    """The error for each crashed run that could not be cleaned up."""
 
 
 def clean(*, started_in: Path | None = None) -> Cleaned:
+    """Clean up after every crashed run, or only after those started in the folder `started_in`."""
     cleaned = Cleaned()
     for owner in Owner.dead():
-        if started_in and owner.note("cwd") != str(started_in):
+        if started_in and owner.metadata("cwd") != str(started_in):
             continue
         try:
-            containers, snapshots = _sweep(owner)
+            containers, snapshots = _remove_from_engine(owner)
         except InfraError as error:
             cleaned.out_of_reach.append(str(error))
             continue
-        owner.leave()
+        owner.release()
         cleaned.runs += 1
         cleaned.containers += containers
         cleaned.snapshots += snapshots
     return cleaned
 
 
-def _sweep(owner: Owner) -> tuple[int, int]:
-    if (its_engine := owner.note("engine")) is None:
+def _remove_from_engine(owner: Owner) -> tuple[int, int]:
+    if (its_engine := owner.metadata("engine")) is None:
         return 0, 0
     from scaffoldbench.sandbox.engine import Engine
 
@@ -44,4 +47,4 @@ def _sweep(owner: Owner) -> tuple[int, int]:
             raise InfraError(
                 f"It ran on another Docker engine, `{its_engine}`. Point DOCKER_HOST at that one"
             )
-        return engine.sweep(owner)
+        return engine.remove_owned(owner)

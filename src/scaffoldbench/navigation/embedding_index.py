@@ -1,4 +1,4 @@
-"""Finding code by meaning: files are cut into chunks, and each chunk is a vector."""
+"""The embedding index behind semantic search: files are split into chunks, and each chunk is embedded."""
 
 import json
 from collections.abc import Iterator
@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from scaffoldbench.files import content_hash
+from scaffoldbench.navigation.disk_cache import DiskCache
 from scaffoldbench.navigation.embedder import Embedder
 from scaffoldbench.navigation.index import parser_version
-from scaffoldbench.navigation.outline import is_written_by_hand, outline, source_text
+from scaffoldbench.navigation.outline import is_readable, outline, source_text
 from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.navigation.sources import Sources
-from scaffoldbench.navigation.store import Store
 from scaffoldbench.user_code import source_hash
 
 _MIN_CHUNK = 200
@@ -22,12 +22,16 @@ _MAX_CHUNK = 1000
 
 
 class Chunk(NamedTuple):
+    """A range of a file's lines, and the first symbol in it."""
+
     first_line: int
     last_line: int
     symbol: str
 
 
 class Hit(NamedTuple):
+    """A search result, with its cosine similarity to the query."""
+
     path: str
     chunk: Chunk
     similarity: float
@@ -35,6 +39,8 @@ class Hit(NamedTuple):
 
 @dataclass(frozen=True)
 class SemanticIndex:
+    """Searches a repository's chunks by cosine similarity. Embeddings are cached on disk."""
+
     embedder: Embedder
     tests: bool = False
 
@@ -50,18 +56,18 @@ class SemanticIndex:
         return sorted(hits, key=lambda hit: -hit.similarity)[:limit]
 
     def update(self, sources: Sources, under: str = "") -> dict[str, bytes]:
-        """Embed what is new."""
+        """Embed the files that are not cached yet, and return every file's encoded chunks and vectors."""
 
         def keep(path: str) -> bool:
             return (self.tests or not is_test(path)) and (not under or f"{path}/".startswith(f"{under}/"))
 
-        store = Store(f"chunks-{content_hash(self.embedder.key, parser_version(), source_hash(self))}")
-        # Small batches, so that little is lost to an interruption and it is soon noticed.
-        return store.derive(sources, sources.listing(keep), self._embed_file, batch=4)
+        store = DiskCache(f"chunks-{content_hash(self.embedder.key, parser_version(), source_hash(self))}")
+        # Small batches, so that an interruption is noticed soon and loses little work.
+        return store.get_or_compute(sources, sources.listing(keep), self._embed_file, batch=4)
 
     def _embed_file(self, data: bytes, language: str) -> bytes:
-        # Vectors are also kept by chunk: an edit leaves most of a file's chunks as they were.
-        store = Store(f"vectors-{self.embedder.key}")
+        # Vectors are also cached by chunk, since an edit leaves most of a file's chunks unchanged.
+        store = DiskCache(f"vectors-{self.embedder.key}")
         chunks = dict(chunks_of(source_text(data), language))
         keys = {text: content_hash(text) for text in chunks.values()}
         known = store.load(keys.values())
@@ -76,8 +82,8 @@ class SemanticIndex:
 
 
 def chunks_of(text: str, language: str) -> Iterator[tuple[Chunk, str]]:
-    """Each chunk with the text to embed. Chunks begin at definitions: short ones join, long ones split."""
-    if not is_written_by_hand(text):
+    """Each chunk with its text to embed. It splits at definitions, merging short and splitting long ones."""
+    if not is_readable(text):
         return
     lines = text.removesuffix("\n").split("\n")
     symbols = outline(text, language).symbols

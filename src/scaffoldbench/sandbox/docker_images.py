@@ -1,4 +1,4 @@
-"""Getting images into an engine, and out again under a disk budget."""
+"""Pulls and builds Docker images, and removes pulled ones to stay within a disk budget."""
 
 import contextlib
 import threading
@@ -10,7 +10,7 @@ from docker.errors import APIError, NotFound
 from docker.utils import parse_repository_tag
 
 from scaffoldbench.errors import InfraError, Interrupted
-from scaffoldbench.sandbox.backend import Progress
+from scaffoldbench.sandbox.backend import ProgressCallback
 from scaffoldbench.sandbox.engine import Engine, engine_errors
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.settings import SandboxSettings
@@ -19,13 +19,22 @@ REPOSITORY = "scaffoldbench-env"
 RETRY_SECONDS = (1.0, 4.0, 15.0, 60.0)
 PROGRESS_SECONDS = 5.0
 FALLBACK_PLATFORM = "linux/amd64"
-"""Most benchmarks' images exist for this one alone. An ARM engine emulates it."""
+"""Most benchmarks publish images only for this platform. An ARM engine emulates it."""
 
-_HOPELESS = ("not found", "manifest unknown", "denied", "unauthorized", "invalid reference", "no space left")
+_PERMANENT_ERRORS = (
+    "not found",
+    "manifest unknown",
+    "denied",
+    "unauthorized",
+    "invalid reference",
+    "no space left",
+)
 
 
 class Images:
-    def __init__(self, engine: Engine, settings: SandboxSettings, progress: Progress) -> None:
+    """The images that one run pulls and builds. Thread-safe."""
+
+    def __init__(self, engine: Engine, settings: SandboxSettings, progress: ProgressCallback) -> None:
         self._engine = engine
         self._settings = settings
         self._progress = progress
@@ -34,7 +43,7 @@ class Images:
         self._pulled: dict[str, tuple[set[str], int]] = {}
         """The names and size of each image that this run pulled."""
         self._finished: dict[str, list[str]] = {}
-        """Those that it has finished with, each with the images built on it."""
+        """The pulled images that the run no longer needs, each with the images built on it."""
 
     def inspect(self, name: str) -> dict[str, Any] | None:
         with engine_errors(f"The image {name} cannot be looked up"):
@@ -47,12 +56,12 @@ class Images:
         image = self.inspect(f"{REPOSITORY}:{key}")
         return image["Id"] if image else None
 
-    def pull(self, name: str, *, patient: bool = True) -> str:
-        """The image's id, which stays the same if the name is later given to another."""
+    def pull(self, name: str, *, retry: bool = True) -> str:
+        """Pull the image if it is missing, and return its id, which unlike a tag cannot be reassigned."""
         with locked(f"pull {name}"):
             image, wanted = self.inspect(name), self._settings.platform
             if not image or (wanted and not wanted.startswith(platform_of(image))):
-                self._pull_with_retries(name, RETRY_SECONDS if patient else ())
+                self._pull_with_retries(name, RETRY_SECONDS if retry else ())
                 if not (image := self.inspect(name)):
                     raise InfraError(f"The image {name} was pulled, but the engine does not have it.")
                 with self._lock:
@@ -111,13 +120,13 @@ class Images:
                     for name in [*reversed(built_on_it), *names]:
                         with contextlib.suppress(NotFound):
                             self._engine.api.remove_image(name)
-                except (APIError, OSError):  # in use, or the engine is away: try again next time
+                except (APIError, OSError):  # in use, or the engine is down: try again next time
                     continue
                 del self._finished[image], self._pulled[image]
                 self._progress(f"Removed {', '.join(names)}, to keep within {budget:g} GB")
 
-    def _pull_with_retries(self, name: str, pauses: tuple[float, ...]) -> None:
-        cancelled, platform, pauses_left = self._cancelled, self._settings.platform, list(pauses)
+    def _pull_with_retries(self, name: str, delays: tuple[float, ...]) -> None:
+        cancelled, platform, delays_left = self._cancelled, self._settings.platform, list(delays)
         self._progress(f"Pulling {name}")
         while True:
             try:
@@ -128,10 +137,12 @@ class Images:
                     platform = FALLBACK_PLATFORM
                     self._progress(f"{name} does not exist for {self._engine.platform}: pulling {platform}")
                     continue
-                if not pauses_left or any(words in reason for words in (*_HOPELESS, "no matching manifest")):
+                if not delays_left or any(
+                    words in reason for words in (*_PERMANENT_ERRORS, "no matching manifest")
+                ):
                     raise
-                self._progress(f"{error}. Trying again in {pauses_left[0]:g} s")
-            if cancelled.wait(pauses_left.pop(0)):
+                self._progress(f"{error}. Trying again in {delays_left[0]:g} s")
+            if cancelled.wait(delays_left.pop(0)):
                 raise Interrupted("The pull was cancelled.")
 
     def _pull_once(self, name: str, platform: str | None, cancelled: threading.Event) -> None:

@@ -1,7 +1,7 @@
-"""One container, whose first process is the channel's shell.
+"""One Docker container, whose first process is the shell that serves the channel.
 
-Its standard input is attached once. When that connection closes, for whatever reason, the shell ends and the
-engine removes the container: even `kill -9` of the harness leaves none running.
+Its standard input is attached once. When that connection closes, for whatever reason, the shell exits and the
+engine removes the container, so even `kill -9` of the harness leaves none running.
 """
 
 import contextlib
@@ -12,15 +12,15 @@ from docker.errors import DockerException, NotFound
 from docker.types import LogConfig, Ulimit
 
 from scaffoldbench.errors import InfraError
-from scaffoldbench.sandbox.backend import SHELL, TMPDIR, Launch, Stream
+from scaffoldbench.sandbox.backend import SHELL, TMPDIR, LaunchOptions, Stream
+from scaffoldbench.sandbox.docker_images import REPOSITORY
 from scaffoldbench.sandbox.engine import OWNER_LABEL, Engine, EngineStream, engine_errors
-from scaffoldbench.sandbox.images import REPOSITORY
 from scaffoldbench.sandbox.settings import SandboxSettings
 
 _NETWORK_MODES = {"off": "none", "on": "default", "host": "host"}
 
 
-def _host_config(engine: Engine, settings: SandboxSettings, launch: Launch) -> Any:
+def _host_config(engine: Engine, settings: SandboxSettings, launch: LaunchOptions) -> Any:
     can_limit_cpus = engine.info.get("CpuCfsQuota", True)
     return engine.api.create_host_config(
         auto_remove=True,
@@ -42,10 +42,18 @@ def _host_config(engine: Engine, settings: SandboxSettings, launch: Launch) -> A
 
 
 class Container:
+    """The `Instance` of the Docker backend."""
+
     tmpdir = TMPDIR
 
     def __init__(
-        self, engine: Engine, settings: SandboxSettings, launch: Launch, *, owner: str, platform: str | None
+        self,
+        engine: Engine,
+        settings: SandboxSettings,
+        launch: LaunchOptions,
+        *,
+        owner: str,
+        platform: str | None,
     ) -> None:
         self._engine = engine
         self._api = engine.api
@@ -82,7 +90,7 @@ class Container:
             execution = self._api.exec_create(self.id, list(SHELL), stdin=True)
             return EngineStream(self._api.exec_start(execution, socket=True))
 
-    def is_to_blame(self, *, ended: bool) -> bool:
+    def failed_from_inside(self, *, ended: bool) -> bool:
         try:
             if not ended:
                 return bool(self._api.inspect_container(self.id)["State"]["Status"] == "running")
@@ -91,7 +99,7 @@ class Container:
             return False
         if "kill" in events or "die" not in events:
             return False
-        # It exits with 0 when its connection is cut, and a signal reaches it only from outside or for memory.
+        # The shell exits with 0 if disconnected. Only an outside kill or the OOM killer gives 137.
         status = int(events["die"]["exitCode"])
         return "oom" in events if status == 137 else status != 0
 
@@ -107,7 +115,7 @@ class Container:
         return self._commit(owner=self._owner)
 
     def remove(self) -> None:
-        with contextlib.suppress(InfraError):  # it ends by itself, and the last sweep looks again
+        with contextlib.suppress(InfraError):  # it removes itself, and the backend checks on closing
             self._engine.remove_container(self.id)
 
     def _commit(self, *, owner: str, **name: str) -> str:
@@ -116,7 +124,7 @@ class Container:
             return str(self._api.commit(self.id, conf=config, **name)["Id"])
 
     def _last_events(self) -> dict[str, dict[str, str]]:
-        """The container has removed itself, so only the engine's recent events say how it ended."""
+        """The engine's recent events, which are the only record of how a removed container ended."""
         with contextlib.suppress(NotFound):
             self._api.wait(self.id, timeout=30, condition="removed")
         now = datetime.fromisoformat(self._api.info()["SystemTime"]).timestamp()

@@ -1,4 +1,4 @@
-"""Fetching a task's source. None of its code runs on this machine."""
+"""Fetches a task's source code from a folder, a git commit or an sdist, without running any of it."""
 
 import io
 import os
@@ -14,13 +14,15 @@ from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import cache_dir, write_atomically
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.task.file_tree import MAX_TREE_BYTES, Entry, entries
-from scaffoldbench.task.pypi import Index, without_passwords
+from scaffoldbench.task.pypi import PackageIndex, without_passwords
 from scaffoldbench.task.recipe import FolderSource, GitSource, SdistSource, Source
 
 GIT_SECONDS = 1800
 
 
-def source_files(source: Source, index: Callable[[], Index] = Index.configured) -> Iterator[Entry]:
+def source_files(
+    source: Source, index: Callable[[], PackageIndex] = PackageIndex.configured
+) -> Iterator[Entry]:
     if isinstance(source, FolderSource):
         yield from entries(source.path)
         return
@@ -84,7 +86,7 @@ def _git_archive(source: GitSource) -> bytes:
             write_atomically(Path(folder, "info", "attributes"), attributes)
             try:
                 git("fetch", "--quiet", "--depth=1", "--", url, source.commit)
-            except subprocess.CalledProcessError:  # not every server gives out a commit by its id
+            except subprocess.CalledProcessError:  # some servers cannot fetch a commit by its id
                 git("fetch", "--quiet", "--", url, "+refs/*:refs/fetched/*")
             return git("archive", "--format=tar.gz", "-1", "--prefix=source/", source.commit)
         except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
