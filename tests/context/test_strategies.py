@@ -241,7 +241,7 @@ def test_new_tools_void_thinking_without_counting_as_a_compaction():
         ("fifo:on=lunch", "'plan' or 'tests'"),
         ("none:at=0.5", "unknown key `at`"),
         ("summary:prompt=absent.md", "absent.md: cannot be read"),
-        ("summary:effort=low", "Name its `model` too"),
+        ("summary:effort=low", "Set `model` too"),
     ],
 )
 def test_a_bad_strategy_is_refused_before_the_run(spec, message):
