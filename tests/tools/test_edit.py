@@ -1,10 +1,11 @@
 import pytest
 
+from scaffoldbench.context.shell_parser import runs_tests
 from scaffoldbench.tools.edit import create, str_replace, write_file
 from scaffoldbench.tools.protocol import ToolError, Workspace
 from scaffoldbench.tools.read import read_file
 from scaffoldbench.tools.search_replace import SearchReplace
-from scaffoldbench.tools.shell import bash, runs_tests
+from scaffoldbench.tools.shell import bash
 from tests.support.sandboxes import sandbox_with
 
 FILES = {"bin/run.sh": "#!/bin/sh\n\techo one\n\techo two", "src/a.py": "x = 1\ny = 1\n\x0c\nz = aaa\n"}
@@ -76,6 +77,11 @@ def test_test_runs_are_told_from_other_commands():
         "python manage.py test",
         "npm run test",
         "cargo test --lib",
+        "A='b c' pytest",
+        "python -c 'print(1 << 3)'; pytest",
+        "ls  # it's here\npytest -k 'a'",
+        "cat > t.py <<EOF && pytest\nx = 1\nEOF",
+        f"python -c '{'x = 1; ' * 1000}' && pytest",
     ]
     others = [
         "grep -rn pytest .",
@@ -83,6 +89,9 @@ def test_test_runs_are_told_from_other_commands():
         "cat tests/test_a.py",
         "test -e x",
         "echo 'a; pytest'",
+        "grep '(' test_a.py",
+        "rm a.py \\\n  test_a.py",
+        "python -c 'print(1) # tests/test_a.py'",
         "cat > t.sh <<'EOF'\npytest\nEOF",
     ]
     assert [command for command in tests + others if runs_tests(command)] == tests

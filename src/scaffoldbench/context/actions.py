@@ -2,22 +2,19 @@
 
 import posixpath
 import re
-import shlex
 from dataclasses import dataclass
 from itertools import pairwise
 
 from scaffoldbench.context.memory import ARCHIVED_AS
+from scaffoldbench.context.shell_parser import split_commands
 from scaffoldbench.record.messages import ResultKind, ToolCall, ToolResult
 
-_HEREDOC = re.compile(r"""<<-?\s*['"]?(\w+)['"]?([^\n]*).*?(?:\n\s*\1\b|\Z)""", re.DOTALL)
 _SCRIPT_WRITES = re.compile(r"""open\([^()\n]{1,200}, *['"][wa]b?['"]|\.write_text\(""")
 _FILE_NAME = re.compile(r"[\w./@+-]*\w\.[A-Za-z]\w{0,7}|[\w./@+-]*(?:Makefile|Dockerfile|README|LICENSE)")
 _USUAL_ROOT = re.compile(r"^/(?:testbed|workspace|repo|app)/")
 _SETUP_COMMANDS = {"cd", "export", "source", ".", "set", "conda"}
-_WRAPPERS = re.compile(r"\w+=.*|env|time|timeout|nice|sudo|\d+[smh]?", re.DOTALL)
 _READERS = {"cat", "head", "tail", "nl", "sed", "less", "bat", "awk"}
 _SEARCHERS = {"grep", "egrep", "rg", "ag", "find", "fd", "ls", "tree"}
-_LONGEST_COMMAND = 5000
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ def action_info(call: ToolCall | None, result: ToolResult) -> ActionInfo:
 
 
 def _shell_action(command: str, kind: ResultKind) -> ActionInfo:
-    parts = [words for words in _simple_commands(command) if words[0] not in _SETUP_COMMANDS]
+    parts = [words for words in split_commands(command) if words[0] not in _SETUP_COMMANDS]
     if not parts:
         return ActionInfo(kind, program="other")
     programs = [posixpath.basename(words[0]) for words in parts]
@@ -69,23 +66,6 @@ def _shell_action(command: str, kind: ResultKind) -> ActionInfo:
         if read := _repository_files([word for words in readers for word in words[1:]]):
             return ActionInfo("file", read, program=program)
     return ActionInfo(kind, program=program)
-
-
-def _simple_commands(command: str) -> list[list[str]]:
-    text = _HEREDOC.sub(r"\2", command)[:_LONGEST_COMMAND].replace("\\\n", " ")
-    lexer = shlex.shlex(re.sub(r"(?m)^\s*#.*", "", text), posix=True, punctuation_chars="();<>|&\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        tokens = list(lexer)
-    except ValueError:  # an unclosed quote
-        tokens = text.split()
-    parts: list[list[str]] = [[]]
-    for token in tokens:
-        if token and not token.strip("();|&\n"):
-            parts.append([])
-        elif parts[-1] or not _WRAPPERS.fullmatch(token):
-            parts[-1].append(token)
-    return [words for words in parts if words]
 
 
 def _program(name: str, arguments: list[str]) -> str:

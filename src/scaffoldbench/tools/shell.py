@@ -1,21 +1,8 @@
 """The `bash` tool."""
 
-import re
-
+from scaffoldbench.context.shell_parser import runs_tests
 from scaffoldbench.record.messages import Observation
 from scaffoldbench.tools.protocol import ToolError, Workspace
-
-_QUOTED = re.compile(r"""<<-?\s*['"]?(\w+)['"]?.*?(?:\n\s*\1\b|\Z)|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_WRAPPER = re.compile(
-    r"\w+=\S*|-\S*|[\d.]+[smh]?|env|time|timeout|nice|xvfb-run|bash|sh|do|then"
-    r"|python[\d.]*|coverage|uv|poetry|hatch|npx|bundle|run|exec"
-)
-_RUNNER = re.compile(
-    r"(?:py\.?test|unittest|nose(?:tests|2)|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest"
-    r"|run_?tests\.(?:py|sh)|test_\w+\.py"
-    r"|(?:go|cargo|npm|pnpm|yarn|mvnw?|gradlew?|make|dotnet|django(?:-admin)?|manage\.py|setup\.py) "
-    r"(?:(?:-\S+|run) )*(?:test|tests|nextest|check))(?: |$)"
-)
 
 
 def bash(workspace: Workspace, command: str) -> Observation:
@@ -35,18 +22,3 @@ def bash(workspace: Workspace, command: str) -> Observation:
         kind="test" if runs_tests(command) else "command",
         details={"exit_code": done.exit_code, "timed_out": done.timed_out},
     )
-
-
-def runs_tests(command: str) -> bool:
-    """Whether a well-known test runner is among the programs that a command starts."""
-    for part in re.split(r"[;&|\n()]", _QUOTED.sub("", command)):
-        words = part.split()
-        for index, word in enumerate(words):
-            program = word.rpartition("/")[2]
-            if word.endswith("bin/test") and not word.startswith("/usr"):  # sympy's and Zope's runner
-                return True
-            if _RUNNER.match(" ".join([program, *words[index + 1 : index + 6]])):
-                return True
-            if not (_WRAPPER.fullmatch(word) or _WRAPPER.fullmatch(program)):
-                break
-    return False

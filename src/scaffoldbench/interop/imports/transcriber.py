@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from scaffoldbench.context.actions import command_of
+from scaffoldbench.context.shell_parser import runs_tests
 from scaffoldbench.record.events import Compaction, Role, ToolRun
 from scaffoldbench.record.messages import Block, Message, Reply, Request, Text, ToolCall, ToolResult, ToolSpec
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.usage import Bill
-from scaffoldbench.tools.shell import runs_tests
 
 _NO_MESSAGE = Text(text="[no message]")
 
