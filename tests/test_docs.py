@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -22,3 +24,12 @@ def test_every_link_in_the_docs_leads_somewhere():
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_command_reference_is_up_to_date(tmp_path):
+    fresh = tmp_path / "commands.md"
+    subprocess.run([sys.executable, ROOT / "docs/generate_commands.py", fresh], check=True)
+    assert {"run", "tasks-mine"} <= anchors(fresh)
+    assert (ROOT / "docs/commands.md").read_text() == fresh.read_text(), (
+        "docs/commands.md is stale. Regenerate it with: python docs/generate_commands.py"
+    )
