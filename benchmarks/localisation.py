@@ -3,7 +3,7 @@
     python benchmarks/localisation.py TASKS CLONES [--methods map,graph,bm25] [--sample 200 --seed 1]
 
 TASKS holds SWE-bench rows. CLONES has a git clone, bare or not, of each repository as `owner__name`. Tasks
-whose commit is not there are left out before the sample is drawn. docs/navigation.md has the methods.
+whose commit is not there are left out before the sample is drawn. docs/measurements.md has the methods.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     make bench          or          python -m benchmarks.overhead [--repeats N] [--no-peers]
 
-docs/performance.md has the method.
+docs/measurements.md has the method.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How often the intervals cover and the gate alarms, on seeded, simulated runs. It measures no model.
 
-python -m benchmarks.simulations [--replications N] prints the tables that the docs give.
+python -m benchmarks.simulations [--replications N] prints the tables in docs/measurements.md.
 """
 
 import argparse
