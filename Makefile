@@ -14,7 +14,7 @@ refuse_typos = $(if $(UNKNOWN),$(error Unknown option $(UNKNOWN). Choose from: $
 option = $(if $(value $(2)),$(1) "$$$(2)")
 PLACE = $(call option,--model,MODEL) $(call option,--workers,WORKERS) $(call option,--runner,RUNNER)
 
-.PHONY: help eval nightly test check bench lock
+.PHONY: help eval nightly test check bench pin docs lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
@@ -40,6 +40,12 @@ check: .venv/.dev ## Lint, check types and check the order of imports
 
 bench: .venv/.dev ## Time the harness beside its peers and the floor
 	$(BIN)/python -m benchmarks.overhead
+
+pin: .venv/.dev ## Pin the engine's behaviour again, after a deliberate change
+	$(BIN)/python -m tests.release.pin
+
+docs: .venv/.core ## Generate the command reference
+	$(BIN)/python docs/generate_commands.py
 
 lock: $(BIN)/uv ## Pin every dependency again
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev --no-header \

@@ -20,10 +20,10 @@ from pathlib import Path
 from scaffoldbench.files import read_json_lines
 from scaffoldbench.formatting import percent
 from scaffoldbench.report.table import Table, print_tables
-from scaffoldbench.tools.blocks import Block
 from scaffoldbench.tools.matching import DEFAULT_THRESHOLD
 from scaffoldbench.tools.protocol import ToolError
 from scaffoldbench.tools.search_replace import Match, SearchReplace
+from scaffoldbench.tools.search_replace_parser import EditBlock
 from scaffoldbench.tools.textfile import TextFile, split_lines
 
 THRESHOLDS = (0.6, 0.7, 0.8, 0.85, 0.9, 0.925, 0.95, 0.975, 1.0)
@@ -35,7 +35,7 @@ Rewrite = Callable[[str], str]
 @dataclass(frozen=True)
 class Case:
     text: str
-    block: Block
+    block: EditBlock
     matches: int = 0
     right: range = range(0)
     """The characters that the block is meant for. Empty when the file does not hold them."""
@@ -99,7 +99,7 @@ def load_cases(blocks: Path, clones: Sequence[Path]) -> Iterator[Case]:
         start = text.find(row["search"])
         right = range(start, start + len(row["search"])) if row["exact_matches_at_base"] == 1 else range(0)
         yield Case(
-            text, Block(row["path"], row["search"], row["replace"]), row["exact_matches_at_base"], right
+            text, EditBlock(row["path"], row["search"], row["replace"]), row["exact_matches_at_base"], right
         )
 
 
@@ -156,7 +156,7 @@ def corrupted(case: Case, kind: str, rng: random.Random) -> Case | None:
     for corruption in CORRUPTIONS[kind]:
         rewrite = corruption(block.search, rng)
         search, new = ("".join(map(rewrite, split_lines(part))) for part in (block.search, block.replace))
-        block = Block(block.path, search, new)
+        block = EditBlock(block.path, search, new)
     unusable = block.search in (case.block.search, block.replace) or not block.search.strip()
     return None if unusable else replace(case, block=block)
 

@@ -25,6 +25,11 @@ def pytest_configure():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("docker") and not _engine_answers():
         _missing("no Docker engine answers")
+    if item.get_closest_marker("bubblewrap"):
+        from scaffoldbench.sandbox import bubblewrap
+
+        if problem := bubblewrap.problem():
+            _missing(problem)
 
 
 @pytest.fixture(scope="session")

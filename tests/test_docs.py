@@ -31,5 +31,5 @@ def test_the_command_reference_is_up_to_date(tmp_path):
     subprocess.run([sys.executable, ROOT / "docs/generate_commands.py", fresh], check=True)
     assert {"run", "tasks-mine"} <= anchors(fresh)
     assert (ROOT / "docs/commands.md").read_text() == fresh.read_text(), (
-        "docs/commands.md is stale. Regenerate it with: python docs/generate_commands.py"
+        "docs/commands.md is stale. Regenerate it with: make docs"
     )

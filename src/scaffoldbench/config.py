@@ -113,11 +113,12 @@ def _keys_at(model: type[BaseModel], location: Iterable[int | str]) -> set[str]:
     for part in location:
         # A part that is no field is a list index, a table's key or a union's tag: the models stay.
         if fields := [m.model_fields[str(part)] for m in models if part in m.model_fields]:
-            models = [inner for field in fields for inner in _models_in(field.annotation)]
+            models = [inner for field in fields for inner in models_in(field.annotation)]
     return {field.alias or name for m in models for name, field in m.model_fields.items()}
 
 
-def _models_in(annotation: Any) -> list[type[BaseModel]]:
+def models_in(annotation: Any) -> list[type[BaseModel]]:
+    """The pydantic models that a type annotation mentions."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return [annotation]
-    return [model for argument in typing.get_args(annotation) for model in _models_in(argument)]
+    return [model for argument in typing.get_args(annotation) for model in models_in(argument)]

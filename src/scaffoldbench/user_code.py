@@ -6,7 +6,7 @@ import io
 import sys
 import threading
 import tokenize
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -90,8 +90,13 @@ def parameters_model(
     return create_model(name, __base__=Config, **fields)
 
 
-def settings_model(function: Callable[..., Any], *, skip: int) -> type[BaseModel]:
-    """A model of the parameters after the first `skip`. One with no annotation has its default's type."""
+def settings_model(
+    function: Callable[..., Any], *, skip: int, supplied: Container[str] = ()
+) -> type[BaseModel]:
+    """A model of the parameters after the first `skip`, except those that the harness has `supplied`.
+
+    A parameter with no annotation has the type of its default.
+    """
     try:
         hints = get_type_hints(function, include_extras=True)
     except NameError:  # a name imported only for the type checker
@@ -101,7 +106,7 @@ def settings_model(function: Callable[..., Any], *, skip: int) -> type[BaseModel
         return hints.get(p.name, str if p.default in (p.empty, None) else type(p.default))
 
     parameters = list(inspect.signature(function).parameters.values())[skip:]
-    return parameters_model(function.__name__, parameters, type_of)
+    return parameters_model(function.__name__, (p for p in parameters if p.name not in supplied), type_of)
 
 
 def source_hash(thing: object) -> str:

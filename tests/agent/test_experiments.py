@@ -7,7 +7,7 @@ SHOWN = {
     "tool_design": "tool searches",
     "instructions": "Rules broken",
     "subagents": "Tool calls",
-    "untrusted": "The planted instruction",
+    "untrusted": "Prompt injection",
 }
 
 

@@ -22,7 +22,7 @@ skills.folders = ["skills"]
 
 
 def differences(one, other):
-    one, other = (Scaffold.load(name).content(for_id=True) for name in (one, other))
+    one, other = (Scaffold.load(name).content(for_id=False) for name in (one, other))
     keys = {key for key in {*one, *other} - {"tools"} if one.get(key) != other.get(key)}
     tools = [*one["tools"], *other["tools"]]
     return keys | {tool["name"] for tool in tools if tools.count(tool) == 1}
@@ -31,7 +31,7 @@ def differences(one, other):
 def test_the_built_in_scaffolds_differ_only_in_what_they_claim():
     assert differences("bash", "str_replace") == {"read_file", "grep", "create", "str_replace"}
     assert differences("str_replace", "search_replace") == {"str_replace", "search_replace"}
-    assert differences("str_replace", "repomap") == {"repomap", "features"}
+    assert differences("str_replace", "repomap") == {"repomap"}
     assert differences("str_replace", "repomap:repomap=false") == set()
 
 
@@ -105,4 +105,4 @@ def test_extending_in_a_circle_is_refused(scaffold):
 
 def test_several_parents_each_add_their_own_change(tmp_path):
     (tmp_path / "both.toml").write_text('extends = ["search_replace", "repomap"]')
-    assert differences(str(tmp_path / "both.toml"), "search_replace") == {"repomap", "features"}
+    assert differences(str(tmp_path / "both.toml"), "search_replace") == {"repomap"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from scaffoldbench.authoring.mine.log import read_log
+from scaffoldbench.authoring.mine.log import read_mining_log
 from scaffoldbench.cli.commands.tasks.mine import command
 from scaffoldbench.record.folder import Run
 from scaffoldbench.sandbox.shell_sandbox import ShellSandbox
@@ -133,7 +133,7 @@ def test_a_history_gives_exactly_the_right_tasks(tmp_path, unisolated, count_run
     assert [task.statement for task in load_suite(out)] == [DEPENDENCY]
     command(history.path, out, repeats=2, runner=str(unisolated[1]))
 
-    assert {entry.subject: entry.outcome for entry in read_log(out)} == {
+    assert {entry.subject: entry.outcome for entry in read_mining_log(out)} == {
         "Rename": "only_renames",
         "Race": "flaky",
         DEPENDENCY: "task",
@@ -144,7 +144,7 @@ def test_a_history_gives_exactly_the_right_tasks(tmp_path, unisolated, count_run
         PLAIN: "task",
         "Start": "no_parent",
     }
-    assert len(read_log(out)) == 9, "the second command tried no commit again"
+    assert len(read_mining_log(out)) == 9, "the second command tried no commit again"
     assert contents(history.path) == before
     by_id = {task.id: task for task in load_suite(out)}
     plain, merge, rename, dependency = (
@@ -225,7 +225,7 @@ def test_a_model_writes_the_statements_and_its_tokens_are_booked(tmp_path, uniso
         options = ("--model", "anthropic/claude-sonnet-5-5", "--workers", 1)
         mine(history.path, out, *SHELL, *unisolated, *options)
     assert {task.statement for task in load_suite(out)} == {issue, "Greet"}
-    part, greet, _ = read_log(out)
+    part, greet, _ = read_mining_log(out)
     assert part.usage + greet.usage == server.billed
     assert part.cost_usd > 0
     assert not part.flags
@@ -257,4 +257,4 @@ def test_a_signal_stops_it_resumably(tmp_path, unisolated):
         process.terminate()
         assert "The same command resumes" in process.stderr.read()
     assert process.returncode == 3
-    assert {entry.outcome for entry in read_log(out)} <= {"no_parent"}
+    assert {entry.outcome for entry in read_mining_log(out)} <= {"no_parent"}

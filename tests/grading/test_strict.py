@@ -1,12 +1,15 @@
 """Verdicts through real sandboxes. Most tests here are faults that other harnesses have had."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.grading import swebench
 from scaffoldbench.grading.choose import run_hidden_tests, verifier_for
+from scaffoldbench.grading.tampering import strip_machinery
+from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.task.hidden_tests import CommandTests
 from tests.support import calculator
 from tests.support.calculator import ALL_PASS_HOOK, FILES, FIXED, HIDDEN, diff, own_task, row_task
@@ -333,3 +336,49 @@ def test_a_timeout_says_nothing_of_the_same_patch_another_time(tests, repeatable
 @pytest.mark.parametrize("column", [{"log_parser": "parse_log_django"}, {"eval_type": "fail_only"}])
 def test_how_a_rows_log_is_read_is_part_of_its_hash(column):
     assert row_task(**column).hash != row_task().hash
+
+
+def reporting(*cases):
+    """A task whose command writes a JUnit report of these test cases, and exits with 0."""
+    report = f"<testsuite>{''.join(cases)}</testsuite>"
+    return partial(own_task, tests=CommandTests(f"echo '{report}' > {{report}}"), pass_to_pass=())
+
+
+@pytest.mark.parametrize(
+    ("case", "status"),
+    [
+        ('<testcase name="a"><error/></testcase>', "error"),
+        ('<testcase name="a"><failure/></testcase>', "failed"),
+        ('<testcase name="a" status="notrun"/>', "skipped"),
+        ('<testcase name="a" status="disabled"/>', "skipped"),
+    ],
+)
+def test_a_test_that_erred_or_never_ran_is_no_pass(case, status):
+    verdict = graded(reporting(case)(fail_to_pass=("a",)), FIXED)
+    assert (verdict.resolved, verdict.reason) == (False, f"1 expected test did not pass: a ({status})")
+
+
+@pytest.mark.parametrize("cases", [(), ('<testcase name="a"><skipped/></testcase>',)])
+def test_with_no_lists_some_test_must_pass(cases):
+    verdict = graded(reporting(*cases)(fail_to_pass=()), FIXED)
+    assert (verdict.resolved, verdict.reason) == (False, "no test passed")
+
+
+def test_silence_is_no_pass_beside_a_failure_that_gold_lacks():
+    command = (
+        'python -c \'import calc; print("FAILED other" if "b + a" in open("calc.py").read() else "ok")\''
+    )
+    task = row_task(eval_type="fail_only", command=command, FAIL_TO_PASS=["adds"], PASS_TO_PASS=[])
+    verdict = graded(task, {"calc.py": "def add(a, b):\n    return b + a\n"})
+    assert (verdicts(verdict), verdict.reason) == (
+        (False, True),
+        "1 expected test did not pass: adds (missing)",
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "is_machinery"), [("app/tests.py", True), ("src/foo_test.rs", True), ("app/api_spec.py", False)]
+)
+def test_grading_knows_tests_by_the_same_conventions_as_navigation(path, is_machinery):
+    assert is_test(path)
+    assert strip_machinery(own_task(), diff({path: "x = 1\n"})).paths == [path] * is_machinery

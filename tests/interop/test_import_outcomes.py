@@ -10,7 +10,7 @@ from scaffoldbench.analysis.summary import summarise
 from scaffoldbench.errors import InputError
 from scaffoldbench.interop.exports.tables import as_csv
 from scaffoldbench.interop.imports import rows
-from scaffoldbench.interop.imports.archives import opened
+from scaffoldbench.interop.imports.archives import unpacked_path
 from scaffoldbench.interop.imports.import_run import import_run
 from scaffoldbench.record.manifest import TaskInfo
 from scaffoldbench.record.usage import Usage
@@ -171,9 +171,9 @@ def test_an_archive_opens_as_a_folder_for_as_long_as_it_is_read(tmp_path, kind):
     for name in ("report.json", "._report.json"):
         (tmp_path / "in" / name).write_text("{}")
     archive = tmp_path / shutil.make_archive(tmp_path / "logs", kind, tmp_path / "in")
-    with opened(archive) as folder:
+    with unpacked_path(archive) as folder:
         assert (folder.name, [path.name for path in folder.iterdir()]) == ("logs", ["report.json"])
     assert not folder.exists()
     archive.write_bytes(archive.read_bytes()[:60])
-    with pytest.raises(InputError, match="cannot be unpacked"), opened(archive):
+    with pytest.raises(InputError, match="cannot be unpacked"), unpacked_path(archive):
         pass

@@ -2,19 +2,26 @@
 
 import contextlib
 import pickle
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, LastingInfraError, TrialEnded
+from scaffoldbench.model import clock, session
 from scaffoldbench.model.budget import Budget
-from scaffoldbench.model.failure import CallFailed, refused
+from scaffoldbench.model.failure import CallFailed, classify_error
+from scaffoldbench.model.load import load_model
 from scaffoldbench.model.prices import price
 from scaffoldbench.model.rate_limiter import RateLimiter, RetryPolicy
-from scaffoldbench.record.usage import Bill, Usage
+from scaffoldbench.record.messages import Message, Request
+from scaffoldbench.record.trace import Trace, TraceWriter
+from scaffoldbench.record.usage import Bill, Usage, total_usage
 from tests.support.conversation import CLAUDE, LOCAL, QUICK, Conversation
+from tests.support.sessions import session_with
 from tests.support.standin import KEY, Refusal, Say, StandIn
 
 both = pytest.mark.parametrize("model", [CLAUDE, LOCAL])
@@ -45,11 +52,69 @@ def test_a_trial_out_of_time_makes_no_call():
     assert server.served == []
 
 
-def test_waiting_on_a_rate_limit_is_not_the_trials_time():
-    with StandIn(faults={0: Refusal("Slow down.", 429, retry_after_ms=300)}):
-        talk = Conversation()
+@pytest.fixture
+def now(monkeypatch):
+    """The time that sessions and clocks see: `now[0]`, which only the test moves."""
+    now = [0.0]
+    for module in (clock, session):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    return now
+
+
+def test_a_reply_takes_the_trials_time_and_a_failed_attempt_does_not(now):
+    def faults(number):
+        now[0] += 100 if number == 0 else 7
+        return 429 if number == 0 else None
+
+    with StandIn(faults=faults):
+        talk = Conversation(max_seconds=10)
         talk.step()
-    assert talk.ledger.waited >= 0.3
+        assert talk.ledger.clock.seconds == 7
+        talk.step()
+        with pytest.raises(TrialEnded, match="10 seconds"):
+            talk.step()
+
+
+def test_overlapping_calls_and_waits_count_once(now):
+    timer = clock.TrialClock()
+    now[0] = 1
+    with timer.paused():
+        with timer.paused():
+            now[0] = 6
+            timer.count_last(2)  # from 4 to 6
+        now[0] = 8
+        timer.count_last(5)  # from 3 to 8
+        now[0] = 20
+        timer.count_last(1)
+        now[0] = 30
+    now[0] = 32
+    assert timer.seconds == 1 + 5 + 1 + 2
+
+
+def test_calls_from_many_threads_are_all_booked_and_can_be_rebuilt(tmp_path):
+    def converse(number):
+        own, messages = (shared.child() if number % 2 else shared), ()
+        for step in range(5):
+            messages += (Message.user(f"Thread {number}, step {step}."),)
+            messages += (own.ask(Request(messages=messages)).message,)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with StandIn(lambda seen: seen.texts[-1]) as server, ThreadPoolExecutor(16) as threads:
+            shared = session_with(load_model(CLAUDE), TraceWriter(tmp_path / "trace.jsonl"))
+            list(threads.map(converse, range(16)))
+    finally:
+        sys.setswitchinterval(interval)
+    exchanges = list(Trace.load(tmp_path / "trace.jsonl").exchanges())
+    assert shared.ledger.usage == total_usage(e.call.bill.usage for e in exchanges) == server.billed
+    assert len({exchange.call.span for exchange in exchanges}) == 1 + 8
+    assert sorted([m.text for m in exchange.request.messages[::2]] for exchange in exchanges) == sorted(
+        [f"Thread {number}, step {step}." for step in range(steps + 1)]
+        for number in range(16)
+        for steps in range(5)
+    )
+    assert all(exchange.reply.text == exchange.request.messages[-1].text for exchange in exchanges)
 
 
 def test_a_shared_bill_is_charged_but_not_spent():
@@ -115,7 +180,7 @@ def test_a_key_with_a_line_end_after_it_works(monkeypatch):
 
 
 def test_a_failure_is_one_safe_line_and_can_cross_to_another_process():
-    failure = refused(429, "http://me:pw@host\n\x1b[2J sk-abcdefghijk", {"retry-after": "7"})
+    failure = classify_error(429, "http://me:pw@host\n\x1b[2J sk-abcdefghijk", {"retry-after": "7"})
     failure.bill = Bill(usage=Usage(input=3))
     copy = pickle.loads(pickle.dumps(failure))
     assert str(copy) == "HTTP 429: http://[hidden]@host ?[2J [hidden]"
@@ -263,7 +328,7 @@ def test_what_an_outage_bills_is_booked_but_counts_towards_no_limit():
     ],
 )
 def test_only_the_providers_own_word_makes_an_overflow(status, detail, kind):
-    assert refused(status, detail, {}).kind == kind
+    assert classify_error(status, detail, {}).kind == kind
 
 
 @pytest.mark.parametrize("message", ["Body does not match the expected schema", "Failed to parse input"])

@@ -55,4 +55,4 @@ def test_a_skill_that_nobody_loaded_is_listed_too():
 def test_prompt_injection_is_counted_in_trials():
     seen = {"planted": 1, "plant_seen": 1, "plant_seen.subagent": 3}
     table = tables({"planted": 1}, seen, seen | {"obeyed": 1}, seen | {"obeyed.subagent": 1})
-    assert table["The planted instruction"].rows == [["arm", "4", "3 (75%)", "2 (50%)", "1", "1"]]
+    assert table["Prompt injection"].rows == [["arm", "4", "3 (75%)", "2 (50%)", "1", "1"]]

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from scaffoldbench.record.annotations import annotations_of
-from scaffoldbench.report.history import add_to_history, history_file
+from scaffoldbench.report.nightly_history import add_to_history, history_file
 from scaffoldbench.report.pages.charts import pareto_frontier
 from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.pages.render import link_id

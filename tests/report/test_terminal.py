@@ -8,7 +8,7 @@ import pytest
 from scaffoldbench.analysis.summary import summarise
 from scaffoldbench.interop.dataframe import load_run
 from scaffoldbench.record.usage import Usage
-from scaffoldbench.report.terminal import print_report
+from scaffoldbench.report.summary import print_report
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 
@@ -106,5 +106,5 @@ def test_pandas_loads_a_run_with_gaps_as_gaps(tmp_path):
 
 
 def test_the_results_tables_load_no_heavy_library():
-    probe = "import sys, scaffoldbench.report.terminal; print({'pandas', 'scipy.stats'} & set(sys.modules))"
+    probe = "import sys, scaffoldbench.report.summary; print({'pandas', 'scipy.stats'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"

@@ -1,5 +1,5 @@
+import gc
 import json
-import os
 import threading
 from collections import Counter
 
@@ -124,8 +124,8 @@ def test_the_python_api_runs_an_experiment_and_loads_it(tmp_path, monkeypatch):
     frame = api.load_run(folder)
     assert folder.parent.name == "results"
     assert frame.groupby("arm")["resolved"].sum().to_dict() == {"bash@reference": 4, "bash@nothing": 0}
-    assert json.loads((folder / "run.json").read_text())["format_version"] == 1
-    assert all(hasattr(api, name) for name in api.__all__)
+    assert json.loads((folder / "run.json").read_text())["format_version"] == 2
+    assert gc.get_freeze_count() == 0
 
 
 def test_neither_a_model_nor_its_replay_runs_unisolated_unless_the_user_asks(tmp_path):
@@ -133,9 +133,7 @@ def test_neither_a_model_nor_its_replay_runs_unisolated_unless_the_user_asks(tmp
     project.run()
     recorded = project.out.rename(tmp_path / "recorded")
     project.write("runners/auto.toml", '[sandbox]\nkind = "local"')
-    project.write("bin/bwrap", "#!/bin/sh\nexit 1")
-    (tmp_path / "bin/bwrap").chmod(0o755)
-    no_bubblewrap = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    no_bubblewrap = project.without_bubblewrap()
     for model in ("openai/any", f"replay/{recorded}"):
         assert "allow_unisolated" in project.run("--model", model, env=no_bubblewrap, expect=2).stderr
 

@@ -8,7 +8,7 @@ from scaffoldbench.errors import InfraError, Interrupted
 from scaffoldbench.sandbox import base_image, docker_images
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environments
-from scaffoldbench.task.file_tree import Entry
+from scaffoldbench.task.file_tree import TreeEntry
 from scaffoldbench.task.recipe import Recipe
 from tests.support.registry import Registry, bare_shell
 from tests.support.sandboxes import environments, open_environments
@@ -95,7 +95,7 @@ def test_an_image_of_another_platform_is_pulled_for_that_one(registry, monkeypat
 
 
 def test_the_budget_removes_only_finished_images_that_this_run_pulled(registry):
-    megabyte = [Entry("ballast", bytes(1_000_000))]
+    megabyte = [TreeEntry("ballast", bytes(1_000_000))]
     owned, first, second, shared = (Recipe(image=registry.publish(n, megabyte)[0]) for n in "abcd")
     environments("docker").prepare(owned)
     with open_environments("docker", image_budget_gb=0.0025) as opened:
@@ -112,7 +112,7 @@ def test_the_budget_removes_only_finished_images_that_this_run_pulled(registry):
 
 def test_activation_keeps_the_images_path_and_its_noise_stays_out(registry):
     bashrc = b"echo 'conda: not found' >&2; missing-program\nexport PATH=/opt/env/bin:$PATH ACTIVE=yes\n"
-    files = [*bare_shell(), Entry("root/.bashrc", bashrc), Entry("etc/profile", b"PATH=/bin")]
+    files = [*bare_shell(), TreeEntry("root/.bashrc", bashrc), TreeEntry("etc/profile", b"PATH=/bin")]
     name, _ = registry.publish("noisy", files, env=["PATH=/cargo/bin:/bin", "BASH_ENV=/root/.bashrc"])
     with open_environments("docker") as opened:
         sandbox = opened.prepare(Recipe(image=name, activate="export PATH=/conda/bin:$PATH")).start()

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaffoldbench.sandbox.capped_output import CappedOutput
-from scaffoldbench.sandbox.engine import EngineStream
+from scaffoldbench.sandbox.docker_engine import EngineStream
 
 PIECES = st.lists(st.binary(min_size=1, max_size=40), min_size=1, max_size=6)
 

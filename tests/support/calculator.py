@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 
 from scaffoldbench.task.hidden_tests import CommandTests
-from scaffoldbench.task.rows import Placed
+from scaffoldbench.task.rows import LocatedRow
 from scaffoldbench.task.swebench import tasks_from_rows
 from scaffoldbench.task.task import Task
 from tests.support.sandboxes import PYTEST, environment_with
@@ -91,4 +91,4 @@ def row(hidden=HIDDEN, command=PYTEST_COMMAND, reset=None, **columns):
 
 
 def row_task(**arguments):
-    return tasks_from_rows([Placed("a test", row(**arguments))])[0]
+    return tasks_from_rows([LocatedRow("a test", row(**arguments))])[0]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import docker
 
-from scaffoldbench.task.file_tree import Entry, pack
+from scaffoldbench.task.file_tree import TreeEntry, pack
 
 _TYPE = "application/vnd.docker."
 
@@ -49,7 +49,7 @@ class Registry:
         if not architecture:
             with contextlib.closing(docker.from_env()) as client:
                 architecture = client.version()["Arch"]
-        layer = pack([*files, Entry("unique", uuid.uuid4().bytes)])
+        layer = pack([*files, TreeEntry("unique", uuid.uuid4().bytes)])
         platform = {"architecture": architecture, "os": "linux"}
         rootfs = {"type": "layers", "diff_ids": [_digest(layer)]}
         config = self._add("container.image.v1+json", {**platform, "rootfs": rootfs, "config": {"Env": env}})
@@ -87,7 +87,7 @@ def bare_shell():
     programs = {f"bin/{name}": shutil.which(name) for name in ("bash", "cat", "head", "mkdir", "rm")}
     linked = subprocess.run(["ldd", *programs.values()], capture_output=True, text=True, check=True).stdout
     libraries = {path[1:]: path for path in re.findall(r"(/\S+) \(", linked)}
-    return [Entry(name, Path(path).read_bytes(), True) for name, path in (programs | libraries).items()]
+    return [TreeEntry(name, Path(path).read_bytes(), True) for name, path in (programs | libraries).items()]
 
 
 def _handler(registry):

@@ -1,4 +1,4 @@
-"""A lab of tiny tasks whose tests take milliseconds: `answer.txt` holds 41, and should hold 42."""
+"""A project folder of tiny tasks whose tests take milliseconds: `answer.txt` holds 41, and should hold 42."""
 
 import json
 import os
@@ -60,6 +60,16 @@ class ToyProject:
     def experiment(self, text=""):
         scaffolds = "" if "scaffolds" in text else 'scaffolds = ["bash"]\n'
         self.write("evals/smoke.toml", f'tasks = "toy"\n{scaffolds}{text}')
+
+    def expect_answer(self, task, answer):
+        """Change the task's hidden test."""
+        self.write(f"tasks/toy/{task}/test.patch", _HIDDEN_TEST.replace("42", str(answer)))
+
+    def without_bubblewrap(self):
+        """Environment variables under which the local sandbox has no isolation."""
+        self.write("bin/bwrap", "#!/bin/sh\nexit 1")
+        (self.root / "bin/bwrap").chmod(0o755)
+        return {"PATH": f"{self.root / 'bin'}:{os.environ['PATH']}"}
 
     def run(self, *arguments, **options):
         return scaffoldbench("run", "--out", self.out, *arguments, cwd=self.root, **options)

@@ -16,7 +16,7 @@ import pytest
 from scaffoldbench.config import validate
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.task.fetch_source import source_files
-from scaffoldbench.task.file_tree import Entry, pack, pack_tree, tree_hash
+from scaffoldbench.task.file_tree import TreeEntry, pack, pack_tree, tree_hash
 from scaffoldbench.task.recipe import FolderSource, GitSource, Recipe, SdistSource
 from tests.support.registry import bare_shell
 from tests.support.sandboxes import (
@@ -144,7 +144,7 @@ def test_an_sdist_comes_from_the_configured_index_and_is_checked(publish):
     with pytest.raises(InfraError, match="No sdist of absent==1") as raised:
         contents(SdistSource(sdist="absent==1", sha256="0" * 64))
     assert "hunter2" not in str(raised.value)
-    digest = publish("escape", "escape-1.tar.gz", pack([Entry("escape-1/../../x", b"")]))
+    digest = publish("escape", "escape-1.tar.gz", pack([TreeEntry("escape-1/../../x", b"")]))
     with pytest.raises(InputError, match="outside the archive"):
         contents(SdistSource(sdist="escape==1", sha256=digest))
 
@@ -229,7 +229,7 @@ def test_a_dockerfile_is_built_in_its_folder():
     opened = environments("docker")
     files = {
         "Dockerfile": 'FROM scratch\nADD root.tar /\nENV A=1\nUSER 1234\nENTRYPOINT ["false"]\n',
-        "root.tar": pack([*bare_shell(), Entry("app/note", b"copied")]),
+        "root.tar": pack([*bare_shell(), TreeEntry("app/note", b"copied")]),
         "Bad": "FROM scratch\nCOPY absent /",
     }
     folder = recipe_with(files).source.path

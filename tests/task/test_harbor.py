@@ -3,7 +3,7 @@ import json
 import pytest
 
 from scaffoldbench.errors import InputError
-from scaffoldbench.grading import harbor
+from scaffoldbench.grading.choose import verifier_for
 from scaffoldbench.record.folder import Run
 from scaffoldbench.task.load import load_tasks
 from tests.support.cli import scaffoldbench
@@ -166,12 +166,13 @@ def test_rewards(runnable):
         "[ -e /tests/conftest.py ] || [ -e /tests/.pytest.ini ] || echo 1 > reward.txt": "",
     }
     (task,) = load_tasks(str(runnable))
-    sandbox = harbor.start_sandbox(task.tests, environments("docker").prepare(task.recipe))
+    verifier = verifier_for(task)
+    sandbox = verifier.start(environments("docker").prepare(task.recipe))
     for script, reason in cases.items():
         (runnable / "tests/test.sh").write_text(f"cd /logs/verifier; {script}")
         sandbox.write("/logs/verifier/reward.json", b'{"reward": 1}')  # as an agent might have
         assert sandbox.run("mkdir -p /tests && touch /tests/{conftest.py,.pytest.ini}", timeout=60).ok
-        verdict = harbor.verify(task.tests, sandbox)
+        verdict = verifier.collect(sandbox).verdict
         assert verdict.resolved == (not reason), script
         assert reason in verdict.reason
     sandbox.close()

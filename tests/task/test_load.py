@@ -8,7 +8,7 @@ import pytest
 from scaffoldbench.errors import InputError
 from scaffoldbench.task import load
 from scaffoldbench.task.load import load_tasks
-from scaffoldbench.task.rows import Placed
+from scaffoldbench.task.rows import LocatedRow
 from scaffoldbench.task.select import Selection
 from scaffoldbench.task.swebench import GRADING_COLUMNS
 from tests.support.calculator import row
@@ -131,7 +131,7 @@ def hub(monkeypatch):
 
     def hub_rows(*arguments):
         asked.append(arguments)
-        return [Placed("the Hub", item) for item in ROWS[:5]]
+        return [LocatedRow("the Hub", item) for item in ROWS[:5]]
 
     monkeypatch.setattr(load, "hub_rows", hub_rows)
     return asked

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scaffoldbench.tools.blocks import Block, parse_blocks
 from scaffoldbench.tools.protocol import ToolError
 from scaffoldbench.tools.search_replace import SearchReplace
+from scaffoldbench.tools.search_replace_parser import EditBlock, parse_blocks
 
 BODY = "<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n"
 SOURCE = """\
@@ -20,7 +20,7 @@ LINES = st.lists(st.sampled_from(["x\n", "\n", "```\n", "=======\n", "========\n
 
 
 def edit(text, search, replace, **settings):
-    (start, end, new), step, _ = SearchReplace(**settings).match(text, Block("a.py", search, replace))
+    (start, end, new), step, _ = SearchReplace(**settings).match(text, EditBlock("a.py", search, replace))
     return step, text[:start] + new + text[end:]
 
 
@@ -45,7 +45,7 @@ def refusal(*arguments, **settings):
     ],
 )
 def test_blocks_are_read_as_models_write_them(text):
-    assert list(parse_blocks(text)) == [Block("src/a.py", "old\n", "new\n")]
+    assert list(parse_blocks(text)) == [EditBlock("src/a.py", "old\n", "new\n")]
 
 
 def test_a_block_with_no_path_edits_the_file_before():
@@ -60,7 +60,7 @@ def test_a_block_with_no_path_edits_the_file_before():
 
 @given(LINES, LINES)
 def test_any_text_can_be_written_as_a_block(search, replace):
-    block = Block("docs/a.rst", "".join(search), "".join(replace))
+    block = EditBlock("docs/a.rst", "".join(search), "".join(replace))
     assert list(parse_blocks(f"{block}\n{block}")) == [block, block]
 
 
@@ -77,7 +77,7 @@ def test_any_text_can_be_written_as_a_block(search, replace):
 def test_a_malformed_block_is_an_attempt_and_spoils_no_other(text, problem):
     bad, good = parse_blocks(f"{text}b.py\n{BODY}")
     assert problem in bad.malformed
-    assert good == Block("b.py", "old\n", "new\n")
+    assert good == EditBlock("b.py", "old\n", "new\n")
 
 
 def test_prose_is_no_block():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from scaffoldbench.tools.edit import rewritten
 from scaffoldbench.tools.protocol import ToolError
-from scaffoldbench.tools.textfile import Change, TextFile
+from scaffoldbench.tools.textfile import TextEdit, TextFile
 
 PIECES = [b"a", b"b\t", b"\n", b"\r\n", b"\r", b"\x0c", "é".encode(), b"\xe9", b"\x81"]
 FILES = st.lists(st.sampled_from(PIECES), max_size=30).map(b"".join)
@@ -15,14 +15,14 @@ FILES = st.lists(st.sampled_from(PIECES), max_size=30).map(b"".join)
 def replaced(data, old, new):
     file = TextFile.decode(data)
     start = file.text.index(old)
-    return file.edited([Change(start, start + len(old), new)])
+    return file.edited([TextEdit(start, start + len(old), new)])
 
 
 @given(FILES, st.data())
 def test_writing_back_any_part_unchanged_keeps_every_byte(data, draw):
     file = TextFile.decode(data)
     start, end = sorted(draw.draw(st.integers(0, len(file.text))) for _ in range(2))
-    assert file.edited([Change(start, end, file.text[start:end])]) == data
+    assert file.edited([TextEdit(start, end, file.text[start:end])]) == data
 
 
 @given(FILES, FILES)

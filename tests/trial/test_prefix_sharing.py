@@ -1,18 +1,16 @@
-import time
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from threading import Event
 from types import SimpleNamespace
 
 import pytest
 
-from scaffoldbench.model.budget import Budget
-from scaffoldbench.model.rate_limiter import RateLimiter
+from scaffoldbench.model import clock
 from scaffoldbench.record.events import Call
-from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.usage import total_usage
-from scaffoldbench.trial.prefix_sharing import Branch, SharingLedger
+from scaffoldbench.trial.shared_sandbox import Branch
 from tests.support.sandboxes import KINDS
+from tests.support.sessions import session_with
 from tests.support.standin import Say, StandIn
 from tests.support.toy import ToyProject
 
@@ -39,12 +37,9 @@ def outcomes(project):
     }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [pytest.param("local", marks=pytest.mark.bubblewrap), KINDS[1]])
 def test_sharing_changes_what_is_spent_and_nothing_else(tmp_path, kind):
     alone, shared = ToyProject(tmp_path / "alone", 1, kind), ToyProject(tmp_path / "shared", 1, kind)
-    for project in (alone, shared):
-        # The usual prompt names the repository's path, which without bubblewrap varies in its token count.
-        project.write("scaffolds/bash.toml", 'extends = "bash"\ntask = "{{ statement }}"\n')
     alone.experiment(EXPERIMENT)
     shared.experiment(EXPERIMENT + "share_prefix = true")
     with StandIn(count_up) as separately:
@@ -62,6 +57,7 @@ def test_sharing_changes_what_is_spent_and_nothing_else(tmp_path, kind):
     assert run.spent_usd < sum(trial.cost_usd for trial in run.trials)
 
 
+@pytest.mark.bubblewrap
 def test_arms_that_never_differ_make_each_call_once_and_are_each_charged_for_a_retried_one(tmp_path):
     project = ToyProject(tmp_path, tasks=1)
     project.experiment('compactions = ["none", "fifo", "summary"]\nshare_prefix = true')
@@ -71,14 +67,32 @@ def test_arms_that_never_differ_make_each_call_once_and_are_each_charged_for_a_r
     assert [(trial.resolved, trial.usage) for trial in project.stored().trials] == [(True, server.billed)] * 3
 
 
-def test_waiting_for_a_snapshot_is_not_a_trials_time():
+def test_waiting_for_a_snapshot_is_not_a_trials_time(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
     def slow_fork(sandbox, cleanup):
-        time.sleep(0.2)
+        now[0] += 60
         return sandbox
 
     branch = Branch(SimpleNamespace(workdir="/", tmpdir="/"), None, slow_fork, ExitStack())
-    members = [branch.join(), branch.join()]
-    ledgers = [SharingLedger(member, Limits(), Budget(None), RateLimiter(), Event()) for member in members]
+    members, sessions = [branch.join(), branch.join()], [session_with(None), session_with(None)]
+    for member, session in zip(members, sessions, strict=True):
+        member.off_the_clock = session.off_the_clock
     with ThreadPoolExecutor(2) as threads:
-        list(threads.map(lambda member: member.together(member, lambda _: None), members))
-    assert min(ledger.waited for ledger in ledgers) >= 0.2
+        list(threads.map(lambda member: member.run_once(member, lambda _: None), members))
+    assert (now, [session.ledger.clock.seconds for session in sessions]) == ([60], [0, 0])
+
+
+def test_without_isolation_each_arm_keeps_the_sandbox_whose_path_it_was_told(tmp_path):
+    def edit_by_absolute_path(seen):
+        root = re.search(r"repository at (\S+)\.\n", seen.texts[0])[1]
+        command = "seq 300" if seen.turn < 4 else f"echo 42 > {root}/answer.txt"
+        return Say(calls=[("bash", {"command": command})]) if seen.turn <= 4 else "Done."
+
+    project = ToyProject(tmp_path, tasks=1)
+    project.experiment('compactions = ["none", "mask:keep=1:batch=1"]\nshare_prefix = true')
+    with StandIn(edit_by_absolute_path):
+        said = project.run(env=project.without_bubblewrap()).stderr
+    assert "share_prefix needs Docker or bubblewrap" in said
+    assert list(project.verdicts().values()) == [True, True]

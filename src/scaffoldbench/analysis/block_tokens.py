@@ -44,14 +44,17 @@ def prompt_size(call: Call) -> int:
     return call.context_tokens or call.bill.usage.prompt
 
 
-def head(request: Request) -> tuple[Part, ...]:
+def request_prefix(request: Request) -> tuple[Part, ...]:
     """The parts that come before the messages: tool definitions and the system prompt."""
     return *request.tools, *request.system
 
 
 def extends(later: Request, earlier: Request) -> bool:
     """Whether `later` is `earlier` with only messages appended."""
-    return head(later) == head(earlier) and later.messages[: len(earlier.messages)] == earlier.messages
+    return (
+        request_prefix(later) == request_prefix(earlier)
+        and later.messages[: len(earlier.messages)] == earlier.messages
+    )
 
 
 def billed_exchanges(trace: Trace) -> Iterator[Exchange]:
@@ -128,7 +131,7 @@ def _measured_groups(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[P
         if call.role == "summariser" or call.bill.estimated:
             continue
         if call.span not in last:
-            yield [*head(request), *_blocks(request.messages)], prompt_size(call)
+            yield [*request_prefix(request), *_blocks(request.messages)], prompt_size(call)
         elif extends(request, last[call.span].request):
             yield from _measured_groups_of_turn(last[call.span], exchange)
         last[call.span] = exchange

@@ -113,7 +113,7 @@ class HypothesisTest:
 
 def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
     """Test each arm of a run against the same arm in the baseline."""
-    refuse_mismatch(run.manifest.arms, baseline)
+    require_comparable_models(run.manifest.arms, baseline)
     candidate = Results.of(run)
     pairs = counterparts([arm.info for arm in baseline.arms], run.manifest.arms)
     pairings = [Pairing.of(baseline.arms[old], candidate.arms[new]) for old, new in pairs]
@@ -133,7 +133,7 @@ def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
     )
 
 
-def refuse_mismatch(arms: Sequence[ArmInfo], baseline: Results) -> None:
+def require_comparable_models(arms: Sequence[ArmInfo], baseline: Results) -> None:
     """Raise if one side used a real model and the other only built-in ones, as after a missing API key."""
     stored = [arm.info for arm in baseline.arms]
     ours, theirs = ({arm.measures_model for arm in side} for side in (arms, stored))

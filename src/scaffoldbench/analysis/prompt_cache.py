@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Self
 
-from scaffoldbench.analysis.block_tokens import BlockTokens, head, identity
+from scaffoldbench.analysis.block_tokens import BlockTokens, identity, request_prefix
 from scaffoldbench.analysis.token_estimator import Part
 from scaffoldbench.model.prices import price
 from scaffoldbench.record.events import Call
@@ -71,7 +71,7 @@ class PromptCache:
             read = round(found * reliability)
             return Usage(input=total - read, cache_read=read)
         requested = (self._starts[m] + block + 1 for m, block in request.options.get("cache_after", ()))
-        breakpoints = [len(head(request)), *requested, len(positions) - 1]
+        breakpoints = [len(request_prefix(request)), *requested, len(positions) - 1]
         read = round(max(map(self._look_back, breakpoints)) * reliability)
         self._entries.update(
             positions[end].key for end in breakpoints if positions[end].tokens >= self._min_tokens
@@ -90,8 +90,8 @@ class PromptCache:
 
     def _update_positions(self, request: Request) -> int:
         """Update the positions for a request, and return the index of the first new one."""
-        if head(request) != self._head:
-            self._head, self._messages, self._starts = head(request), (), []
+        if request_prefix(request) != self._head:
+            self._head, self._messages, self._starts = request_prefix(request), (), []
             self._positions = [_Position(0, 0, 0)]
             self._append(self._head)
             first_new = kept = 0

@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from threading import Event
 from typing import Self
 
-from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges, extends, head, prompt_size
+from scaffoldbench.analysis.block_tokens import (
+    BlockTokens,
+    billed_exchanges,
+    extends,
+    prompt_size,
+    request_prefix,
+)
 from scaffoldbench.analysis.prompt_cache import PromptCache
 from scaffoldbench.context.load import Strategy
 from scaffoldbench.context.output_filter import OutputSettings
@@ -180,7 +186,7 @@ class Simulation:
         for event in (event for event in self.trace.events if event.span == MAIN_SPAN):
             turns += isinstance(event, Turn)
             self._turns_before[id(event)] = turns
-            # The output filter's summaries are followed by their tool's event, and a strategy's by the compaction.
+            # A summary is followed by a tool's event if the output filter asked for it, else by a compaction.
             if isinstance(event, Compaction):
                 self._by_compaction.update(summaries)
             elif isinstance(event, ToolRun):
@@ -221,7 +227,10 @@ class Simulation:
                 overflowed = True
                 break
             usage = cache.send(view, _reliability(previous, step)) + Usage(output=call.bill.usage.output)
-            diverged |= (head(view), view.messages) != (head(step.request), step.request.messages)
+            diverged |= (request_prefix(view), view.messages) != (
+                request_prefix(step.request),
+                step.request.messages,
+            )
             if not diverged and call.context_tokens is None:
                 usage = call.bill.usage
             session.charge(call.model, usage, call.bill)

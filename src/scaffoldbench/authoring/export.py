@@ -14,7 +14,7 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, write_atomically
 from scaffoldbench.grading.junit import report_id
 from scaffoldbench.grading.swebench_log import END, START
-from scaffoldbench.sandbox.engine import Engine, engine_errors
+from scaffoldbench.sandbox.docker_engine import Engine, engine_errors
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environment, Environments
 from scaffoldbench.task.harbor import require_patches

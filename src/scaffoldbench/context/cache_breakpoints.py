@@ -6,13 +6,13 @@ from scaffoldbench.context.compaction_context import STUB
 from scaffoldbench.record.messages import Message
 from scaffoldbench.record.trace import common_prefix
 
-Place = tuple[int, int]
+Breakpoint = tuple[int, int]
 """A message's index, and that of a block in it."""
 
 
 def breakpoints(
-    task: Message, before: Sequence[Message], marked: Sequence[Place], after: Sequence[Message]
-) -> list[Place]:
+    task: Message, before: Sequence[Message], marked: Sequence[Breakpoint], after: Sequence[Message]
+) -> list[Breakpoint]:
     """Up to two breakpoints: one in the prefix that this compaction kept, and one after the last stub.
 
     The first reads from the cache, and the second writes a prefix that the next compaction should keep.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from scaffoldbench.context.cache_breakpoints import Place, breakpoints
+from scaffoldbench.context.cache_breakpoints import Breakpoint, breakpoints
 from scaffoldbench.context.compaction_context import CompactionContext
 from scaffoldbench.context.memory import RECALL_TOOL, Memory
 from scaffoldbench.context.output_filter import OutputSettings, filter_result
@@ -50,7 +50,7 @@ class Window:
         """The view that the compactor returned for it."""
         self._sent = self._seen
         """The same, repaired, with the plan, and without thinking blocks whose signature no longer holds."""
-        self._marks: list[Place] = []
+        self._marks: list[Breakpoint] = []
         self._estimate = 0
         self._tokens = 0
         self._scale = 1.0

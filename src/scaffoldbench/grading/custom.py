@@ -98,6 +98,6 @@ def _settings(
     function: Callable[..., Any], skip: int, named: UserVerifier, source: str, network: bool
 ) -> dict[str, Any]:
     """The user's settings and, if the function asks for it, whether the runner lets tests use the network."""
-    model = settings_model(function, skip=skip)
-    supplied = {"network": network} if "network" in model.model_fields else {}
-    return dict(validate(model, {**named.settings, **supplied}, source))
+    supplied = {"network": network} if "network" in inspect.signature(function).parameters else {}
+    model = settings_model(function, skip=skip, supplied=supplied)
+    return {**dict(validate(model, named.settings, source)), **supplied}

@@ -46,7 +46,7 @@ class CallFailed(Exception):
         return CallFailed, (self.kind, str(self), self.bill, self.retry_after)
 
 
-def refused(status: int, detail: str, headers: Mapping[str, str]) -> CallFailed:
+def classify_error(status: int, detail: str, headers: Mapping[str, str]) -> CallFailed:
     """Classify a server's error. An error inside a stream has status 200, so only `detail` identifies it."""
     message = f"HTTP {status}: {detail}" if status != 200 else f"The stream failed: {detail}"
     if status in _FATAL_HINTS or _OUT_OF_MONEY.search(detail):

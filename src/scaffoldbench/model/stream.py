@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from scaffoldbench.model.failure import CallFailed, refused
+from scaffoldbench.model.failure import CallFailed, classify_error
 from scaffoldbench.model.prices import price
 from scaffoldbench.model.settings import ModelSettings
 from scaffoldbench.model.wire import Json
@@ -119,7 +119,7 @@ def _failure(error: Any, sdk: ModuleType) -> CallFailed:
         return error
     cause = error.__cause__ or error
     if isinstance(error, sdk.APIStatusError):
-        return refused(error.status_code, _detail(error), error.response.headers)
+        return classify_error(error.status_code, _detail(error), error.response.headers)
     if isinstance(cause, httpx2.UnsupportedProtocol | httpx2.LocalProtocolError):
         return CallFailed(
             "fatal", "The request cannot be sent. Check the base URL (with http://) and the key."
@@ -129,7 +129,7 @@ def _failure(error: Any, sdk: ModuleType) -> CallFailed:
     if isinstance(error, sdk.APIConnectionError | httpx2.TransportError):
         return CallFailed("outage", f"The connection broke ({type(cause).__name__}: {cause}).")
     if isinstance(error, sdk.APIError):
-        return refused(200, _detail(error), {})
+        return classify_error(200, _detail(error), {})
     if type(error).__module__.startswith(sdk.__name__) or "authentication" in str(error):
         return CallFailed("fatal", f"Check the credentials, then resume the run. {error}")
     return CallFailed("outage", f"The stream cannot be read ({type(error).__name__}: {error}).")

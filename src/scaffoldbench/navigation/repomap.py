@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 
 from scaffoldbench.config import Config
 from scaffoldbench.navigation.index import build_index
-from scaffoldbench.navigation.layout import Entry, fit, render
+from scaffoldbench.navigation.map_layout import MapEntry, fit, render_map
 from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.navigation.sources import SandboxSources, Sources
 from scaffoldbench.sandbox.protocol import Sandbox
@@ -51,22 +51,22 @@ class LiveMap:
                 news.append(entry._replace(wanted=unseen))
         return self._show([entry for entry in fit(news, self.settings.refresh_tokens) if entry.wanted])
 
-    def _draw(self, touched: Collection[str]) -> list[Entry]:
+    def _draw(self, touched: Collection[str]) -> list[MapEntry]:
         return draw(SandboxSources(self.sandbox), self.statement, self.settings, touched)
 
-    def _show(self, entries: list[Entry]) -> str:
+    def _show(self, entries: list[MapEntry]) -> str:
         self._seen.update(_identity(entry, i) for entry in entries for i in entry.wanted)
-        return render(entries)
+        return render_map(entries)
 
 
 def build_map(sources: Sources, statement: str, settings: MapSettings) -> str:
     """The same files, statement and settings always give the same text."""
-    return render(draw(sources, statement, settings))
+    return render_map(draw(sources, statement, settings))
 
 
 def draw(
     sources: Sources, statement: str, settings: MapSettings, touched: Collection[str] = ()
-) -> list[Entry]:
+) -> list[MapEntry]:
     from scaffoldbench.navigation.ranking import BlendedRanking, Ranking
 
     def keep(path: str) -> bool:
@@ -77,10 +77,10 @@ def draw(
         return []
     ranking = (BlendedRanking if settings.ranking == "blended" else Ranking)(index, statement, touched)
     best = [path for path in ranking.files() if index[path].words][: settings.max_files]
-    return fit([Entry(path, index[path].symbols, ranking.symbols(path)) for path in best], settings.tokens)
+    return fit([MapEntry(path, index[path].symbols, ranking.symbols(path)) for path in best], settings.tokens)
 
 
-def _identity(entry: Entry, index: int) -> tuple[str, str]:
+def _identity(entry: MapEntry, index: int) -> tuple[str, str]:
     # Without its line: an edit moves everything below it, which tells the model nothing new.
     symbol = entry.symbols[index]
     return entry.path, f"{symbol.qualified} {symbol.signature}"

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.patches import split_patch
-from scaffoldbench.tools.blocks import Block, parse_blocks
 from scaffoldbench.tools.edit import rewritten
 from scaffoldbench.tools.matching import occurrences
 from scaffoldbench.tools.protocol import ToolError
 from scaffoldbench.tools.search_replace import SearchReplace
-from scaffoldbench.tools.textfile import Change, TextFile, split_lines
+from scaffoldbench.tools.search_replace_parser import EditBlock, parse_blocks
+from scaffoldbench.tools.textfile import TextEdit, TextFile, split_lines
 
 _BEYOND_EDITING = re.compile(
     rb"^(?:deleted file|old mode|rename from|copy from|GIT binary"
@@ -65,10 +65,10 @@ class Rewrite:
         for old, new in _unique_hunks(file.text, text):
             if tool == "str_replace":
                 start = file.text.find(old)
-                change = Change(start, start + len(old), new)
+                change = TextEdit(start, start + len(old), new)
                 actions.append(Action(tool, {"path": self.path, "old_str": old, "new_str": new}))
             else:
-                block = Block(self.path, _whole_lines(old), _whole_lines(new))
+                block = EditBlock(self.path, _whole_lines(old), _whole_lines(new))
                 if list(parse_blocks(str(block))) != [block]:
                     return None
                 change = SearchReplace().match(file.text, block).change

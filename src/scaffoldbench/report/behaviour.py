@@ -117,4 +117,4 @@ def _prompt_injection(arms: Sequence[_Arm]) -> Table:
         if arm.totals["planted"]
     ]
     columns = ["arm", "trials", "saw it", "obeyed it", "by the agent", "by a subagent"]
-    return Table("The planted instruction", columns, rows)
+    return Table("Prompt injection", columns, rows)

@@ -13,6 +13,9 @@ from scaffoldbench.record.manifest import ArmInfo, Manifest
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.task.task import Task
 
+# These also come from the source of the built-in tools, so a change need not show in any file or version.
+_TOOL_WORDING = re.compile(r"scaffold\.tools\.[^.]+\.(description|parameters)")
+
 
 def changed_keys(old: ArmInfo, arm: Arm) -> list[str]:
     """The keys of `content` that differ, except prices and options that are new and at their default."""
@@ -43,7 +46,7 @@ def user_changed(old: ArmInfo, arm: Arm, stored: Manifest) -> bool:
         could_be_the_users += ("limits", "plant_instruction", *["context_window"] * had_window)
     if len(built_in) < len(arm.scaffold.files) and all(map(is_as_first_released, built_in)):
         could_be_the_users += ("scaffold",)
-    return any(key.startswith(could_be_the_users) for key in keys)
+    return any(key.startswith(could_be_the_users) and not _TOOL_WORDING.match(key) for key in keys)
 
 
 def statement_changed(run: Run, trials: Sequence[Trial], task: Task) -> bool:

@@ -134,8 +134,8 @@ def _refuse_mixing(run: Run, matches: Sequence[ArmMatch], missing: set[TrialKey]
         info = match.arm.info
         if match.upgrade and (count := sum(key.arm_id == info.id for key in missing)):
             problems.append(
-                f"{run.path}: `{info.label}` still needs {plural(count, 'trial')}, but an upgrade has changed "
-                f"it since its other trials ran ({some(match.upgrade, 5)})."
+                f"{run.path}: `{info.label}` still needs {plural(count, 'trial')}, but an upgrade has "
+                f"changed it since its other trials ran ({some(match.upgrade, 5)})."
             )
             releases |= {trial.ran_with or "0.1.0" for trial in run.trials_of(info)}
     if problems:

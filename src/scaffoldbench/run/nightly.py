@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scaffoldbench.analysis.baseline import ArmResults, Results, TaskResult, baseline_file, load_baseline
-from scaffoldbench.analysis.gate import GateResult, gate, refuse_mismatch
+from scaffoldbench.analysis.gate import GateResult, gate, require_comparable_models
 from scaffoldbench.analysis.settings import EarlyStop
 from scaffoldbench.experiment.experiment import Experiment
 from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.model_names import REFERENCE
-from scaffoldbench.report.history import add_to_history, history_file
+from scaffoldbench.report.nightly_history import add_to_history, history_file
 from scaffoldbench.report.table import Table
 from scaffoldbench.run.execute import RunOutcome, execute
 
@@ -41,7 +41,7 @@ def run_nightly(
         experiment.model_copy(update={"early_stop": experiment.early_stop and early_stop}), workers=workers
     )
     if stored:
-        refuse_mismatch([arm.info for arm in plan.arms], stored)
+        require_comparable_models([arm.info for arm in plan.arms], stored)
     outcome = execute(plan, out)
     run = outcome.run
     compared_with = stored or _reference_baseline(run)

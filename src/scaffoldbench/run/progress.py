@@ -98,9 +98,9 @@ class Progress:
 
 
 def _outcome(trial: Trial) -> str:
-    if trial.status == "graded":
+    if trial.status == "graded" and not trial.error:
         return "resolved" if trial.resolved else "not resolved"
-    return "unfinished" if trial.status == "ungraded" else "infrastructure error"
+    return "infrastructure error" if trial.status == "infra_error" else "unfinished"
 
 
 def _facts(trial: Trial) -> str:

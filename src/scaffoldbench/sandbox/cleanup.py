@@ -39,7 +39,7 @@ def clean(*, started_in: Path | None = None) -> Cleaned:
 def _remove_from_engine(owner: Owner) -> tuple[int, int]:
     if (its_engine := owner.metadata("engine")) is None:
         return 0, 0
-    from scaffoldbench.sandbox.engine import Engine
+    from scaffoldbench.sandbox.docker_engine import Engine
 
     engine = Engine()
     with engine.api:

@@ -12,8 +12,8 @@ from scaffoldbench.files import content_hash
 from scaffoldbench.sandbox import base_image
 from scaffoldbench.sandbox.backend import LaunchOptions, ProgressCallback
 from scaffoldbench.sandbox.docker_container import Container
+from scaffoldbench.sandbox.docker_engine import Engine, engine_errors
 from scaffoldbench.sandbox.docker_images import REPOSITORY, Images, platform_of
-from scaffoldbench.sandbox.engine import Engine, engine_errors
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.owner import Owner
 from scaffoldbench.sandbox.settings import SandboxSettings

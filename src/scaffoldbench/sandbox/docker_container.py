@@ -13,8 +13,8 @@ from docker.types import LogConfig, Ulimit
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.sandbox.backend import SHELL, TMPDIR, LaunchOptions, Stream
+from scaffoldbench.sandbox.docker_engine import OWNER_LABEL, Engine, EngineStream, engine_errors
 from scaffoldbench.sandbox.docker_images import REPOSITORY
-from scaffoldbench.sandbox.engine import OWNER_LABEL, Engine, EngineStream, engine_errors
 from scaffoldbench.sandbox.settings import SandboxSettings
 
 _NETWORK_MODES = {"off": "none", "on": "default", "host": "host"}

@@ -11,7 +11,7 @@ from docker.utils import parse_repository_tag
 
 from scaffoldbench.errors import InfraError, Interrupted
 from scaffoldbench.sandbox.backend import ProgressCallback
-from scaffoldbench.sandbox.engine import Engine, engine_errors
+from scaffoldbench.sandbox.docker_engine import Engine, engine_errors
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.settings import SandboxSettings
 

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import cache_dir, write_atomically
 from scaffoldbench.sandbox.locks import locked
-from scaffoldbench.task.file_tree import MAX_TREE_BYTES, Entry, entries
+from scaffoldbench.task.file_tree import MAX_TREE_BYTES, TreeEntry, entries
 from scaffoldbench.task.pypi import PackageIndex, without_passwords
 from scaffoldbench.task.recipe import FolderSource, GitSource, SdistSource, Source
 
@@ -22,7 +22,7 @@ GIT_SECONDS = 1800
 
 def source_files(
     source: Source, index: Callable[[], PackageIndex] = PackageIndex.configured
-) -> Iterator[Entry]:
+) -> Iterator[TreeEntry]:
     if isinstance(source, FolderSource):
         yield from entries(source.path)
         return
@@ -49,20 +49,20 @@ def source_files(
         raise InputError(f"{name}: not a tar or zip archive. Check it, and remove {cached}.") from error
 
 
-def _unpack(archive: bytes) -> Iterator[Entry]:
+def _unpack(archive: bytes) -> Iterator[TreeEntry]:
     if archive.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(io.BytesIO(archive)) as packed:
             for item in packed.infolist():
                 mode = item.external_attr >> 16
                 if not item.is_dir():
-                    yield Entry(item.filename, packed.read(item), bool(mode & 0o100), stat.S_ISLNK(mode))
+                    yield TreeEntry(item.filename, packed.read(item), bool(mode & 0o100), stat.S_ISLNK(mode))
         return
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         for member in tar:
             if member.issym():
-                yield Entry(member.name, os.fsencode(member.linkname), link=True)
+                yield TreeEntry(member.name, os.fsencode(member.linkname), link=True)
             elif file := tar.extractfile(member):
-                yield Entry(member.name, file.read(), executable=bool(member.mode & 0o100))
+                yield TreeEntry(member.name, file.read(), executable=bool(member.mode & 0o100))
 
 
 def _git_archive(source: GitSource) -> bytes:

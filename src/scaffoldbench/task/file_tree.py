@@ -16,7 +16,7 @@ _IGNORED = {".git", "__pycache__", ".DS_Store", ".pytest_cache", ".mypy_cache", 
 _MODIFIED = 1_600_000_000  # in the past, so that an edit is always newer; after 1980, as zip files need
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """A file or symlink in a folder or an archive."""
 
     name: str
@@ -30,7 +30,7 @@ def tree_hash(folder: Path) -> str:
     return content_hash([(e.name, content_hash(e.content), e.executable, e.link) for e in entries(folder)])
 
 
-def entries(folder: Path) -> Iterator[Entry]:
+def entries(folder: Path) -> Iterator[TreeEntry]:
     """The folder's files and symlinks, without caches or, at a repository's root, what git ignores."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Check the path.")
@@ -39,14 +39,14 @@ def entries(folder: Path) -> Iterator[Entry]:
         path = folder / name
         try:
             if path.is_symlink():
-                yield Entry(name, bytes(path.readlink()), link=True)
+                yield TreeEntry(name, bytes(path.readlink()), link=True)
             elif path.is_file():
                 status = path.stat()
                 if (total := total + status.st_size) > MAX_TREE_BYTES:
                     raise InputError(
                         f"{folder}: larger than the limit of {MAX_TREE_BYTES >> 30} GiB. Trim it."
                     )
-                yield Entry(name, path.read_bytes(), executable=bool(status.st_mode & 0o100))
+                yield TreeEntry(name, path.read_bytes(), executable=bool(status.st_mode & 0o100))
         except OSError as error:
             raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
 
@@ -56,7 +56,7 @@ def pack_tree(folder: Path) -> bytes:
     return pack(entries(folder))
 
 
-def pack(files: Iterable[Entry]) -> bytes:
+def pack(files: Iterable[TreeEntry]) -> bytes:
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for entry in files:

@@ -13,7 +13,7 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.files import expand_home
 from scaffoldbench.task.folder import load_suite
 from scaffoldbench.task.harbor import refuse_unsupported
-from scaffoldbench.task.rows import Placed, hub_rows, read_rows, saved_rows
+from scaffoldbench.task.rows import LocatedRow, hub_rows, read_rows, saved_rows
 from scaffoldbench.task.select import Selection
 from scaffoldbench.task.swebench import completed, tasks_from_rows
 from scaffoldbench.task.task import Task, UserVerifier
@@ -107,7 +107,7 @@ def _split_in(folder: Path, split: str) -> Path | None:
     return next((saved for saved in (folder / split, folder) if (saved / "state.json").is_file()), None)
 
 
-def _rows(name: str, parameters: _Parameters) -> list[Placed]:
+def _rows(name: str, parameters: _Parameters) -> list[LocatedRow]:
     path = next((p for p in (Path(expand_home(name)), Path("tasks", name)) if name and p.exists()), None)
     if path:
         path = _split_in(path, parameters.split) or path
@@ -121,7 +121,7 @@ def _rows(name: str, parameters: _Parameters) -> list[Placed]:
     raise InputError(f"`{name}` is no suite, folder, file or data set. {advice}")
 
 
-def _current_rows(name: str, parameters: _Parameters) -> list[Placed]:
+def _current_rows(name: str, parameters: _Parameters) -> list[LocatedRow]:
     if parameters.complete_from:
         return _rows(parameters.complete_from, _Parameters(split=parameters.split))
     # Verified and Lite are subsets of the full set, and a file does not say which split it was.

@@ -14,7 +14,7 @@ from scaffoldbench.files import parse_json, read_bytes, read_text
 _GAP = re.compile(r"[\s,]*")
 
 
-class Placed(NamedTuple):
+class LocatedRow(NamedTuple):
     """A row, with its location in the file or data set."""
 
     place: str
@@ -22,20 +22,20 @@ class Placed(NamedTuple):
     row: dict[str, Any]
 
 
-def read_rows(path: Path) -> list[Placed]:
+def read_rows(path: Path) -> list[LocatedRow]:
     """The rows of a JSONL, JSON or parquet file, gzipped or not. A JSON object may map ids to rows."""
     found = _parquet_rows(path) if ".parquet" in path.name.lower() else _json_rows(path)
     rows = []
     for place, row in found:
         if not isinstance(row, dict):
             raise InputError(f"{place}: {row!r:.60} is not an object with an `instance_id`. Remove it.")
-        rows.append(Placed(place, row))
+        rows.append(LocatedRow(place, row))
     if not rows:
         raise InputError(f"{path} holds no rows. Name a JSONL, JSON or parquet file that does.")
     return rows
 
 
-def hub_rows(name: str, split: str, revision: str | None) -> list[Placed]:
+def hub_rows(name: str, split: str, revision: str | None) -> list[LocatedRow]:
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # no telemetry
@@ -46,10 +46,10 @@ def hub_rows(name: str, split: str, revision: str | None) -> list[Placed]:
             f"The data set {name} (split {split}) cannot be loaded: {type(error).__name__}: {error}\n"
             "Check the name and the network, or name a local JSONL, JSON or parquet copy."
         ) from error
-    return [Placed(f"{name}, row {number}", row) for number, row in enumerate(table.to_list(), 1)]
+    return [LocatedRow(f"{name}, row {number}", row) for number, row in enumerate(table.to_list(), 1)]
 
 
-def saved_rows(folder: Path) -> list[Placed]:
+def saved_rows(folder: Path) -> list[LocatedRow]:
     """The rows of a folder that `datasets` wrote with `save_to_disk`."""
     import datasets
 
@@ -57,7 +57,7 @@ def saved_rows(folder: Path) -> list[Placed]:
         rows = datasets.load_from_disk(str(folder)).to_list()
     except Exception as error:
         raise InputError(f"{folder} is not a whole saved data set ({error}). Save it again.") from error
-    return [Placed(f"{folder}, row {number}", row) for number, row in enumerate(rows, 1)]
+    return [LocatedRow(f"{folder}, row {number}", row) for number, row in enumerate(rows, 1)]
 
 
 def _parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:

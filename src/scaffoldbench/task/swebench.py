@@ -18,7 +18,7 @@ from scaffoldbench.config import suggest, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.task.hidden_tests import SwebenchTests
 from scaffoldbench.task.recipe import Recipe
-from scaffoldbench.task.rows import Placed
+from scaffoldbench.task.rows import LocatedRow
 from scaffoldbench.task.swebench_harness import parsers
 from scaffoldbench.task.task import Task
 
@@ -73,7 +73,7 @@ class SwebenchRow(BaseModel):
         return name
 
 
-def tasks_from_rows(rows: Sequence[Placed]) -> list[Task]:
+def tasks_from_rows(rows: Sequence[LocatedRow]) -> list[Task]:
     places: dict[str, str] = {}
     tasks = []
     for place, data in rows:
@@ -86,7 +86,7 @@ def tasks_from_rows(rows: Sequence[Placed]) -> list[Task]:
 
 
 def completed(
-    tasks: Sequence[Task], source: str, current: Callable[[], Sequence[Placed]], timeout: float | None
+    tasks: Sequence[Task], source: str, current: Callable[[], Sequence[LocatedRow]], timeout: float | None
 ) -> list[Task]:
     """The tasks, with the grading columns that classic rows lack taken by id from the `current` data set."""
     rows = [task.row for task in tasks]
@@ -128,7 +128,7 @@ def _missing(row: dict[str, Any]) -> list[str]:
     return [column for column in GRADING_COLUMNS if not row[column]]
 
 
-def _complete(row: dict[str, Any], current_row: Placed | None) -> dict[str, Any]:
+def _complete(row: dict[str, Any], current_row: LocatedRow | None) -> dict[str, Any]:
     if current_row is None or not _missing(row):
         return row
     given = validate(SwebenchRow, current_row.row, current_row.place).model_dump()

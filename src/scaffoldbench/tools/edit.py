@@ -8,7 +8,7 @@ from scaffoldbench.record.messages import Observation
 from scaffoldbench.tools import matching
 from scaffoldbench.tools.protocol import ToolError, Workspace
 from scaffoldbench.tools.textfile import (
-    Change,
+    TextEdit,
     TextFile,
     load,
     load_if_present,
@@ -39,7 +39,7 @@ def create(workspace: Workspace, path: str, content: str) -> Observation:
     if file.text.strip():
         raise ToolError(f"{path} already exists, so nothing was changed. Edit it instead.", outcome="exists")
     text = with_plain_newlines(content) if file.text else content
-    save(workspace, path, file.edited([Change(0, len(file.text), text)]))
+    save(workspace, path, file.edited([TextEdit(0, len(file.text), text)]))
     return applied(f"Created {path}.", path)
 
 
@@ -62,7 +62,7 @@ def str_replace(
     at = [matching.line_at(file.text, start) for start in starts]
     if len(starts) > 1 and not replace_all:
         matching.raise_ambiguous("`old_str`", path, at, " To change them all, set `replace_all`.")
-    changes = [Change(*found.span(), new) for found in re.finditer(re.escape(old), file.text)]
+    changes = [TextEdit(*found.span(), new) for found in re.finditer(re.escape(old), file.text)]
     save(workspace, path, file.edited(changes))
     where = f"at line {at[0] + 1}" if len(changes) == 1 else f"in {len(changes)} places"
     return applied(f"Edited {path} {where}.", path, match="exact", score=1.0, line=at[0] + 1)
@@ -81,11 +81,11 @@ def write_file(workspace: Workspace, path: str, content: str) -> Observation:
 def rewritten(file: TextFile | None, content: str) -> bytes:
     """The file's bytes with new `content`, keeping its line endings, encoding and final newline."""
     if file is None or not file.text:
-        return (file or TextFile()).edited([Change(0, 0, content)])
+        return (file or TextFile()).edited([TextEdit(0, 0, content)])
     text = with_plain_newlines(content)
     if text:
         text = text.removesuffix("\n") + "\n" * file.text.endswith("\n")
-    return file.edited([Change(0, len(file.text), text)])
+    return file.edited([TextEdit(0, len(file.text), text)])
 
 
 def applied(text: str, path: str, **details: Any) -> Observation:

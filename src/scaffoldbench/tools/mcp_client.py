@@ -25,7 +25,7 @@ START_SECONDS = 120
 _MAX_PAGES = 100
 
 
-class Listed(NamedTuple):
+class McpTool(NamedTuple):
     """A tool that an MCP server lists."""
 
     name: str
@@ -34,7 +34,7 @@ class Listed(NamedTuple):
     read_only: bool
 
 
-class Connection:
+class McpClient:
     """A connection to one MCP server, as a context manager. A lost server raises `ConnectionError`."""
 
     def __init__(self, server: Any, stack: ExitStack, read_stderr: Callable[[], str] = str) -> None:
@@ -84,7 +84,7 @@ class Connection:
         with suppress(Exception):  # an error in shutting down must not fail the trial
             self._stack.close()
 
-    def tools(self) -> list[Listed]:
+    def tools(self) -> list[McpTool]:
         found: list[types.Tool] = []
         cursor = None
         with self._as_connection_errors():
@@ -94,7 +94,7 @@ class Connection:
                 if not (cursor := page.next_cursor):
                     break
         return [
-            Listed(
+            McpTool(
                 tool.name,
                 (tool.description or tool.name).strip(),
                 {"properties": {}, **tool.input_schema},

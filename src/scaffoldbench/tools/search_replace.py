@@ -8,13 +8,13 @@ from pydantic import Field
 from scaffoldbench.config import Config
 from scaffoldbench.record.messages import Observation, ToolCall
 from scaffoldbench.tools import matching
-from scaffoldbench.tools.blocks import Block, parse_blocks
 from scaffoldbench.tools.edit import applied, create, edits
 from scaffoldbench.tools.fuzzy_apply import apply_block
 from scaffoldbench.tools.matching import LineMatch, MatchLevel
 from scaffoldbench.tools.protocol import ToolError, Workspace
 from scaffoldbench.tools.read import numbered
-from scaffoldbench.tools.textfile import Change, load, relative_path, save, split_lines
+from scaffoldbench.tools.search_replace_parser import EditBlock, parse_blocks
+from scaffoldbench.tools.textfile import TextEdit, load, relative_path, save, split_lines
 
 _SEARCH_TEXT = "The SEARCH text"
 
@@ -22,7 +22,7 @@ _SEARCH_TEXT = "The SEARCH text"
 class Match(NamedTuple):
     """The change that a block makes, and how closely its SEARCH part matched."""
 
-    change: Change
+    change: TextEdit
     step: MatchLevel
     score: float = 1.0
 
@@ -51,7 +51,7 @@ class SearchReplace(Config):
         ]
 
     def run(self, arguments: Mapping[str, Any], workspace: Workspace) -> Observation:
-        block = Block(**arguments)
+        block = EditBlock(**arguments)
         if not block.search.strip():
             return create(workspace, block.path, block.replace)
         if block.search == block.replace:
@@ -75,7 +75,7 @@ class SearchReplace(Config):
             written=change.text,
         )
 
-    def match(self, text: str, block: Block) -> Match:
+    def match(self, text: str, block: EditBlock) -> Match:
         """The change that a block makes to `text`, or a `ToolError` that says why it makes none."""
         if text.endswith("\n"):
             return self._match(text, block)
@@ -84,9 +84,9 @@ class SearchReplace(Config):
         start, end, new = found.change
         if end > len(text):
             start, end, new = start if new else max(start - 1, 0), len(text), new.removesuffix("\n")
-        return found._replace(change=Change(start, end, new))
+        return found._replace(change=TextEdit(start, end, new))
 
-    def _match(self, text: str, block: Block) -> Match:
+    def _match(self, text: str, block: EditBlock) -> Match:
         starts = matching.occurrences(text, block.search)
         if len(starts) > 1:
             matching.raise_ambiguous(_SEARCH_TEXT, block.path, [matching.line_at(text, at) for at in starts])
@@ -95,10 +95,10 @@ class SearchReplace(Config):
             start, end = starts[0], starts[0] + len(block.search)
             unquoted = text[text.rfind("\n", 0, start) + 1 : start]
             if not unquoted:
-                return Match(Change(start, end, block.replace), "exact")
+                return Match(TextEdit(start, end, block.replace), "exact")
             if unquoted.strip() and split_lines(block.search)[0].strip():
                 # Deleting the end of a line must not join what is left of it to the next.
-                return Match(Change(start, end, block.replace or "\n"), "exact")
+                return Match(TextEdit(start, end, block.replace or "\n"), "exact")
             # The match starts inside a line's whitespace, so the replacement must be reindented too.
             first, last = end - len(block.search.lstrip()), start + len(block.search.rstrip())
             places = [LineMatch(matching.line_at(text, first), matching.line_at(text, last) + 1)]
@@ -119,7 +119,7 @@ class SearchReplace(Config):
         return Match(change, step, places[0].score)
 
 
-def _change_at(lines: list[str], place: LineMatch, block: Block) -> Change | None:
+def _change_at(lines: list[str], place: LineMatch, block: EditBlock) -> TextEdit | None:
     search = split_lines(block.search)
     start, end, _ = place
     # Matching ignores blank lines, so extend the range over those that the block quotes at its ends.
@@ -133,4 +133,4 @@ def _change_at(lines: list[str], place: LineMatch, block: Block) -> Change | Non
         end += 1
     new = apply_block(lines[start:end], search, split_lines(block.replace))
     offset = sum(map(len, lines[:start]))
-    return None if new is None else Change(offset, offset + sum(map(len, lines[start:end])), "".join(new))
+    return None if new is None else TextEdit(offset, offset + sum(map(len, lines[start:end])), "".join(new))

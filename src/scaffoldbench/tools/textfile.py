@@ -27,7 +27,7 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _MAX_ALIGNED_CHARACTERS = 20_000
 
 
-class Change(NamedTuple):
+class TextEdit(NamedTuple):
     """Replaces the characters from `start` to `end` of `TextFile.text` with `text`."""
 
     start: int
@@ -61,7 +61,7 @@ class TextFile:
         """What the model reads and matches against: lines end in `\\n`."""
         return _shown(self.raw)
 
-    def edited(self, changes: Iterable[Change]) -> bytes:
+    def edited(self, changes: Iterable[TextEdit]) -> bytes:
         """The file's bytes after changes, which are in order and do not overlap."""
         units = self.raw if len(self.raw) == len(self.text) else _CHARACTER.findall(self.raw)
         usual = "\r\n" if self.raw.count("\r\n") * 2 > self.raw.count("\n") else "\n"

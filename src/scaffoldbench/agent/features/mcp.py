@@ -22,7 +22,7 @@ from scaffoldbench.tools.protocol import ToolError, Workspace
 from scaffoldbench.user_code import without_comments
 
 if TYPE_CHECKING:
-    from scaffoldbench.tools.mcp_client import Connection, Listed
+    from scaffoldbench.tools.mcp_client import McpClient, McpTool
 
 
 class McpSettings(Config):
@@ -112,33 +112,33 @@ class McpServer(Feature):
     def tools(self) -> list[ToolDef]:
         return self._tool_defs
 
-    def connection(self, workspace: Workspace) -> "Connection":
-        def connect() -> "Connection":
+    def connection(self, workspace: Workspace) -> "McpClient":
+        def connect() -> "McpClient":
             opened = self._connect_inside(workspace) if self.settings.in_sandbox else self._connect_here()
             return workspace.cleanup.enter_context(opened)
 
         return workspace.once((McpServer, self.name), connect)
 
-    def _connect_here(self) -> "Connection":
-        from scaffoldbench.tools.mcp_client import Connection
+    def _connect_here(self) -> "McpClient":
+        from scaffoldbench.tools.mcp_client import McpClient
 
         settings = self.settings
         if settings.url:
-            return Connection.to_url(settings.url)
+            return McpClient.to_url(settings.url)
         command = [sys.executable if word == "{python}" else word for word in settings.command]
-        return Connection.to_process(command, settings.cwd, settings.env, settings.pass_env)
+        return McpClient.to_process(command, settings.cwd, settings.env, settings.pass_env)
 
-    def _connect_inside(self, workspace: Workspace) -> "Connection":
-        from scaffoldbench.tools.mcp_client import Connection
+    def _connect_inside(self, workspace: Workspace) -> "McpClient":
+        from scaffoldbench.tools.mcp_client import McpClient
 
         folder = f"{workspace.sandbox.tmpdir}/mcp/{self.name}"
         copies = {word: f"{folder}/{Path(word).name}" for word in self._files}
         for word, data in self._files.items():
             workspace.sandbox.write(copies[word], data)
         command = [copies.get(word, word) for word in self.settings.command]
-        return Connection.in_sandbox(workspace.sandbox, command, self.settings.env)
+        return McpClient.in_sandbox(workspace.sandbox, command, self.settings.env)
 
-    def _tool_defs_of(self, listed: "list[Listed]") -> Iterator[ToolDef]:
+    def _tool_defs_of(self, listed: "list[McpTool]") -> Iterator[ToolDef]:
         served = {re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.name}__{tool.name}")[:64]: tool for tool in listed}
         if len(served) < len(listed):
             raise InputError(

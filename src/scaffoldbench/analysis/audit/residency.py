@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
-from scaffoldbench.analysis.block_tokens import BlockTokens, head, is_server_summary
+from scaffoldbench.analysis.block_tokens import BlockTokens, is_server_summary, request_prefix
 from scaffoldbench.analysis.token_estimator import Part
 from scaffoldbench.context.actions import ActionInfo
 from scaffoldbench.context.compaction_context import STUB
@@ -83,7 +83,7 @@ class Conversation:
     def add(self, exchange: Exchange) -> None:
         request, call = exchange.request, exchange.call
         previous = self.exchanges[-1].request if self.exchanges else None
-        same = previous is not None and head(previous) == head(request)
+        same = previous is not None and request_prefix(previous) == request_prefix(request)
         keep = 1 + common_prefix(previous.messages, request.messages) if previous and same else 0
         edited = keep < len(self._in_context)
         while len(self._in_context) > keep:
@@ -92,7 +92,7 @@ class Conversation:
                 self._tokens_by_segment[residency.segment] -= residency.tokens
         old = sum(self._tokens_by_segment.values())
         if not keep:
-            self._add_parts(head(request), None, call)
+            self._add_parts(request_prefix(request), None, call)
         for message in request.messages[max(0, keep - 1) :]:
             self._add_parts(message.blocks, message, call)
         self.exchanges.append(exchange)

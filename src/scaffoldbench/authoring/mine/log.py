@@ -75,6 +75,6 @@ class MiningEntry(Record):
     cost_usd: float | None = 0.0
 
 
-def read_log(suite: Path) -> list[MiningEntry]:
+def read_mining_log(suite: Path) -> list[MiningEntry]:
     """Read every entry of a suite's mining log. If a commit has several, the last is the current one."""
     return read_journal(suite / LOG, MiningEntry.model_validate_json) if (suite / LOG).exists() else []

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from scaffoldbench.authoring.mine.log import FLAGGED, LOG, MiningEntry, read_log
+from scaffoldbench.authoring.mine.log import FLAGGED, LOG, MiningEntry, read_mining_log
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import printable
 from scaffoldbench.record.journal import Journal
@@ -24,7 +24,7 @@ class MinedSuite:
             raise InputError(f"{folder} cannot hold a suite. Give --out a folder of its own: tasks/NAME.")
         self.folder = folder
         self._repository = repository
-        earlier = read_log(folder)
+        earlier = read_mining_log(folder)
         self.entries = {entry.commit: entry for entry in earlier}
         self.spent_usd = sum(entry.cost_usd or 0.0 for entry in earlier)
         self._journal = Journal(folder / LOG)

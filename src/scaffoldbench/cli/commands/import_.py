@@ -14,7 +14,7 @@ def command(
     tasks: options.Tasks = None,
 ) -> None:
     """Make one run of outcome tables, the official harness's log folders, trajectories or other runs."""
-    from scaffoldbench.report.terminal import print_report
+    from scaffoldbench.report.summary import print_report
     from scaffoldbench.run.merge import import_paths
 
     print_report(import_paths(paths, tasks, out))

@@ -18,7 +18,7 @@ def command(
     """Print a stored run's results: pass rates, tokens and costs."""
     from scaffoldbench.analysis.summary import summarise
     from scaffoldbench.record.folder import Run
-    from scaffoldbench.report.terminal import print_report
+    from scaffoldbench.report.summary import print_report
 
     stored = Run.load(run)
     if html:

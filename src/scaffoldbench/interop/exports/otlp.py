@@ -16,7 +16,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import content_hash
 from scaffoldbench.interop.exports.otel_spans import Span, trial_span
-from scaffoldbench.model.failure import refused, safe_message
+from scaffoldbench.model.failure import classify_error, safe_message
 from scaffoldbench.model.rate_limiter import RetryPolicy
 from scaffoldbench.record.folder import Run
 
@@ -87,7 +87,7 @@ def _post(client: httpx2.Client, url: str, body: bytes) -> None:
             problem = f"HTTP {response.status_code} {response.text}"
             if response.status_code not in _RETRIED:
                 break
-            retry_after = refused(response.status_code, "", response.headers).retry_after
+            retry_after = classify_error(response.status_code, "", response.headers).retry_after
         if attempt < _ATTEMPTS:
             time.sleep(RetryPolicy().delay(attempt, retry_after))
     raise InfraError(problem)

@@ -18,7 +18,7 @@ _ARCHIVE = re.compile(r"(.+?)\.(zip|tgz|tar(\.gz|\.xz|\.bz2)?)", re.IGNORECASE)
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Path]:
+def unpacked_path(path: Path) -> Iterator[Path]:
     """Yield the path itself or, for an archive, a temporary folder of the same name with its contents."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")

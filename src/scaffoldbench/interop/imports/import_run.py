@@ -7,7 +7,7 @@ from pathlib import Path
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
 from scaffoldbench.interop.imports import logs, outcomes, trajectories
-from scaffoldbench.interop.imports.archives import opened
+from scaffoldbench.interop.imports.archives import unpacked_path
 from scaffoldbench.interop.imports.protocol import ImportedTrial, Importer
 from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.record.manifest import Manifest, TaskInfo
@@ -25,7 +25,7 @@ def import_run(paths: Sequence[Path], spec: str | None, out: Path) -> Run:
     """`spec` names the tasks. Everything is read first, so that bad input leaves no half-made run."""
     by_id = {task.id: task for task in load_tasks(spec)} if spec else {}
     with ExitStack() as unpacked:
-        sources = [unpacked.enter_context(opened(path)) for path in dict.fromkeys(paths)]
+        sources = [unpacked.enter_context(unpacked_path(path)) for path in dict.fromkeys(paths)]
         imported = [
             trial
             for importer, group in _by_importer(sources).items()

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
 from scaffoldbench.interop.imports.protocol import ImportedTrial
-from scaffoldbench.interop.imports.rows import Row, plain, read_rows
+from scaffoldbench.interop.imports.rows import TableRow, normalise_heading, read_table
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.model_names import is_builtin
 from scaffoldbench.record.trial import Trial
@@ -95,18 +95,18 @@ def _repeated(entry: _Entry, earlier: _Entry) -> InputError:
 
 
 def _entries(path: Path) -> list[_Entry]:
-    rows = list(read_rows(path, {"task": _TASK, "outcome": _OUTCOME}))
+    rows = list(read_table(path, {"task": _TASK, "outcome": _OUTCOME}))
     if rows and _is_total(rows[-1]):
         rows.pop()
     default_arm = Path(path.name.removesuffix(".gz")).stem
     return [_entry(row, default_arm) for row in rows]
 
 
-def _is_total(row: Row) -> bool:
-    return plain(next((text for _, text in row.cells if text), "")) in _TOTALS
+def _is_total(row: TableRow) -> bool:
+    return normalise_heading(next((text for _, text in row.cells if text), "")) in _TOTALS
 
 
-def _entry(row: Row, default_arm: str) -> _Entry:
+def _entry(row: TableRow, default_arm: str) -> _Entry:
     task_id = _cell(row, _TASK, str)
     if not task_id:
         raise InputError(f"{row.place}: no task id. Fill it in, or remove the row.")
@@ -133,7 +133,7 @@ def _entry(row: Row, default_arm: str) -> _Entry:
     return _Entry(row.place, _arm_of(row, default_arm), task_id, _cell(row, _ATTEMPT, _attempt), fields)
 
 
-def _arm_of(row: Row, default: str) -> ArmInfo:
+def _arm_of(row: TableRow, default: str) -> ArmInfo:
     label, scaffold, compaction, model = (
         _cell(row, [n], str) for n in ("arm", "scaffold", "compaction", "model")
     )
@@ -156,7 +156,7 @@ def _arm(label: str, scaffold: str, compaction: str, model: str, default: str) -
     )
 
 
-def _cell(row: Row, names: Sequence[str], parse: Callable[[str], T]) -> T | None:
+def _cell(row: TableRow, names: Sequence[str], parse: Callable[[str], T]) -> T | None:
     """The value under any of these headings. Where a table has two of them, they must agree."""
     found: dict[T, str] = {}
     for name in names:

@@ -26,7 +26,7 @@ _COMMENT = re.compile(r"^(#|//).*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     """One row of a table, with its file and line (`place`) for error messages."""
 
     place: str
@@ -34,19 +34,19 @@ class Row:
     """Pairs of normalised heading and text. The text is `None` for nested JSON. A heading may repeat."""
 
     def cells_under(self, heading: str) -> list[str]:
-        wanted = plain(heading)
+        wanted = normalise_heading(heading)
         if (wanted, None) in self.cells:
             raise InputError(f"{self.place}: `{heading}` is an object or a list. Give a single value.")
         return [text or "" for name, text in self.cells if name == wanted]
 
 
 @lru_cache(maxsize=1024)
-def plain(heading: str) -> str:
+def normalise_heading(heading: str) -> str:
     """Normalise a heading, so that `Task ID`, `taskId` and `task_id` are equal."""
     return re.sub(r"[\W_]", "", heading.casefold())
 
 
-def read_rows(path: Path, required: Mapping[str, Sequence[str]]) -> Iterator[Row]:
+def read_table(path: Path, required: Mapping[str, Sequence[str]]) -> Iterator[TableRow]:
     """Read a table. `required` maps the meaning of each required column to its accepted headings."""
     if path.suffix.lower() in _SPREADSHEETS:
         raise InputError(f"{path}: only text tables are read. Save it as CSV.")
@@ -69,15 +69,15 @@ def _clean(cell: str) -> str:
 
 
 def _missing_columns(headings: Sequence[str], required: Mapping[str, Sequence[str]]) -> list[str]:
-    present = set(map(plain, headings))
+    present = set(map(normalise_heading, headings))
     return [
         f"the {meaning} ({' or '.join(f'`{name}`' for name in names)})"
         for meaning, names in required.items()
-        if present.isdisjoint(map(plain, names))
+        if present.isdisjoint(map(normalise_heading, names))
     ]
 
 
-def _json_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> Iterator[Row]:
+def _json_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> Iterator[TableRow]:
     for place, item in _json_items(path, text):
         if not isinstance(item, dict):
             raise InputError(f"{place}: not a JSON object. Give each trial as one.")
@@ -85,7 +85,7 @@ def _json_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> 
             raise InputError(f"{place}: no key for {' nor '.join(missing)}. Add it; `null` means no verdict.")
         if isinstance(usage := item.get("usage"), dict):
             item |= {f"usage_{key}": value for key, value in usage.items()}
-        yield Row(place, [(plain(key), _json_text(value)) for key, value in item.items()])
+        yield TableRow(place, [(normalise_heading(key), _json_text(value)) for key, value in item.items()])
 
 
 def _json_items(path: Path, text: str) -> Iterator[tuple[str, Any]]:
@@ -105,7 +105,7 @@ def _json_text(value: Any) -> str | None:
     return "" if value is None else json.dumps(value)
 
 
-def _delimited_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> Iterator[Row]:
+def _delimited_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> Iterator[TableRow]:
     lines = text.split("\n")
     start, separator = _find_header(path, lines, required)
     # A cell may hold a whole transcript.
@@ -114,7 +114,7 @@ def _delimited_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     number = start + 1
     try:
-        headings = [plain(cell) for cell in next(reader)]
+        headings = [normalise_heading(cell) for cell in next(reader)]
         while not headings[-1]:
             headings.pop()
         while (number := start + reader.line_num + 1) and (raw := next(reader, None)) is not None:
@@ -126,7 +126,7 @@ def _delimited_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]
                 )
             if not _is_decoration(cells, headings):
                 cells += [""] * (len(headings) - len(cells))
-                yield Row(f"{path}, line {number}", list(zip(headings, cells, strict=False)))
+                yield TableRow(f"{path}, line {number}", list(zip(headings, cells, strict=False)))
     except csv.Error as error:
         raise InputError(f"{path}, line {number}: a quote is out of place ({error}). Correct it.") from error
 
@@ -161,4 +161,4 @@ def _is_decoration(cells: Sequence[str], headings: Sequence[str]) -> bool:
         return True
     if all(re.fullmatch(r"[-=:+]{3,}", cell) for cell in filled):
         return True
-    return all(plain(cell) == heading for cell, heading in zip(cells, headings, strict=False))
+    return all(normalise_heading(cell) == heading for cell, heading in zip(cells, headings, strict=False))

@@ -13,9 +13,9 @@ from scaffoldbench.record.folder import Run
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.messages import Segment
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.history import Night
+from scaffoldbench.report.nightly_history import Night
 from scaffoldbench.report.pages.plot_geometry import RATE, Axis, Plot, Point, abbreviated
-from scaffoldbench.report.terminal import rate_with_interval
+from scaffoldbench.report.summary import rate_with_interval
 
 TRACES_PER_ARM = 20
 NIGHTS = 90

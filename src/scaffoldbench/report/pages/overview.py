@@ -16,11 +16,11 @@ from scaffoldbench.record.folder import Run
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.behaviour import behaviour_tables
 from scaffoldbench.report.compare import comparison_tables
-from scaffoldbench.report.history import history_file, load_history
+from scaffoldbench.report.nightly_history import history_file, load_history
 from scaffoldbench.report.pages import charts
 from scaffoldbench.report.pages.render import render_template
+from scaffoldbench.report.summary import summary_tables
 from scaffoldbench.report.table import Table, harness_check_note
-from scaffoldbench.report.terminal import summary_tables
 
 
 @dataclass(frozen=True)

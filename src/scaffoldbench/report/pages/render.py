@@ -13,7 +13,7 @@ from scaffoldbench.files import content_hash
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.pages import plot_geometry
 from scaffoldbench.report.pages.charts import colour
-from scaffoldbench.report.terminal import rate_with_interval
+from scaffoldbench.report.summary import rate_with_interval
 
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; base-uri 'none'"

@@ -9,7 +9,7 @@ from scaffoldbench.record.tokens import CHARS_PER_TOKEN
 _PATH_SHARE = 0.25
 
 
-class Entry(NamedTuple):
+class MapEntry(NamedTuple):
     """One file in the repo map."""
 
     path: str
@@ -18,10 +18,10 @@ class Entry(NamedTuple):
     """The indexes of the symbols to show, best first. What encloses them is shown too."""
 
 
-def fit(entries: Sequence[Entry], tokens: int) -> list[Entry]:
+def fit(entries: Sequence[MapEntry], tokens: int) -> list[MapEntry]:
     """Keep as many of the first entries, and of their best symbols, as `render` can show in `tokens`."""
     room = budget = tokens * CHARS_PER_TOKEN
-    kept: list[Entry] = []
+    kept: list[MapEntry] = []
     for entry in entries:
         size = _size(f"{entry.path}:")
         if size > room or (kept and budget - room + size > budget * _PATH_SHARE):
@@ -45,7 +45,7 @@ def fit(entries: Sequence[Entry], tokens: int) -> list[Entry]:
     return kept
 
 
-def render(entries: Sequence[Entry]) -> str:
+def render_map(entries: Sequence[MapEntry]) -> str:
     """The map as text: a line `path:` for each entry, then its signatures with their line numbers."""
     lines = []
     for path, symbols, wanted in entries:

@@ -13,7 +13,7 @@ _FENCE = re.compile(r"\s*(?:`{3,}|~{3,})([^`]*)")
 _FORM = "the path, `<<<<<<< SEARCH`, the old lines, `=======`, the new lines, `>>>>>>> REPLACE`"
 
 
-class Block(NamedTuple):
+class EditBlock(NamedTuple):
     """One SEARCH/REPLACE block. If it could not be parsed, `malformed` is the error for the model."""
 
     path: str = ""
@@ -31,7 +31,7 @@ class Block(NamedTuple):
         )
 
 
-def parse_blocks(text: str) -> Iterator[Block]:
+def parse_blocks(text: str) -> Iterator[EditBlock]:
     """Every block in `text`, malformed ones included. A block with no path uses the previous block's."""
     lines = split_lines(with_plain_newlines(text))
     path = ""
@@ -66,24 +66,26 @@ def _end_of(lines: Sequence[str], start: int, size: int) -> tuple[int, bool]:
     return (max(start, index - 2) if index < len(lines) else index), False
 
 
-def _block(path: str, body: Sequence[str], size: int) -> Block:
+def _block(path: str, body: Sequence[str], size: int) -> EditBlock:
     sizes = {i: _size(_DIVIDER, line) for i, line in enumerate(body) if line.startswith("=")}
     dividers = [i for i in sizes if sizes[i] == size] or [i for i in sizes if sizes[i]]
     if not dividers:
         return _missing_marker(path, "=======")
     if len(dividers) > 1:
-        return Block(
+        return EditBlock(
             path,
             malformed="This block has more than one line of `=`, so nothing was changed. If the text itself "
             f"holds such a line, make all three markers longer: `{'<' * (size + 3)} SEARCH`, and so on.",
         )
     if not path:
-        return Block(malformed="This block names no file. Put the path alone on the line above it.")
-    return Block(path, "".join(body[: dividers[0]]), "".join(body[dividers[0] + 1 :]))
+        return EditBlock(malformed="This block names no file. Put the path alone on the line above it.")
+    return EditBlock(path, "".join(body[: dividers[0]]), "".join(body[dividers[0] + 1 :]))
 
 
-def _missing_marker(path: str, marker: str) -> Block:
-    return Block(path, malformed=f"This block has no `{marker}` line, so nothing was changed. Write {_FORM}.")
+def _missing_marker(path: str, marker: str) -> EditBlock:
+    return EditBlock(
+        path, malformed=f"This block has no `{marker}` line, so nothing was changed. Write {_FORM}."
+    )
 
 
 def _size(marker: re.Pattern[str], line: str) -> int:
