@@ -11,7 +11,7 @@ from tests.support.toy import ToyProject
 
 PAGE = (builtin_root() / "docs/extending.md").read_text()
 FILES = dict(re.findall(r"```(?:python|toml)\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
-SCAFFOLD_COMMAND, COMPACTION_COMMAND = re.findall(r"```sh\nscaffoldbench run (.*)\n", PAGE)
+SCAFFOLD_COMMAND, COMPACTION_COMMAND, VERIFIER_COMMAND = re.findall(r"```sh\nscaffoldbench run (.*)\n", PAGE)
 
 
 @pytest.fixture
@@ -49,3 +49,9 @@ def test_the_commands(project):
     trials = project.stored().trials
     assert [trial.resolved for trial in trials] == [True] * 4
     assert all(("compactions" in trial.counts) == ("recent" in trial.arm) for trial in trials)
+
+
+def test_the_verifier(project):
+    for lines, verdict in (("80", (True, "")), ("3", (False, "the patch has more than 3 lines"))):
+        project.run(*shlex.split(VERIFIER_COMMAND.replace("starter", "toy").replace("80", lines)))
+        assert [(trial.resolved, trial.reason) for trial in project.stored().trials] == [verdict]

@@ -40,9 +40,9 @@ def test_content_follows_every_file_that_matters_and_not_its_place(
     scaffold, tmp_path, tmp_path_factory, part
 ):
     before = Scaffold.load(scaffold(USING_PARTS, PARTS)).content(for_id=True)
-    moved = shutil.copytree(tmp_path, tmp_path_factory.mktemp("moved") / "lab")
+    moved = shutil.copytree(tmp_path, tmp_path_factory.mktemp("moved") / "project")
     assert Scaffold.load(str(moved / "mine.toml")).content(for_id=True) == before
-    (moved / part).write_text(f"{PARTS[part]}# more\n")
+    (moved / part).write_text(f"{PARTS[part]}more = 1\n")
     assert Scaffold.load(str(moved / "mine.toml")).content(for_id=True) != before
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from scaffoldbench import Interrupted
 from tests.support.cli import scaffoldbench
 from tests.support.standin import StandIn
 from tests.support.toy import ToyProject, look_then_fix
@@ -64,18 +65,14 @@ def test_a_verifier_of_ones_own_grades_a_run_and_checks_its_tasks(project, name)
 
 def test_a_new_verifier_or_setting_or_its_bug_costs_no_model_call(project):
     with StandIn(look_then_fix) as server:
-        project.run()
-        assert (
-            "verifier of t0" in project.run("--tasks", "toy:verifier=mine.py:short:verifier.lines=3").stderr
-        )
+        project.run_here()
+        assert "verifier of t0" in project.run_here(tasks="toy:verifier=mine.py:short:verifier.lines=3")
         assert [(t.resolved, t.reason) for t in project.stored().trials] == [(False, "too long")]
-        for name, message in (
-            ("crashes", "ZeroDivisionError"),
-            ("answers_badly", "where a `Verdict` belongs"),
-        ):
-            assert message in project.run("--tasks", f"toy:verifier=mine.py:{name}", expect=3).stderr
+        for name, message in (("crashes", "ZeroDivisionError"), ("answers_badly", "a `Verdict` belongs")):
+            with pytest.raises(Interrupted, match=message):
+                project.run_here(tasks=f"toy:verifier=mine.py:{name}")
             assert [trial.status for trial in project.stored().trials] == ["ungraded"]
-        project.run("--tasks", "toy:verifier=mine.py:short")
+        project.run_here(tasks="toy:verifier=mine.py:short")
     assert (len(server.served), list(project.verdicts().values())) == (3, [True])
 
 

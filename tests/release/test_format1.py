@@ -52,7 +52,7 @@ def test_a_finished_run_resumes_with_no_model_call(old):
     lines = (old.out / "trials.jsonl").read_bytes()
     with StandIn(script) as server:
         old.run()
-        old.run()
+        old.run_here()
     assert server.served == []
     assert (old.out / "trials.jsonl").read_bytes() == lines
     assert holds(old.report(), stored_report(old))
@@ -60,7 +60,7 @@ def test_a_finished_run_resumes_with_no_model_call(old):
 
 def test_more_attempts_join_the_stored_arms(old):
     with StandIn(script) as server:
-        old.run("-k", 2)
+        old.run_here(k=2)
     assert len(server.served) == 8 * 3
     assert [(arm["arm_id"], arm["trials"], arm["resolved"]) for arm in old.report()["arms"]] == [
         (arm["arm_id"], 4, 2) for arm in stored_report(old)["arms"]
@@ -69,7 +69,7 @@ def test_more_attempts_join_the_stored_arms(old):
 
 def test_the_baseline_gates_the_stored_run_and_a_new_one(old):
     with StandIn(script):
-        scaffoldbench("run", "--out", "new", cwd=old.root)
+        old.run_here(out="new")
     for run in (old.out, "new"):
         gate = json.loads(scaffoldbench("gate", run, "--baseline", BASELINE, "--json", cwd=old.root).stdout)
         assert [(arm["status"], arm["tasks"]) for arm in gate["arms"]] == [("passed", 2)] * 4

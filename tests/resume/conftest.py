@@ -1,10 +1,8 @@
 import shutil
-from contextlib import redirect_stderr
-from io import StringIO
 
 import pytest
 
-from scaffoldbench import lookup, run_experiment
+from scaffoldbench import lookup
 from scaffoldbench.experiment import released
 from tests.support.standin import StandIn
 from tests.support.toy import ToyProject, look_then_fix
@@ -29,9 +27,8 @@ def resume(project, server):
 
     def resume(**overrides):
         before = len(server.served)
-        with redirect_stderr(StringIO()) as said:
-            run_experiment(out=project.out, **overrides)
-        return len(server.served) - before, said.getvalue()
+        said = project.run_here(**overrides)
+        return len(server.served) - before, said
 
     return resume
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from scaffoldbench import InputError
+from scaffoldbench import InputError, Interrupted
 from scaffoldbench.experiment import released
 from scaffoldbench.experiment.behaviour import VERSIONS
 from tests.release.test_format1 import BASELINE, script
@@ -88,7 +88,8 @@ def test_the_users_own_change_runs_again_beside_an_upgrade(finished, upgrade, re
 
 def test_an_arm_with_no_finished_trial_starts_afresh(project, server, upgrade, resume):
     server.faults = lambda _: 401
-    project.run(expect=3)
+    with pytest.raises(Interrupted):
+        resume()
     server.faults = {}
     upgrade()
     assert (resume()[0], list(project.verdicts().values())) == (6, [True, True])

@@ -15,7 +15,7 @@ def project(tmp_path):
     project = ToyProject(tmp_path)
     project.expect_answer("t1", 43)
     with StandIn(look_then_fix):
-        project.run()
+        project.run_here()
     return project
 
 
@@ -38,7 +38,7 @@ def test_a_run_is_graded_in_place_with_no_key_and_keeps_its_tokens_and_traces(pr
     assert report["spent_usd"] == pytest.approx(before["cost_usd"])
     assert files(project.out, "trace.jsonl") == traces
     with StandIn(look_then_fix) as server:
-        project.run()
+        project.run_here()
     assert server.served == []
 
 
@@ -64,7 +64,7 @@ def test_grading_never_passes_old_trials_off_as_those_of_a_new_statement(project
     assert "statement of t1 changed too" in grade(project, project.out).stderr
     assert list(project.verdicts().values()) == [True, True]
     with StandIn(look_then_fix) as server:
-        project.run()
+        project.run_here()
     assert len(server.served) == 3
 
 

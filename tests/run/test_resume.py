@@ -28,13 +28,13 @@ def test_a_resume_runs_only_what_is_missing_also_with_a_larger_k(tmp_path):
 def test_a_changed_limit_or_task_reuses_nothing_and_its_spend_is_still_counted(tmp_path):
     project = ToyProject(tmp_path)
     with StandIn(look_then_fix) as server:
-        project.run("--max-steps", 1)
+        project.run_here(limits={"max_steps": 1})
         assert set(project.verdicts().values()) == {False}
-        project.run("--max-steps", 5)
+        project.run_here(limits={"max_steps": 5})
         assert list(project.verdicts().values()) == [True, True]
         project.write("tasks/toy/t1/problem_statement.md", "Task t1, reworded.")
-        assert (
-            "statement of t1. 1 finished trial will leave the scores" in project.run("--max-steps", 5).stderr
+        assert "statement of t1. 1 finished trial will leave the scores" in project.run_here(
+            limits={"max_steps": 5}
         )
     run = project.stored()
     assert (len(server.served), len(run.lines), len(run.trials)) == (2 + 6 + 3, 5, 2)
@@ -51,12 +51,12 @@ def test_another_arm_joins_those_in_the_folder(tmp_path):
 def test_a_torn_last_line_costs_a_grading_and_no_model_call(tmp_path):
     project = ToyProject(tmp_path)
     with StandIn(look_then_fix) as server:
-        project.run()
+        project.run_here()
         spent, calls = project.stored().spent_usd, len(server.served)
         trials = project.out / "trials.jsonl"
         trials.write_bytes(trials.read_bytes()[:-40])
         assert len(project.stored().trials) == 1
-        project.run()
+        project.run_here()
     assert len(server.served) == calls
     assert list(project.verdicts().values()) == [True, True]
     assert project.stored().spent_usd == pytest.approx(spent)

@@ -6,8 +6,10 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, redirect_stderr
+from io import StringIO
 
+from scaffoldbench import run_experiment
 from scaffoldbench.record.folder import Run
 from tests.support.cli import scaffoldbench
 from tests.support.standin import Say
@@ -73,6 +75,12 @@ class ToyProject:
 
     def run(self, *arguments, **options):
         return scaffoldbench("run", "--out", self.out, *arguments, cwd=self.root, **options)
+
+    def run_here(self, **overrides):
+        """Run in this process, which has imported the SDKs already. Returns its progress output."""
+        with chdir(self.root), redirect_stderr(StringIO()) as said:
+            run_experiment(**{"out": self.out, **overrides})
+        return said.getvalue()
 
     @contextmanager
     def started(self, *arguments, env=None):

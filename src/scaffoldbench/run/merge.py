@@ -19,21 +19,23 @@ from scaffoldbench.resume.prices import priced_models
 from scaffoldbench.resume.resumption import Resumption
 from scaffoldbench.resume.tasks import changed_keys
 from scaffoldbench.run.store import RunStore
+from scaffoldbench.task.load import load_tasks
 
 
 def import_paths(paths: Sequence[Path], spec: str | None, out: Path) -> Run:
     """Merge the paths that are runs. The others are imported first, as one more run."""
     runs = [Run.load(path) for path in paths if (path / MANIFEST).is_file()]
     others = [path for path in paths if not (path / MANIFEST).is_file()]
-    if not runs:
-        return import_run(others, spec, out)
     if spec and not others:
         raise InputError(
             "Runs bring their own tasks. Remove --tasks, and use `grade RUN --tasks` afterwards."
         )
+    tasks = load_tasks(spec) if spec else []
+    if not runs:
+        return import_run(others, tasks, out, spec)
     with tempfile.TemporaryDirectory() as scratch:
         return merge_runs(
-            [*runs, import_run(others, spec, Path(scratch, "imported"))] if others else runs, out
+            [*runs, import_run(others, tasks, Path(scratch, "imported"), spec)] if others else runs, out
         )
 
 

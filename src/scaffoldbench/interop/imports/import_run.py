@@ -12,7 +12,6 @@ from scaffoldbench.interop.imports.protocol import ImportedTrial, Importer
 from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.record.manifest import Manifest, TaskInfo
 from scaffoldbench.record.trial import TrialKey
-from scaffoldbench.task.load import load_tasks
 from scaffoldbench.task.task import Task
 
 # Outcome tables come last: that importer takes any file, and says what is wrong with it.
@@ -21,9 +20,9 @@ _IMPORTERS: tuple[Importer, ...] = (logs, trajectories, outcomes)
 _ADDED_IN_FORMAT_2 = {"repriced", "ran_with", "graded_with"}
 
 
-def import_run(paths: Sequence[Path], spec: str | None, out: Path) -> Run:
-    """`spec` names the tasks. Everything is read first, so that bad input leaves no half-made run."""
-    by_id = {task.id: task for task in load_tasks(spec)} if spec else {}
+def import_run(paths: Sequence[Path], tasks: Sequence[Task], out: Path, spec: str | None = None) -> Run:
+    """Read everything first, so that bad input leaves no half-made run. `spec` is what named the tasks."""
+    by_id = {task.id: task for task in tasks}
     with ExitStack() as unpacked:
         sources = [unpacked.enter_context(unpacked_path(path)) for path in dict.fromkeys(paths)]
         imported = [
