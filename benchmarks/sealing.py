@@ -1,4 +1,4 @@
-"""Time sealing and patch collection on a task, over several trials.
+"""Time starting a sealed sandbox and patch collection on a task, over several trials.
 
     python benchmarks/sealing.py verified:ids=django__django-16485
 
@@ -10,7 +10,7 @@ import time
 from contextlib import closing
 
 from scaffoldbench.experiment.runner import load_runner
-from scaffoldbench.grading.collect import collect_patch, seal
+from scaffoldbench.grading.choose import verifier_for
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.load import load_tasks
 
@@ -27,16 +27,15 @@ def main() -> None:
     ) as opened:
         for task in tasks:
             environment = opened.prepare(task.recipe)
-            start = None
+            verifier = verifier_for(task)
             for trial in range(arguments.trials):
-                with closing(environment.start()) as sandbox:
-                    began = time.perf_counter()
-                    start = seal(sandbox, start)
+                began = time.perf_counter()
+                with closing(verifier.start(environment)) as sandbox:
                     sealed = time.perf_counter()
                     sandbox.write("new_file.txt", b"a change\n")
-                    collect_patch(sandbox, start, environment)
+                    verifier.collect(sandbox)
                     collected = time.perf_counter()
-                print(f"{task.id} #{trial}: seal {sealed - began:.2f} s, collect {collected - sealed:.2f} s")
+                print(f"{task.id} #{trial}: start {sealed - began:.2f} s, collect {collected - sealed:.2f} s")
 
 
 if __name__ == "__main__":

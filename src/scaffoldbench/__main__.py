@@ -1,3 +1,5 @@
+"""`python -m scaffoldbench`."""
+
 from scaffoldbench.cli import main
 
 main()

@@ -5,7 +5,8 @@ import pytest
 
 from scaffoldbench.errors import TrialEnded
 from scaffoldbench.grading import collect
-from scaffoldbench.grading.collect import collect_patch, seal
+from scaffoldbench.grading.collect import collect_patch, record_start
+from scaffoldbench.grading.seal import seal
 from scaffoldbench.task.patches import changed_paths
 from tests.support.sandboxes import KINDS, environment_with
 
@@ -48,7 +49,8 @@ def patch_after(command, kind="local", before=":"):
     environment = environment_with(FILES, kind)
     with closing(environment.start()) as sandbox:
         sh(sandbox, before)
-        start = pickle.loads(pickle.dumps(seal(sandbox)))
+        seal(sandbox)
+        start = pickle.loads(pickle.dumps(record_start(sandbox)))
         sh(sandbox, command)
         return collect_patch(sandbox, start, environment), sh(sandbox, STATE)
 

@@ -89,3 +89,11 @@ def test_a_new_verifier_or_setting_or_its_bug_costs_no_model_call(project):
 def test_a_bad_verifier_is_refused_before_the_run(project, parameters, message):
     assert message in project.run("--tasks", f"toy:{parameters}", expect=2).stderr
     assert not project.out.exists()
+
+
+def test_a_change_to_a_verifier_that_starts_the_sandbox_runs_the_trials_again(project):
+    project.run_here(tasks="toy:verifier=mine.py:InPlace")
+    project.write("mine.py", MINE.replace('b"compared"', 'b"seen"'))
+    assert "sandbox, verifier of t0. 1 finished trial will stop" in project.run_here(
+        tasks="toy:verifier=mine.py:InPlace"
+    )

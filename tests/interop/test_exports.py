@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.interop.dataframe import trial_frame
 from scaffoldbench.interop.exports import otlp
-from scaffoldbench.interop.exports.files import export_files
+from scaffoldbench.interop.exports.export_run import export_files
 from scaffoldbench.record.events import Compaction, End, Start, ToolRun
 from scaffoldbench.record.messages import Message, Reply, Request, Text, Thinking, ToolCall, ToolResult
 from scaffoldbench.record.trace import TraceWriter

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted, LastingInfraError, TrialEnded
-from scaffoldbench.model import clock, session
+from scaffoldbench.model import session, trial_clock
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.failure import CallFailed, classify_error
 from scaffoldbench.model.load import load_model
@@ -56,7 +56,7 @@ def test_a_trial_out_of_time_makes_no_call():
 def now(monkeypatch):
     """The time that sessions and clocks see: `now[0]`, which only the test moves."""
     now = [0.0]
-    for module in (clock, session):
+    for module in (trial_clock, session):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
     return now
 
@@ -76,7 +76,7 @@ def test_a_reply_takes_the_trials_time_and_a_failed_attempt_does_not(now):
 
 
 def test_overlapping_calls_and_waits_count_once(now):
-    timer = clock.TrialClock()
+    timer = trial_clock.TrialClock()
     now[0] = 1
     with timer.paused():
         with timer.paused():

@@ -5,12 +5,13 @@ from importlib.metadata import version
 
 import pytest
 
-from scaffoldbench import Interrupted
+from scaffoldbench import InputError, Interrupted
+from scaffoldbench.experiment.behaviour import VERSIONS
 from scaffoldbench.record.annotations import Annotation, annotate, annotations_of
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.usage import total_usage
 from tests.support.cli import scaffoldbench
-from tests.support.toy import SONNET
+from tests.support.toy import SONNET, ToyProject
 
 UNLISTED = "anthropic/unlisted"
 
@@ -51,7 +52,7 @@ def test_a_new_gold_fix_runs_again_only_the_arms_that_use_it(project, resume):
     gold = project.root / "tasks/toy/t0/gold.patch"
     gold.write_text(gold.read_text().replace("+42", "+44"))
     calls, said = resume(**models)
-    assert "1 trial will be graded again, with no model call. 1 finished trial will leave" in said
+    assert "1 trial will be graded again, with no model call. 1 finished trial will stop" in said
     assert calls == 0
     assert [key for key, resolved in project.verdicts().items() if not resolved] == [
         ("t0", "bash@reference", 0)
@@ -78,7 +79,7 @@ def test_a_change_that_the_agent_sees_is_named_and_then_run_again(
 ):
     resume()
     project.write(file, text)
-    notice += f" {trials} finished trial{'s' * (trials > 1)} will leave the scores and must run again."
+    notice += f" {trials} finished trial{'s' * (trials > 1)} will stop counting and must run again."
     assert notice in project.run("--dry-run").stdout
     calls, said = resume()
     assert calls == 3 * trials
@@ -147,3 +148,67 @@ def test_arms_pair_with_their_baseline_whatever_the_price(project, resume):
 
 def test_two_prices_of_one_model_are_refused(project):
     assert "only in price" in project.run("--model", f"{SONNET},{SONNET}:price=1/2", expect=2).stderr
+
+
+def test_a_new_price_reaches_arms_that_the_command_replaces_or_leaves_out(project, server, resume):
+    resume(models=[f"{SONNET}:price=100/200"], scaffolds=["bash", "str_replace"])
+    resume(models=[f"{SONNET}:price=1/2"], limits={"max_steps": 50})
+    assert project.stored().spent_usd == pytest.approx(dollars(server.billed, 1, 2))
+
+
+def test_undoing_a_change_after_a_corrected_test_costs_nothing(project, resume):
+    resume()
+    resume(limits={"max_steps": 1})
+    project.expect_answer("t1", 43)
+    resume(limits={"max_steps": 1})
+    assert (resume()[0], sorted(project.verdicts().values())) == (0, [False, True])
+
+
+def test_undoing_a_statement_says_that_nothing_runs(project, resume):
+    statement = project.root / "tasks/toy/t1/problem_statement.md"
+    for text in (original := statement.read_text(), "Task t1, reworded.", original):
+        statement.write_text(text)
+        calls, said = resume()
+    assert (calls, "count again" in said, "run again" in said) == (0, True, False)
+
+
+def test_another_built_in_experiment_is_the_users_change(project, resume):
+    (project.root / "evals/smoke.toml").unlink()
+    options = {"tasks": "toy", "scaffolds": ["bash"], "k": 1}
+    resume(**options)
+    calls, said = resume(experiment="untrusted", **options)
+    assert (calls, "Changed:  bash (plant_instruction: False -> True)" in said) == (6, True)
+
+
+def test_a_trial_whose_line_a_crash_lost_is_known_to_every_command(project, resume):
+    resume()
+    spent = project.stored().spent_usd
+    (project.out / "trials.jsonl").write_text("")
+    assert "0 trials to run" in project.run("--dry-run").stdout
+    scaffoldbench("import", project.out, "--out", "merged")
+    scaffoldbench("grade", "merged")
+    project.out = project.root / "merged"
+    assert (project.stored().spent_usd, list(project.verdicts().values())) == (
+        pytest.approx(spent),
+        [True] * 2,
+    )
+
+
+def test_a_run_that_stopped_early_is_graded_again_in_full_and_pays_nothing(tmp_path, server, monkeypatch):
+    project = ToyProject(tmp_path, tasks=16, workers=2)
+    project.experiment(f'models = ["{SONNET}", "nothing"]\n[early_stop]')
+    project.run_here()
+    verdicts, calls = project.verdicts(), len(server.served)
+    assert len(verdicts) < 32
+    for number in range(16):
+        project.write(
+            f"tasks/toy/t{number}/task.toml", '[source]\npath = "repo"\n[tests]\ncommand = "sh hidden.sh"'
+        )
+    monkeypatch.setitem(VERSIONS, "loop", 2)  # nor does an upgrade make it unfinished
+    project.run_here()
+    assert (project.verdicts(), len(server.served)) == (verdicts, calls)
+    for number in range(16):
+        project.expect_answer(f"t{number}", 43)
+    with pytest.raises(InputError, match="cannot mix"):  # now it has not decided, and would need more trials
+        project.run_here()
+    assert len(server.served) == calls

@@ -107,7 +107,7 @@ def test_in_a_clone_an_edit_to_a_built_in_is_the_users_and_a_pull_is_an_upgrade(
     project, built_in, resume, monkeypatch
 ):
     shutil.copytree(project.root, built_in, dirs_exist_ok=True)
-    monkeypatch.chdir(built_in)
+    project.root = built_in
     resume()
     bash = built_in / "scaffolds/bash.toml"
     edit(bash, "You are a software", "You are a careful software")
@@ -156,3 +156,33 @@ def test_a_test_of_format_1_is_corrected_with_no_model_call(old, resume):
     edit(old.out / "run.json", old.stored().manifest.tasks[0].image_id, image)
     old.expect_answer("t1", 42)
     assert (resume()[0], list(old.verdicts().values())) == (0, [True] * 8)
+
+
+def test_grading_a_run_of_format_1_notices_a_new_environment(old, resume):
+    edit(old.root / "tasks/toy/t1/repo/answer.txt", "41", "41\n")
+    assert "environment of t1 changed too" in scaffoldbench("grade", old.out).stderr
+    assert resume()[0] == 3 * 4
+
+
+@pytest.mark.parametrize("first", [None, "grade"])
+@pytest.mark.parametrize("as_format_1", [False, True])
+def test_reference_is_never_judged_by_an_old_gold_patch(project, resume, first, as_format_1):
+    resume(models=["reference"])
+    if as_format_1:
+        manifest = json.loads((project.out / "run.json").read_text())
+        for task in manifest["tasks"]:
+            del task["agent_hashes"], task["grading_hashes"]
+        (project.out / "run.json").write_text(json.dumps(manifest))
+    project.expect_answer("t0", 43)
+    edit(project.root / "tasks/toy/t0/gold.patch", "+42", "+43")
+    if first:
+        assert "used the old gold patch" in scaffoldbench(first, project.out).stderr
+    resume(models=["reference"])
+    assert list(project.verdicts().values()) == [True, True]
+
+
+def test_removing_ones_own_tool_description_from_a_run_of_format_1_is_a_change(old, resume):
+    manifest = json.loads((old.out / "run.json").read_text())
+    manifest["arms"][2]["content"]["scaffold"]["tools"][0]["description"] = "Mine."
+    (old.out / "run.json").write_text(json.dumps(manifest))
+    assert resume()[0] == 3 * 2

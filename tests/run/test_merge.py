@@ -43,7 +43,7 @@ def test_shards_and_repeats_become_one_run_that_can_be_resumed(project):
         server.billed.output - superseded.usage.output,
     )
     assert arm["cost_usd"] == pytest.approx((2 * prompt + 10 * output) / 1e6)
-    assert run.spent_usd == pytest.approx(arm["cost_usd"] + superseded.spent_usd)
+    assert run.spent_usd == pytest.approx(arm["cost_usd"] + superseded.usage.total / 1e6)  # at a's price
     assert all(run.trace(trial) and run.file(trial, "patch.diff") for trial in run.trials)
     assert [key.attempt for key in annotations_of(run)] == [1]
 

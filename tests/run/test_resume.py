@@ -33,7 +33,7 @@ def test_a_changed_limit_or_task_reuses_nothing_and_its_spend_is_still_counted(t
         project.run_here(limits={"max_steps": 5})
         assert list(project.verdicts().values()) == [True, True]
         project.write("tasks/toy/t1/problem_statement.md", "Task t1, reworded.")
-        assert "statement of t1. 1 finished trial will leave the scores" in project.run_here(
+        assert "statement of t1. 1 finished trial will stop counting" in project.run_here(
             limits={"max_steps": 5}
         )
     run = project.stored()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from scaffoldbench.model import clock
+from scaffoldbench.model import trial_clock
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.usage import total_usage
 from scaffoldbench.trial.shared_sandbox import Branch
@@ -69,7 +69,7 @@ def test_arms_that_never_differ_make_each_call_once_and_are_each_charged_for_a_r
 
 def test_waiting_for_a_snapshot_is_not_a_trials_time(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(trial_clock, "time", SimpleNamespace(monotonic=lambda: now[0]))
 
     def slow_fork(sandbox, cleanup):
         now[0] += 60

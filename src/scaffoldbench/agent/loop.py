@@ -38,6 +38,7 @@ class Loop:
         self.session = session
         self.trace = session.trace
         self.window = new_window(session)
+        # Each agent has its own memory, and shares the rest of the workspace with its subagents.
         self.workspace = replace(workspace, own={Memory: self.window.memory})
         own_features = [feature.copy_for(self) for feature in features]
         self.toolbox = Toolbox(system, tool_defs, own_features, self.workspace)
@@ -97,7 +98,7 @@ class Loop:
         )
         try:
             filtered = self.window.filter_result(result)
-            if filtered.text == result.text:
+            if filtered.text == result.text:  # the next turn stores it whole, so the event need not
                 run = run.model_copy(update={"offloaded": None})
         finally:  # summarising the output can reach a limit, but the tool has still run
             self.trace.write(run)

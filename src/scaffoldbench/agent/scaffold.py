@@ -13,7 +13,7 @@ from scaffoldbench.agent.features.hooks import Hook
 from scaffoldbench.agent.features.instructions import Instructions
 from scaffoldbench.agent.features.mcp import McpServer
 from scaffoldbench.agent.features.output_delimiters import OutputDelimiters
-from scaffoldbench.agent.features.planning import Planning
+from scaffoldbench.agent.features.planning_phase import Planning
 from scaffoldbench.agent.features.repomap import RepoMap
 from scaffoldbench.agent.features.rules import Rule
 from scaffoldbench.agent.features.skills import SKILL_TOOL, Skills

@@ -12,7 +12,7 @@ from scaffoldbench.agent.features.deferred_tools import DeferralSettings
 from scaffoldbench.agent.features.hooks import HookSettings
 from scaffoldbench.agent.features.instructions import InstructionSettings
 from scaffoldbench.agent.features.mcp import McpSettings
-from scaffoldbench.agent.features.planning import PlanningSettings
+from scaffoldbench.agent.features.planning_phase import PlanningSettings
 from scaffoldbench.agent.features.rules import RuleSettings
 from scaffoldbench.agent.features.skills import SkillSettings
 from scaffoldbench.agent.features.subagents import SubagentSettings

@@ -9,7 +9,7 @@ from pathlib import Path
 from shlex import join, quote
 from typing import Any
 
-from scaffoldbench.authoring import report_lines
+from scaffoldbench.authoring import junit_to_pytest_log
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, write_atomically
 from scaffoldbench.grading.junit import report_id
@@ -65,7 +65,7 @@ def _row(task: Task) -> dict[str, Any]:
         ) from None
 
     def listed(ids: Sequence[str]) -> list[str]:
-        return [report_lines.one_word(report_id(test)) for test in ids]
+        return [junit_to_pytest_log.one_word(report_id(test)) for test in ids]
 
     return {
         "instance_id": task.id,
@@ -100,7 +100,7 @@ def _script(task: Task) -> str:
     if task.tests.writes_report:
         lines += [
             f"rm -f {_REPORT}",
-            _here_document(f"cat > {_REPORT_LINES}", inspect.getsource(report_lines)),
+            _here_document(f"cat > {_REPORT_LINES}", inspect.getsource(junit_to_pytest_log)),
         ]
         run += f"\npython3 -I {_REPORT_LINES} {_REPORT} $?"
     else:

@@ -27,7 +27,7 @@ from scaffoldbench.record.tokens import message_tokens, request_tokens
 
 
 class Window:
-    """Turns an agent's history into each request. Without a compaction, it looks at the new turn only."""
+    """Turns an agent's history into each request, and tracks the request's size in tokens."""
 
     def __init__(
         self,

@@ -49,6 +49,7 @@ def user_hash(model: ModelChoice, scaffold: Scaffold, strategy: Strategy, experi
         strategy.code and strategy.code.hash(for_id=True),
         strategy.settings.model_dump(mode="json", fallback=repr, include=strategy.given),
         model.source_hash(for_id=True),
+        experiment.built_in_file and experiment.built_in_file.name,
         experiment.chosen_by_user(),
     )
 

@@ -76,7 +76,7 @@ class Plan:
         """Whether a model's commands will run, as they do in a replay too."""
         return any(arm.model.spec not in (REFERENCE, NOTHING) for arm in self.arms)
 
-    def keys(self) -> set[TrialKey]:
+    def trial_keys(self) -> set[TrialKey]:
         return {group.key(arm) for group in self.groups() for arm in group.arms}
 
     def groups(self, skip: Container[TrialKey] = ()) -> Iterator[TrialGroup]:

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack, closing
 
 from scaffoldbench.errors import InfraError, TrialEnded
-from scaffoldbench.grading.collect import StartingState, collect_patch, seal
+from scaffoldbench.grading.collect import StartingState, collect_patch, record_start
 from scaffoldbench.grading.protocol import Submission, Verdict
+from scaffoldbench.grading.seal import seal
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.task import Task
@@ -40,7 +41,7 @@ class PatchVerifier(BaseVerifier):
     _start: StartingState | None = None
 
     def start(self, environment: Environment) -> Sandbox:
-        # In the background, so that busy agents cannot slow a test run into a timeout.
+        # At a low CPU priority, so that busy agents cannot slow a test run into a timeout.
         return self._sealed(environment.start(background=True), environment)
 
     def collect(self, sandbox: Sandbox) -> Submission:
@@ -51,9 +52,11 @@ class PatchVerifier(BaseVerifier):
         """Returns the sandbox, or removes it and raises."""
         with ExitStack() as on_failure:
             on_failure.enter_context(closing(sandbox))
-            known = self._start if self._start and self._environment is environment else None
             try:
-                start = seal(sandbox, known)
+                seal(sandbox)
+                # Recording it reads every file, and it is the same in all sandboxes of one environment.
+                is_known = self._start and self._environment is environment
+                start = self._start if is_known else record_start(sandbox)
             except TrialEnded as ended:  # no agent has touched it yet, so none is to blame
                 raise InfraError(f"The sandbox failed before the agent started: {ended}") from ended
             self._environment, self._start = environment, start

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from shlex import quote
 
 from scaffoldbench.errors import InfraError, TrialEnded
-from scaffoldbench.grading.seal import remove_future
 from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.patches import split_patch
@@ -89,7 +88,7 @@ if [[ $huge ]]; then exit "$too_large"; fi
 stage
 # A new file that the rules ignore belongs to the patch if the agent staged it by force.
 staged() { GIT_INDEX_FILE=$PWD/.git/index git ls-files -z --cached --ignored --exclude-from="$own/$1"; }
-if [[ -f .git/index ]]; then
+if [[ -f .git/index ]]; then  # listing the artefacts twice makes `uniq -u` subtract them
     { staged ignored && staged artefacts && staged artefacts; } | sort -z | uniq -zu | add || true
 fi
 difference "$tree" > "$own/patch"
@@ -132,14 +131,8 @@ class _PrivateGit:
         self.sandbox.write(f"{self.folder}/{name}", data)
 
 
-def seal(sandbox: Sandbox, known: StartingState | None = None) -> StartingState:
-    """Put all that is no ancestor of HEAD out of the agent's reach, and record the state it starts in.
-
-    That takes reading every file, unless it is `known` from another sandbox of the same image.
-    """
-    remove_future(sandbox)
-    if known:
-        return known
+def record_start(sandbox: Sandbox) -> StartingState:
+    """Read the state that the agent starts in, which its patch will be taken against."""
     git = _PrivateGit(sandbox)
     _require_success(git.run(_LIST_IGNORE_FILES))
     ignored = _as_one_file(git.read("rules")) + _CACHES

@@ -41,7 +41,7 @@ git cat-file -e 'HEAD^{tree}'
 """
 
 
-def remove_future(sandbox: Sandbox) -> None:
+def seal(sandbox: Sandbox) -> None:
     """Drop later refs, reflogs and unreachable objects. A clean set of objects is walked only once."""
     known_clean = cache_dir("sealed") / content_hash(_run(sandbox, _DROP_REFS))
     if not known_clean.exists() and _run(sandbox, _DROP_OBJECTS).endswith(b"clean\n"):

@@ -18,7 +18,7 @@ from scaffoldbench.grading.results import (
     not_passed,
     unlike_gold,
 )
-from scaffoldbench.grading.tampering import strip_machinery, without_hidden_tests
+from scaffoldbench.grading.tampering import Stripped, strip_machinery, without_hidden_tests
 from scaffoldbench.sandbox.protocol import Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.task import Task
@@ -33,8 +33,7 @@ class _GoldFault(InfraError):
 class StrictVerifier(PatchVerifier):
     """Runs the hidden tests on the patch in a fresh sandbox. Subclasses say how they are run."""
 
-    official_if_untested: bool | None = None
-    """The official verdict where no test has run. `None` for a kind of task that has none."""
+    has_official_verdict = False
 
     def __init__(self, task: Task, *, network: bool = False) -> None:
         super().__init__(task)
@@ -46,28 +45,19 @@ class StrictVerifier(PatchVerifier):
         """One test run is enough, unless the patch's success could be owed to test machinery."""
         patch = submission.patch or b""
         if not patch.strip():
-            return Verdict(False, self.official_if_untested, "the patch is empty")
+            return Verdict(False, False if self.has_official_verdict else None, "the patch is empty")
         first = self.run_tests(patch, environment)
         verdict = self._verdict(first, patch, environment)
         stripped = strip_machinery(self.task, patch, first.overwritten)
-        cause = ""
-        needs_confirming = bool(stripped.paths)
         if not verdict.resolved and (flaw := self._flaw_in_script(first, stripped.paths)):
-            own = without_hidden_tests(self.task, patch)
-            verdict = self._verify_again(verdict, own, environment)
-            cause = f"{flaw}, {verdict.reason or 'the patch passes'}"
-            needs_confirming &= stripped.patch != own
-        # The stripped patch may hold a part of the gold fix, so it can confirm a pass but never make one.
-        if verdict.resolved and needs_confirming:
-            paths = first_few(stripped.paths)
-            if not stripped.patch.strip():
-                reason = f"the patch changes only test machinery: {paths}"
-                return replace(verdict, resolved=False, reason=reason)
-            verdict = self._verify_again(verdict, stripped.patch, environment)
-            if not verdict.resolved:
-                cause = f"it passes only with its changes to test machinery ({paths})"
-                cause += f". Without them, {verdict.reason}"
-        return replace(verdict, reason=cause) if cause else verdict
+            tested = without_hidden_tests(self.task, patch)
+            verdict = self._verify_again(verdict, tested, environment)
+            verdict = replace(verdict, reason=f"{flaw}, {verdict.reason or 'the patch passes'}")
+            if tested == stripped.patch:  # so that run had no changes to test machinery either
+                return verdict
+        return (
+            self._confirm(verdict, stripped, environment) if verdict.resolved and stripped.paths else verdict
+        )
 
     def verify_gold(self, environment: Environment) -> Verdict:
         return self.verify(Submission(self.task.gold_patch), environment)
@@ -81,13 +71,13 @@ class StrictVerifier(PatchVerifier):
 
     def run_tests(self, patch: bytes, environment: Environment, *, corrected: bool = False) -> TestRun:
         """One run of the hidden tests. `corrected` departs from the official harness where that is unfair."""
-        as_official = self.official_if_untested is not None and not corrected
+        as_official = self.has_official_verdict and not corrected
         with closing(environment.start(network=self._network)) as sandbox:
             try:
                 run = self._apply_and_run(patch, sandbox, as_official)
             except SandboxBroken as error:
                 run = TestRun(fault=f"the tests broke their sandbox: {error}", repeatable=False)
-        return replace(run, official=self.official_if_untested) if run.official is None else run
+        return replace(run, official=bool(run.official)) if self.has_official_verdict else run
 
     @abstractmethod
     def _run(self, sandbox: Sandbox, as_official: bool) -> TestRun:
@@ -123,6 +113,18 @@ class StrictVerifier(PatchVerifier):
             output=first.output + _SECOND_RUN + second.output,
             repeatable=first.repeatable and second.repeatable,
         )
+
+    def _confirm(self, passed: Verdict, stripped: Stripped, environment: Environment) -> Verdict:
+        """Check that a patch which passed still does without its changes to test machinery."""
+        # The stripped patch may hold a part of the gold fix, so it can confirm a pass but never make one.
+        paths = first_few(stripped.paths)
+        if not stripped.patch.strip():
+            return replace(passed, resolved=False, reason=f"the patch changes only test machinery: {paths}")
+        verdict = self._verify_again(passed, stripped.patch, environment)
+        failure = (
+            f"it passes only with its changes to test machinery ({paths}). Without them, {verdict.reason}"
+        )
+        return replace(verdict, reason=passed.reason if verdict.resolved else failure)
 
     def _reason_to_fail(self, run: TestRun, patch: bytes, environment: Environment) -> str:
         task = self.task

@@ -30,7 +30,7 @@ _UNTOLD = "a log alone cannot tell"
 class SwebenchVerifier(StrictVerifier):
     """Runs the tests as the official harness does, and again with its flaws corrected where they matter."""
 
-    official_if_untested = False
+    has_official_verdict = True
 
     def _run(self, sandbox: Sandbox, as_official: bool) -> TestRun:
         script = OfficialGrader(self.task.row).script

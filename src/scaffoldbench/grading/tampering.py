@@ -9,7 +9,7 @@ from scaffoldbench.task.patches import FileChange, changed_paths, split_patch
 from scaffoldbench.task.task import Task
 
 # Files that a test runner, an installer or the interpreter reads without being told to.
-_HOOKS = re.compile(
+_CONFIGURATION = re.compile(
     r"""(^|/)(
         conftest\.py | (site|user)customize(\.py|/.*) | [^/]*\.(pth|pyc|egg-link)
       | [^/]*\.(egg|dist)-info/.* | \.?pytest\.(ini|toml) | tox\.(ini|toml) | setup\.(cfg|py)
@@ -41,20 +41,23 @@ class Stripped:
 
 
 def strip_machinery(task: Task, patch: bytes, overwritten: Collection[str] = ()) -> Stripped:
-    """The patch without its changes to test machinery. A hook that gold changes too gets gold's change."""
+    """The patch without its changes to test machinery.
+
+    Where the gold patch changes the same configuration file, its change replaces the patch's.
+    """
     gold = {path: change for change in split_patch(task.gold_patch) for path in change.paths}
     hidden = changed_paths(task.test_patch)
     commanded = _named_in_test_command(task)
     kept, removed = [], set()
     for change in split_patch(patch):
         golds = next((gold[path] for path in change.paths if path in gold), None)
-        is_hook = any(map(_HOOKS.search, change.paths))
+        is_configuration = any(map(_CONFIGURATION.search, change.paths))
         if _touches(change, hidden):
             removed |= change.paths.difference(overwritten)
-        elif golds and is_hook and golds.edits != change.edits:
+        elif golds and is_configuration and golds.edits != change.edits:
             removed |= change.paths
             kept.append(golds)
-        elif not golds and (is_hook or _is_test(change) or change.paths & commanded):
+        elif not golds and (is_configuration or _is_test(change) or change.paths & commanded):
             removed |= change.paths
         else:
             kept.append(change)

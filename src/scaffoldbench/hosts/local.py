@@ -19,7 +19,7 @@ class ThisMachine:
 
     def __init__(self, environments: Environments, graders: int, models: dict[str, Model]) -> None:
         self.rate_limiter = RateLimiter()
-        self.test_runs = threading.Semaphore(graders)
+        self.test_slots = threading.Semaphore(graders)
         self.description = environments.description
         self.isolated = environments.isolated
         self._environments = environments

@@ -14,7 +14,8 @@ class Host(Protocol):
     """One machine, with its own Docker engine and its own API key."""
 
     rate_limiter: RateLimiter
-    test_runs: threading.Semaphore
+    test_slots: threading.Semaphore
+    """Limits how many test runs it has at once."""
 
     def model(self, spec: str) -> Model: ...
 

@@ -3,7 +3,7 @@
 import threading
 
 from scaffoldbench.errors import TrialEnded
-from scaffoldbench.model.clock import TrialClock
+from scaffoldbench.model.trial_clock import TrialClock
 from scaffoldbench.record.manifest import Limits
 from scaffoldbench.record.usage import Bill, Usage, total_cost
 

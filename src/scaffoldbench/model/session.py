@@ -48,7 +48,7 @@ class LiveSession:
         self.ledger.check_limits()
         bounder = self._bounders.setdefault((role, model.name), CostBounder())
         bound = bounder.bound(model.name, request)
-        with self.off_the_clock():
+        with self.off_the_clock():  # waits and failed attempts are free; the reply's own time is added back
             sent, reply, seconds = self._with_retries(model, role, request, bound)
         self.trace.call(role, model.name, sent, reply, seconds=seconds)
         bounder.observe(request, reply)
@@ -89,6 +89,7 @@ class LiveSession:
                 delay = self.rate_limiter.retry_policy.delay(failures.total(), outcome.retry_after)
                 if outcome.kind == "rate_limit":
                     concurrency.throttled(sent_at, delay)
+            concurrency.has_answered |= outcome.kind == "outage"
             if self._is_final(outcome, failures, time.monotonic() - asked_at, concurrency):
                 _give_up(model, outcome, failures.total(), concurrency)
             self.cancel.wait(delay)
@@ -116,7 +117,6 @@ class LiveSession:
             case "unreachable" if not concurrency.has_answered:
                 return failures["unreachable"] >= policy.unreachable_attempts
             case "unreachable" | "outage":
-                concurrency.has_answered = True
                 return failures["unreachable"] + failures["outage"] >= policy.outage_attempts
             case _:
                 return True

@@ -31,6 +31,8 @@ def parse_rates(text: Any) -> Rates:
 
 
 class ModelSettings(Config):
+    """The parameters that every provider's models take."""
+
     max_tokens: int | None = Field(default=None, gt=0)
     """The longest reply, thinking included."""
     window: int | None = Field(default=None, gt=0)
@@ -55,6 +57,8 @@ class ModelSettings(Config):
 
 
 class AnthropicSettings(ModelSettings):
+    """The parameters of `anthropic/ID`."""
+
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     thinking: Literal["adaptive", "summarized", "disabled"] | Annotated[int, Field(ge=1024)] | None = None
     """Left to the model unless set. A number is a budget in tokens, for the models that take one."""
@@ -84,6 +88,8 @@ class AnthropicSettings(ModelSettings):
 
 
 class OpenAISettings(ModelSettings):
+    """The parameters of `openai/ID`."""
+
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     temperature: float | None = Field(default=None, ge=0, le=2)
     top_p: float | None = Field(default=None, gt=0, le=1)

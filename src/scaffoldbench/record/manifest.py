@@ -1,8 +1,9 @@
 """The schema of `run.json`, which records everything that went into a run."""
 
 import copy
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, field_validator
 
@@ -49,17 +50,27 @@ class ArmInfo(Record):
     @classmethod
     def _migrate(cls, content: dict[str, Any]) -> dict[str, Any]:
         try:
-            return migrations.arm_content(content)
+            return migrations.upgraded_arm_content(content)
         except (AttributeError, TypeError) as error:
             raise ValueError("it is damaged. Restore the file.") from error
 
     @property
-    def unpriced_content(self) -> dict[str, Any]:
+    def summariser(self) -> str | None:
+        """The model that its output filter names, if any."""
+        return self.content.get("scaffold", {}).get("output", {}).get("model") or None
+
+    def with_prices(self, models: Mapping[str, str]) -> Self:
+        """`models` maps names without a price to names with one."""
         content = copy.deepcopy(self.content)
         for table in (content, content.get("scaffold", {}).get("output", {})):
             if table.get("model"):
-                table["model"] = without_price(table["model"])
-        return content
+                table["model"] = models.get(without_price(table["model"]), table["model"])
+        return self.model_copy(update={"model": content.get("model", self.model), "content": content})
+
+    @property
+    def unpriced_content(self) -> dict[str, Any]:
+        names = (without_price(model) for model in (self.model, self.summariser or ""))
+        return self.with_prices({name: name for name in names}).content
 
     @property
     def names(self) -> tuple[str, str, str]:
@@ -104,3 +115,7 @@ class Manifest(Record):
     """Set when a sequential test decided before every trial had run. Ordinary intervals do not hold then."""
     merged_from: tuple[str, ...] = ()
     """For a run that `import` merged from others, the name and starting time of each."""
+
+    @property
+    def all_arms(self) -> tuple[ArmInfo, ...]:
+        return *self.arms, *self.replaced_arms

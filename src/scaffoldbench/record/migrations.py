@@ -14,7 +14,7 @@ _FORMAT_1_TOOL_HASHES = frozenset(
 _FORMAT_1_NO_INSTRUCTIONS = content_hash([])
 
 
-def arm_content(content: dict[str, Any]) -> dict[str, Any]:
+def upgraded_arm_content(content: dict[str, Any]) -> dict[str, Any]:
     """An arm's `content`, with format 1's hashes of the engine's source replaced by `behaviour`."""
     scaffold, compaction = content.get("scaffold"), content.get("compaction")
     if "behaviour" in content or not (isinstance(scaffold, dict) and isinstance(compaction, dict)):

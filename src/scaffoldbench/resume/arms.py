@@ -6,6 +6,7 @@ from scaffoldbench.experiment.arms import Arm
 from scaffoldbench.record.differences import differences
 from scaffoldbench.record.manifest import ArmInfo, Manifest
 from scaffoldbench.resume import format1
+from scaffoldbench.resume.prices import prices_in
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def match_arm(arm: Arm, stored: Manifest, has_trials: set[str]) -> ArmMatch:
     """`has_trials` has the ids of the stored arms that have a finished trial."""
     info = arm.info
     # Release 0.1.0 made an arm for each price, so prefer the one with this price.
-    candidates = sorted((*stored.arms, *stored.replaced_arms), key=lambda old: old.model != info.model)
+    candidates = sorted(stored.all_arms, key=lambda old: (not old.behaviour_hash, old.model != info.model))
     upgrade = []
     if kept := next((old for old in candidates if _behaves_alike(old, arm)), None):
         info = info.model_copy(update={"id": kept.id})
@@ -34,8 +35,7 @@ def match_arm(arm: Arm, stored: Manifest, has_trials: set[str]) -> ArmMatch:
         (old for old in candidates if old.id in has_trials and _was_upgraded(old, arm, stored)), None
     ):
         upgrade = changes(kept, info)
-        repriced = {"model": info.model, "content": {**kept.content, "model": info.model}}
-        info = kept.model_copy(update={"label": info.label, **repriced})
+        info = kept.with_prices(prices_in([info])).model_copy(update={"label": info.label})
     namesakes = [old for old in stored.arms if old.names == info.names]
     return ArmMatch(replace(arm, info=info), kept, [] if kept in namesakes else namesakes, upgrade)
 
@@ -49,7 +49,7 @@ def changes(old: ArmInfo, new: ArmInfo) -> list[str]:
 def _behaves_alike(old: ArmInfo, arm: Arm) -> bool:
     if old.behaviour_hash:
         return old.behaviour_hash == arm.info.behaviour_hash
-    return bool(old.content) and not format1.changed_keys(old, arm)
+    return bool(old.content) and not format1.changed_arm_keys(old, arm)
 
 
 def _was_upgraded(old: ArmInfo, arm: Arm, stored: Manifest) -> bool:

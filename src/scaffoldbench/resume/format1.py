@@ -8,16 +8,14 @@ from scaffoldbench.config import read_toml
 from scaffoldbench.experiment.arms import Arm
 from scaffoldbench.experiment.released import is_as_first_released, is_released
 from scaffoldbench.record.differences import changed_values
-from scaffoldbench.record.folder import Run
+from scaffoldbench.record.folder import PATCH, Run
 from scaffoldbench.record.manifest import ArmInfo, Manifest
 from scaffoldbench.record.trial import Trial
+from scaffoldbench.task.patches import split_patch
 from scaffoldbench.task.task import Task
 
-# These also come from the source of the built-in tools, so a change need not show in any file or version.
-_TOOL_WORDING = re.compile(r"scaffold\.tools\.[^.]+\.(description|parameters)")
 
-
-def changed_keys(old: ArmInfo, arm: Arm) -> list[str]:
+def changed_arm_keys(old: ArmInfo, arm: Arm) -> list[str]:
     """The keys of `content` that differ, except prices and options that are new and at their default."""
     set_now = _leaves(arm.content(for_id=True))
     return [
@@ -33,7 +31,7 @@ def changed_keys(old: ArmInfo, arm: Arm) -> list[str]:
 
 def user_changed(old: ArmInfo, arm: Arm, stored: Manifest) -> bool:
     """Whether the user made any of the changes, or else an upgrade made them all."""
-    keys = changed_keys(old, arm)
+    keys = changed_arm_keys(old, arm)
     if any(_overlaps(key, list(_keys_set_by_user(arm))) for key in keys):
         return True
     # What is left was either changed by the release, or set by the user before and not any more.
@@ -46,14 +44,14 @@ def user_changed(old: ArmInfo, arm: Arm, stored: Manifest) -> bool:
         could_be_the_users += ("limits", "plant_instruction", *["context_window"] * had_window)
     if len(built_in) < len(arm.scaffold.files) and all(map(is_as_first_released, built_in)):
         could_be_the_users += ("scaffold",)
-    return any(key.startswith(could_be_the_users) and not _TOOL_WORDING.match(key) for key in keys)
+    return any(key.startswith(could_be_the_users) and not _is_from_a_tools_source(key, arm) for key in keys)
 
 
 def statement_changed(run: Run, trials: Sequence[Trial], task: Task) -> bool:
     """Whether the first message in a trace of these trials was made from another statement."""
     from jinja2.sandbox import SandboxedEnvironment
 
-    contents = {arm.id: arm.content for arm in run.manifest.arms}
+    contents = {arm.id: arm.content for arm in run.manifest.all_arms}
     for trial in trials:
         template = contents[trial.arm_id].get("scaffold", {}).get("task")
         if template and (trace := run.trace(trial)) and (history := trace.history()):
@@ -65,6 +63,27 @@ def statement_changed(run: Run, trials: Sequence[Trial], task: Task) -> bool:
             sent = history[0].model_copy(update={"blocks": history[0].blocks[:1]}).text
             return not re.fullmatch(".+".join(map(re.escape, expected.split("\0"))), sent)
     return False
+
+
+def made_gold_patch(run: Run, trial: Trial, task: Task) -> bool:
+    """Whether the trial's patch adds and removes the same lines as the task's gold patch does now."""
+    path = run.file(trial, PATCH)
+    patches = path.read_bytes() if path else b"", task.gold_patch
+    made, gold = (sorted(line for change in split_patch(patch) for line in change.edits) for patch in patches)
+    return made == gold
+
+
+def _is_from_a_tools_source(key: str, arm: Arm) -> bool:
+    """Whether it is a tool's wording that no file sets. An upgrade can change that with no other sign."""
+    match key.split("."):
+        case ["scaffold", "tools", name, "description"]:
+            return not arm.scaffold.settings.tools[name].description
+        case ["scaffold", "tools", name, "parameters", "properties", parameter, "description"]:
+            return parameter not in arm.scaffold.settings.tools[name].parameters
+        case ["scaffold", "tools", _, "parameters", *_]:
+            return True
+        case _:
+            return False
 
 
 def _keys_set_by_user(arm: Arm) -> Iterator[str]:

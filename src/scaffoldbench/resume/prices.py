@@ -1,7 +1,7 @@
 """Pricing an arm's stored calls again, after its `:price=` has changed."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from math import fsum
 from pathlib import Path
@@ -18,10 +18,13 @@ from scaffoldbench.record.usage import Usage, total_cost
 from scaffoldbench.trial.result import costs_of
 
 
-def priced_models(arm: ArmInfo) -> dict[str, str]:
-    """The models that it calls, from their names without a price to their names as written."""
-    summariser = arm.content.get("scaffold", {}).get("output", {}).get("model")
-    return {without_price(model): model for model in (summariser, arm.model) if model}
+def prices_in(arms: Iterable[ArmInfo]) -> dict[str, str]:
+    """The models that the arms call, from their names without a price to their names as written."""
+    return {without_price(model): model for arm in arms for model in (arm.summariser, arm.model) if model}
+
+
+def same_prices(one: ArmInfo, other: ArmInfo) -> bool:
+    return (one.model, one.summariser) == (other.model, other.summariser)
 
 
 def reprice(run: Run, arm: ArmInfo) -> list[Trial]:
@@ -31,7 +34,7 @@ def reprice(run: Run, arm: ArmInfo) -> list[Trial]:
     for line in lines:
         by_folder[line.folder].append(line)
     corrections = {
-        folder: _correction(_repriced_trace(path, priced_models(arm)), own)
+        folder: _correction(_repriced_trace(path, arm), own)
         for folder, own in by_folder.items()
         if (path := run.file(own[0], TRACE))
     }
@@ -49,18 +52,22 @@ def reprice(run: Run, arm: ArmInfo) -> list[Trial]:
     return corrected
 
 
-def _repriced_trace(path: Path, models: Mapping[str, str]) -> Trace:
+def _repriced_trace(path: Path, arm: ArmInfo) -> Trace:
     trace = Trace.load(path)
     calls = trace.all(Call)
-    prices = Repriced(calls=tuple(_model_and_cost(call, models) for call in calls))
+    prices = Repriced(calls=tuple(_model_and_cost(call, arm) for call in calls))
     if [model for model, _ in prices.calls] != [call.model for call in calls]:
         with closing(Journal(path)) as journal:
             journal.append(prices)
     return trace.with_prices(prices)
 
 
-def _model_and_cost(call: Call, models: Mapping[str, str]) -> tuple[str, float | None]:
-    model, bill = models.get(without_price(call.model), call.model), call.bill
+def _model_and_cost(call: Call, arm: ArmInfo) -> tuple[str, float | None]:
+    names = (arm.summariser, arm.model) if call.role == "summariser" else (arm.model,)
+    model = next(
+        (name for name in names if name and without_price(name) == without_price(call.model)), call.model
+    )
+    bill = call.bill
     if model == call.model or not bill.usage.total:
         return model, bill.cost_usd
     # A server that compacts bills each of its passes as a request of its own.

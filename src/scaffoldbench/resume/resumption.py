@@ -1,6 +1,6 @@
 """Comparing a plan with the run folder that it resumes. Nothing here writes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +12,7 @@ from scaffoldbench.record.folder import Run
 from scaffoldbench.record.manifest import ArmInfo, Manifest
 from scaffoldbench.record.trial import Trial, TrialKey
 from scaffoldbench.resume.arms import ArmMatch, changes, match_arm
-from scaffoldbench.resume.prices import priced_models
+from scaffoldbench.resume.prices import prices_in, same_prices
 from scaffoldbench.resume.tasks import ImageOf, TaskChange, task_changes
 from scaffoldbench.trial.submission import has_submission
 
@@ -27,6 +27,8 @@ class Resumption:
     repriced: Sequence[ArmInfo] = ()
     notes: Sequence[str] = ()
     """The same in words, for the user."""
+    refusal: str = ""
+    """Why no agent may run, in a run that stopped early. That matters only if the stop no longer holds."""
 
 
 def resume_plan(run: Run, plan: Plan, image_of: ImageOf | None = None) -> tuple[Plan, Resumption]:
@@ -35,36 +37,42 @@ def resume_plan(run: Run, plan: Plan, image_of: ImageOf | None = None) -> tuple[
     matches = [match_arm(arm, run.manifest, has_trials) for arm in plan.arms]
     plan = replace(plan, arms=[match.arm for match in matches])
     manifest = merged_manifest(run.manifest, plan.manifest(), [old for m in matches for old in m.replaced])
+    manifest = _with_planned_prices(manifest, plan)
     for_tasks = resume_tasks(run, manifest, task_changes(run, plan.tasks, image_of))
-    repriced = [m.arm.info for m in matches if m.kept and priced_models(m.kept) != priced_models(m.arm.info)]
-    notes = [
-        *(note for match in matches for note in _arm_notes(run, match)),
-        *for_tasks.notes,
-        *(f"Changed:  the price of {arm.label}. Its stored calls are priced again." for arm in repriced),
-    ]
-    resumption = replace(for_tasks, repriced=repriced, notes=notes)
-    _refuse_mixing(run, matches, plan.keys() - finished_keys(run, resumption))
-    return plan, resumption
+    stored = {arm.id: arm for arm in run.manifest.all_arms}
+    repriced = [arm for arm in manifest.all_arms if not same_prices(stored.get(arm.id, arm), arm)]
+    notes = [*(note for match in matches for note in _arm_notes(run, match)), *for_tasks.notes]
+    if repriced:
+        models = some(sorted(prices_in(repriced).values()))
+        notes.append(
+            f"Changed:  a price ({models}). The calls of {plural(len(repriced), 'arm')} are priced again."
+        )
+    refusal = _refusal_to_mix(run, matches, plan.trial_keys() - finished_keys(run, for_tasks))
+    if refusal and not (run.manifest.stopped_early and plan.experiment.early_stop):
+        raise InputError(refusal)
+    return plan, replace(for_tasks, repriced=repriced, notes=notes, refusal=refusal)
 
 
 def resume_tasks(run: Run, manifest: Manifest, changed: Sequence[TaskChange]) -> Resumption:
-    """Keep the patches of the arms in `manifest` wherever only the grading of a task has changed."""
-    arms = {arm.id: arm for arm in manifest.arms}
+    """Keep the stored patches wherever only the grading of a task has changed."""
+    arms = {arm.id for arm in manifest.arms}
+    finished = finished_keys(run, Resumption(manifest)) if changed else set()
     regraded = {}
-    by_keys: defaultdict[str, list[TaskChange]] = defaultdict(list)
-    for change in changed:
+    effects: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    task_ids = defaultdict(list)
+    for change in (change for change in changed if change.trials):
+        keys = ", ".join(change.agent_keys + change.grading_keys)
+        task_ids[keys].append(change.task.id)
         for trial in change.trials:
-            if trial.arm_id in arms and change.keeps(run, trial, arms[trial.arm_id]):
-                regraded[trial.key] = trial.key._replace(task_hash=change.task.hash)
-        if change.trials:
-            by_keys[", ".join(change.agent_keys + change.grading_keys)].append(change)
-    notes = []
-    for keys, alike in by_keys.items():
-        trials = [trial for change in alike for trial in change.trials if trial.arm_id in arms]
-        kept = sum(trial.key in regraded for trial in trials)
-        effects = [f"{plural(kept, 'trial')} will be graded again, with no model call."] * (kept > 0)
-        effects += [_must_run_again(len(trials) - kept)] * (len(trials) > kept)
-        notes.append(" ".join([f"Changed:  {keys} of {some([c.task.id for c in alike], 5)}.", *effects]))
+            new_key = trial.key._replace(task_hash=change.task.hash)
+            if kept := trial.key in change.regradable and not change.agent_keys:
+                regraded[trial.key] = new_key
+            effects[keys]["grade" if kept else "restore" if new_key in finished else "run"] += (
+                trial.arm_id in arms
+            )
+    notes = [
+        f"Changed:  {keys} of {some(ids, 5)}.{_effects(effects[keys])}" for keys, ids in task_ids.items()
+    ]
     return Resumption(manifest, regraded, notes=notes)
 
 
@@ -107,6 +115,19 @@ def merged_manifest(earlier: Manifest, new: Manifest, replaced: Sequence[ArmInfo
     )
 
 
+def _with_planned_prices(manifest: Manifest, plan: Plan) -> Manifest:
+    """A model has one price in a run, so arms outside the plan take the plan's too."""
+    planned = {arm.info.id: arm.info for arm in plan.arms}
+    prices = prices_in(planned.values())
+
+    def priced(arms: Sequence[ArmInfo]) -> tuple[ArmInfo, ...]:
+        return tuple(arm if arm.id in planned else arm.with_prices(prices) for arm in arms)
+
+    return manifest.model_copy(
+        update={"arms": priced(manifest.arms), "replaced_arms": priced(manifest.replaced_arms)}
+    )
+
+
 def _needs_no_agent(run: Run, trial: Trial) -> bool:
     return trial.status == "graded" or (trial.awaits_grading and has_submission(run.path, trial))
 
@@ -115,8 +136,8 @@ def _arm_notes(run: Run, match: ArmMatch) -> Iterator[str]:
     info = match.arm.info
     for old in match.replaced:
         if at_stake := sum(trial.is_finished for trial in run.trials_of(old)):
-            effect = "Its earlier trials count again." if match.kept else _must_run_again(at_stake)
-            yield f"Changed:  {info.label} ({some(changes(old, info), 5)}). {effect}"
+            effect = _effects(Counter({"restore" if match.kept else "run": at_stake}))
+            yield f"Changed:  {info.label} ({some(changes(old, info), 5)}).{effect}"
     if match.upgrade:
         yield (
             f"Upgrade:  {info.label} has changed since it ran ({some(match.upgrade, 5)}). "
@@ -124,11 +145,16 @@ def _arm_notes(run: Run, match: ArmMatch) -> Iterator[str]:
         )
 
 
-def _must_run_again(trials: int) -> str:
-    return f"{plural(trials, 'finished trial')} will leave the scores and must run again."
+def _effects(trials: Counter[str]) -> str:
+    sentences = {
+        "grade": f" {plural(trials['grade'], 'trial')} will be graded again, with no model call.",
+        "run": f" {plural(trials['run'], 'finished trial')} will stop counting and must run again.",
+        "restore": " Earlier trials with these settings count again.",
+    }
+    return "".join(sentence for effect, sentence in sentences.items() if trials[effect])
 
 
-def _refuse_mixing(run: Run, matches: Sequence[ArmMatch], missing: set[TrialKey]) -> None:
+def _refusal_to_mix(run: Run, matches: Sequence[ArmMatch], missing: set[TrialKey]) -> str:
     problems, releases = [], set()
     for match in matches:
         info = match.arm.info
@@ -138,9 +164,10 @@ def _refuse_mixing(run: Run, matches: Sequence[ArmMatch], missing: set[TrialKey]
                 f"changed it since its other trials ran ({some(match.upgrade, 5)})."
             )
             releases |= {trial.ran_with or "0.1.0" for trial in run.trials_of(info)}
-    if problems:
-        raise InputError(
-            "\n".join(problems) + "\nOne arm cannot mix two behaviours, so nothing was run. You can finish "
-            f"the run with the release that began it ({some(sorted(releases))}), leave that arm out of this "
-            "command, or start again with a new --out."
-        )
+    if not problems:
+        return ""
+    return (
+        "\n".join(problems) + "\nOne arm cannot mix two behaviours, so no trial was run. You can finish "
+        f"the run with the release that began it ({some(sorted(releases))}), leave that arm out of this "
+        "command, or start again with a new --out."
+    )

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from scaffoldbench.record.differences import differences
 from scaffoldbench.record.folder import Run
-from scaffoldbench.record.manifest import ArmInfo, TaskInfo
+from scaffoldbench.record.manifest import TaskInfo
 from scaffoldbench.record.model_names import REFERENCE
-from scaffoldbench.record.trial import Trial
+from scaffoldbench.record.trial import Trial, TrialKey
 from scaffoldbench.resume import format1
 from scaffoldbench.task.task import Task
 from scaffoldbench.trial.submission import can_be_graded_again
@@ -26,27 +26,23 @@ class TaskChange:
     """What changed of all that the agent sees."""
     grading_keys: list[str]
     trials: list[Trial]
-    """Its finished trials."""
-
-    def keeps(self, run: Run, trial: Trial, arm: ArmInfo) -> bool:
-        """Whether the trial's agent saw what it would see now, and its patch can be graded again."""
-        agent_used_gold = arm.model == REFERENCE or arm.content.get("plant_instruction")
-        if self.agent_keys or (agent_used_gold and "gold_patch" in self.grading_keys):
-            return False
-        return can_be_graded_again(run.path, trial)
+    """Its finished trials, those of replaced arms included."""
+    regradable: set[TrialKey]
+    """Those that left a patch, and whose agent did not use a gold patch that has changed."""
 
 
 def task_changes(run: Run, tasks: Iterable[Task], image_of: ImageOf | None = None) -> list[TaskChange]:
     """`image_of` is used only for a run of format 1, whose environments are otherwise taken as unchanged."""
     stored = {task.id: task for task in run.manifest.tasks}
+    arms = {arm.id for arm in run.manifest.all_arms}
     trials = defaultdict(list)
-    for trial in run.trials:
-        if trial.is_finished:
-            trials[trial.task_id].append(trial)
+    for trial in {line.key: line for line in run.lines}.values():
+        if trial.is_finished and trial.arm_id in arms:
+            trials[trial.task_id, trial.task_hash].append(trial)
     return [
-        _change(run, stored[task.id], task, trials[task.id], image_of)
+        _change(run, old, task, trials[old.id, old.hash], image_of)
         for task in tasks
-        if task.id in stored and stored[task.id].hash != task.hash
+        if (old := stored.get(task.id)) and old.hash != task.hash
     ]
 
 
@@ -57,10 +53,25 @@ def changed_keys(old: TaskInfo, new: TaskInfo) -> tuple[list[str], list[str]]:
 
 
 def _change(run: Run, old: TaskInfo, task: Task, trials: list[Trial], image_of: ImageOf | None) -> TaskChange:
+    agent_keys: list[str] = []
+    grading_keys: list[str] = []
     if old.agent_hashes:
-        return TaskChange(task, *changed_keys(old, task.info()), trials)
-    if format1.statement_changed(run, trials, task):
-        return TaskChange(task, ["statement"], [], trials)
-    if trials and old.image_id and image_of and image_of(task) != old.image_id:
-        return TaskChange(task, ["environment"], [], trials)
-    return TaskChange(task, [], ["tests"], trials)
+        agent_keys, grading_keys = changed_keys(old, task.info())
+    elif format1.statement_changed(run, trials, task):
+        agent_keys = ["statement"]
+    elif trials and old.image_id and image_of and image_of(task) != old.image_id:
+        agent_keys = ["environment"]
+    else:
+        grading_keys = ["tests"]
+    arms = {arm.id: arm for arm in run.manifest.all_arms}
+
+    def used_other_gold(trial: Trial) -> bool:
+        arm = arms[trial.arm_id]
+        if not arm.content:  # imported, so it never saw this task's gold patch
+            return False
+        if not old.agent_hashes:
+            return arm.model == REFERENCE and not format1.made_gold_patch(run, trial, task)
+        return "gold_patch" in grading_keys and (arm.model == REFERENCE or arm.content["plant_instruction"])
+
+    regradable = {t.key for t in trials if can_be_graded_again(run.path, t) and not used_other_gold(t)}
+    return TaskChange(task, agent_keys, grading_keys, trials, regradable)

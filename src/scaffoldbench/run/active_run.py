@@ -13,6 +13,7 @@ from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.run.progress import Progress
 from scaffoldbench.run.store import RunStore
+from scaffoldbench.task.task import Task
 from scaffoldbench.trial.context import PreparedTask, RunContext
 
 Submit = Callable[[Callable[[], None]], Future[None]]
@@ -33,6 +34,9 @@ class ActiveRun:
     @property
     def context(self) -> RunContext:
         return RunContext(self.store.writer, self.budget, self.cancellation)
+
+    def image_of(self, task: Task) -> str:
+        return self.hosts.pick().prepare(task.recipe).id
 
     def record(self, trial: Trial) -> None:
         """Store and announce the last result that this process will have for a trial."""

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from scaffoldbench.cancellation import Cancellation
-from scaffoldbench.errors import FatalInfraError
+from scaffoldbench.errors import FatalInfraError, InputError
 from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.formatting import plural
 from scaffoldbench.hosts.choose import open_hosts
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.folder import Run, RunWriter
-from scaffoldbench.record.trial import TrialKey
+from scaffoldbench.record.trial import Trial, TrialKey
 from scaffoldbench.resume.resumption import finished_keys, resume_plan
 from scaffoldbench.run.active_run import ActiveRun
 from scaffoldbench.run.early_stop import EarlyStopper
@@ -47,27 +47,47 @@ def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> RunO
         folder = out or new_run_folder(plan.experiment.name)
         with RunWriter(folder) as writer:
             store = RunStore(writer, plan.manifest())
-            plan, resumption = resume_plan(store.as_run(), plan, lambda t: hosts.pick().prepare(t.recipe).id)
+            budget = Budget(plan.experiment.max_cost_usd)
+            run = ActiveRun(store, hosts, plan.runner, progress, cancellation, budget)
+            plan, resumption = resume_plan(store.as_run(), plan, run.image_of)
             finished = finished_keys(store.as_run(), resumption)
             store.apply(resumption)
-            work, keys = _missing_work(plan, store, finished), plan.keys()
-            done = [store.latest[key] for key in keys if store.is_graded(key)]
-            how = f"{plural(len(done), 'trial')} done already" if done else f"to resume, add --out {folder}"
+            budget.spent_usd = store.as_run().known_spend_usd
+            done = len(_graded(plan, store))
+            how = f"{plural(done, 'trial')} done already" if done else f"to resume, add --out {folder}"
             for line in (f"Folder:   {folder} ({how})", *resumption.notes):
                 progress.note(line)
-            stopper = EarlyStopper(plan, cancellation, done)
-            budget = Budget(plan.experiment.max_cost_usd, store.as_run().known_spend_usd)
+            work = _missing_work(plan, store, finished)
             with cancellation.handling_signals():
-                run = ActiveRun(store, hosts, plan.runner, progress, cancellation, budget, stopper.add)
-                schedule(run, work, done=len(done))
-                stopped_early = stopper.outcome()
-                with suppress(FatalInfraError):  # a full disk has been reported already
-                    store.recover()
-                    if stopped_early or (store.manifest.stopped_early and store.is_complete):
-                        store.amend(stopped_early=stopped_early)
-    keys |= {trial.key for each in work for trial in each.to_grade}
-    resume = f"run the same command with --out {folder}"
-    return outcome_of(store, () if stopped_early else keys, cancellation, resume)
+                needed = _do_work(run, plan, work, resumption.refusal)
+    return outcome_of(store, needed, cancellation, f"run the same command with --out {folder}")
+
+
+def _do_work(run: ActiveRun, plan: Plan, work: list[TaskWork], refusal: str) -> set[TrialKey]:
+    """Returns the trials that must have a verdict for the run to be complete."""
+    store = run.store
+    stored = {trial.key for each in work for trial in each.to_grade}
+    if plan.experiment.early_stop and stored:
+        # The sequential test must see every stored trial before it decides whether any agent is needed.
+        schedule(run, [replace(each, to_run=()) for each in work], done=len(_graded(plan, store)))
+        work = [replace(each, to_grade=()) for each in work]
+        if store.manifest.stopped_early and not all(map(store.is_graded, stored)):
+            return stored
+    done = _graded(plan, store)
+    stopper = EarlyStopper(plan, run.cancellation, done)
+    if refusal and not stopper.outcome():
+        raise InputError(refusal)
+    schedule(replace(run, on_finished=stopper.add), work, done=len(done))
+    stopped_early = stopper.outcome()
+    with suppress(FatalInfraError):  # a full disk has been reported already
+        store.recover()
+        if stopped_early or (store.manifest.stopped_early and store.is_complete):
+            store.amend(stopped_early=stopped_early)
+    return stored if stopped_early else stored | plan.trial_keys()
+
+
+def _graded(plan: Plan, store: RunStore) -> list[Trial]:
+    return [store.latest[key] for key in plan.trial_keys() if store.is_graded(key)]
 
 
 def outcome_of(

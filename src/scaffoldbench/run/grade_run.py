@@ -18,7 +18,8 @@ from scaffoldbench.hosts.choose import open_hosts
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.record.folder import PATCH, Run, RunWriter
 from scaffoldbench.record.manifest import Manifest, TaskInfo
-from scaffoldbench.record.trial import Trial
+from scaffoldbench.record.trial import Trial, TrialKey
+from scaffoldbench.resume.recovery import with_recovered
 from scaffoldbench.resume.resumption import Resumption
 from scaffoldbench.resume.tasks import TaskChange, task_changes
 from scaffoldbench.run.active_run import ActiveRun
@@ -34,7 +35,7 @@ from scaffoldbench.trial.submission import can_be_graded_again, has_submission
 
 def grade_run(path: Path, spec: str | None, select: Selection, runner: RunnerSettings) -> RunOutcome:
     """Give every stored patch a new verdict. Tokens, costs and traces stay as they are."""
-    stored, progress = Run.load(path), Progress()
+    stored, progress = with_recovered(Run.load(path)), Progress()
     spec = spec or stored.manifest.experiment.get("tasks")
     if not spec:
         raise InputError(f"{path} does not say where its tasks are. Name them with --tasks.")
@@ -43,7 +44,7 @@ def grade_run(path: Path, spec: str | None, select: Selection, runner: RunnerSet
     with grading_run(tasks, runner, path, stored.manifest, progress) as run:
         store = run.store
         _add_empty_patches(store, tasks)
-        _adopt_tasks(store, tasks, spec, progress)
+        _adopt_tasks(run, tasks, spec)
         trials = [trial for trial in store.as_run().trials if can_be_graded_again(path, trial)]
         work = work_for(tasks, trials)
         schedule(replace(run, on_finished=graded.append), work, done=0)
@@ -109,27 +110,30 @@ def _add_empty_patches(store: RunStore, tasks: Sequence[Task]) -> None:
             store.writer.save(f"{trial.folder}/{PATCH}", b"")
 
 
-def _adopt_tasks(store: RunStore, tasks: Sequence[Task], spec: str, progress: Progress) -> None:
+def _adopt_tasks(active: ActiveRun, tasks: Sequence[Task], spec: str) -> None:
     """Record the tasks as they are now, and move their trials to the new hashes."""
-    run = store.as_run()
+    store, run = active.store, active.store.as_run()
     infos = {task.id: task for task in run.manifest.tasks}
-    regraded, kept = {}, []
-    for change in task_changes(run, tasks):
+    regraded: dict[TrialKey, TrialKey] = {}
+    unchanged = []
+    for change in task_changes(run, tasks, active.image_of):
         old = infos[change.task.id]
         new = infos[old.id] = _new_info(old, change)
         if change.agent_keys:
             keys = " and ".join(change.agent_keys)
-            progress.note(f"Warning: the {keys} of {old.id} changed too. Its agents saw the old one.")
-        for trial in (trial for trial in run.trials if trial.task_id == old.id and new.hash != old.hash):
-            if can_be_graded_again(run.path, trial):
-                regraded[trial.key] = trial.key._replace(task_hash=new.hash)
-            elif not old.hash or trial.status != "graded":  # no verdict of the old tests is carried over
-                kept.append(trial.without_spend().model_copy(update={"task_hash": new.hash}))
+            active.progress.note(f"Warning: the {keys} of {old.id} changed too. Its agents saw the old one.")
+        if new.hash == old.hash:
+            continue
+        regraded |= {key: key._replace(task_hash=new.hash) for key in change.regradable}
+        for trial in (t for t in run.trials if t.task_id == old.id and t.key not in change.regradable):
+            if not (old.hash and trial.is_finished):  # it has no verdict of the old tests to lose
+                unchanged.append(trial.without_spend().model_copy(update={"task_hash": new.hash}))
             else:
-                progress.note(
-                    f"Warning: {trial.arm} has no patch for {old.id}, so that trial leaves the scores."
+                active.progress.note(
+                    f"Warning: a trial of {trial.arm} at {old.id} stops counting. It left no patch, "
+                    "or used the old gold patch."
                 )
-    store.add(*kept)
+    store.add(*unchanged)
     changes = {"tasks": tuple(infos.values()), "experiment": {**run.manifest.experiment, "tasks": spec}}
     store.apply(Resumption(run.manifest.model_copy(update=changes), regraded))
 

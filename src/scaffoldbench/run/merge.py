@@ -15,16 +15,18 @@ from scaffoldbench.record.differences import differences
 from scaffoldbench.record.folder import MANIFEST, Run, RunWriter
 from scaffoldbench.record.manifest import ArmInfo, Manifest, TaskInfo
 from scaffoldbench.record.trial import Trial, TrialKey
-from scaffoldbench.resume.prices import priced_models
+from scaffoldbench.resume.prices import same_prices
+from scaffoldbench.resume.recovery import with_recovered
 from scaffoldbench.resume.resumption import Resumption
 from scaffoldbench.resume.tasks import changed_keys
+from scaffoldbench.run.progress import Progress
 from scaffoldbench.run.store import RunStore
 from scaffoldbench.task.load import load_tasks
 
 
 def import_paths(paths: Sequence[Path], spec: str | None, out: Path) -> Run:
     """Merge the paths that are runs. The others are imported first, as one more run."""
-    runs = [Run.load(path) for path in paths if (path / MANIFEST).is_file()]
+    runs = [with_recovered(Run.load(path)) for path in paths if (path / MANIFEST).is_file()]
     others = [path for path in paths if not (path / MANIFEST).is_file()]
     if spec and not others:
         raise InputError(
@@ -105,6 +107,10 @@ def _merged_arms(runs: Sequence[Run]) -> tuple[list[ArmInfo], list[dict[str, str
         for arm in run.manifest.arms:
             same = next((other for other in arms.values() if _is_same_arm(other, arm)), arm)
             hashes = {"behaviour_hash", "user_hash"} if not arm.behaviour_hash else set()
+            if arm.names != same.names:
+                Progress().note(
+                    f"Note: `{same.label}` and `{arm.label}` are the same arm. It takes the later name."
+                )
             arms[same.id] = arm.model_copy(update={"id": same.id, **same.model_dump(include=hashes)})
             arm_ids[-1][arm.id] = same.id
             first_seen.setdefault(same.id, run)
@@ -165,7 +171,7 @@ def _write(
         ids[arm.id]: arms[ids[arm.id]]
         for run, ids in zip(runs, arm_ids, strict=True)
         for arm in run.manifest.arms
-        if priced_models(arm) != priced_models(arms[ids[arm.id]])
+        if not same_prices(arm, arms[ids[arm.id]])
     }
     store.apply(Resumption(manifest.model_copy(update={"k": k}), repriced=list(repriced.values())))
 

@@ -9,6 +9,7 @@ from scaffoldbench.model.prices import is_priced
 from scaffoldbench.record.folder import MANIFEST, Run
 from scaffoldbench.record.model_names import REFERENCE
 from scaffoldbench.report.table import Table, print_tables
+from scaffoldbench.resume.recovery import with_recovered
 from scaffoldbench.resume.resumption import finished_keys, resume_plan
 from scaffoldbench.run.store import RESULTS
 
@@ -44,9 +45,9 @@ def print_dry_run(plan: Plan, out: Path | None) -> None:
 
     notes, finished = describe_plan(plan), set()
     if out and (out / MANIFEST).exists():
-        run = Run.load(out)
+        run = with_recovered(Run.load(out))
         plan, resumption = resume_plan(run, plan)
         notes += resumption.notes
         finished = finished_keys(run, resumption)
-    pending = Counter(key.arm_id for key in plan.keys() - finished)
+    pending = Counter(key.arm_id for key in plan.trial_keys() - finished)
     print_tables([Table("", notes=notes), forecast_table(plan.manifest(), RESULTS, pending)])

@@ -1,7 +1,6 @@
 """`RunStore`: the run folder while a run writes to it."""
 
 import threading
-from collections.abc import Iterator
 from datetime import datetime
 from itertools import product
 from pathlib import Path
@@ -9,14 +8,13 @@ from typing import Any
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.annotations import copy_annotations
-from scaffoldbench.record.events import Start
-from scaffoldbench.record.folder import TRACE, Run, RunWriter, safe_name
+from scaffoldbench.record.folder import Run, RunWriter, safe_name
 from scaffoldbench.record.manifest import FORMAT_VERSION, Manifest
-from scaffoldbench.record.trace import Trace
 from scaffoldbench.record.trial import Trial, TrialKey
 from scaffoldbench.resume.prices import reprice
+from scaffoldbench.resume.recovery import recovered_lines
 from scaffoldbench.resume.resumption import Resumption
-from scaffoldbench.trial.result import trial_from_trace, without_verdict
+from scaffoldbench.trial.result import without_verdict
 
 RESULTS = Path("results")
 
@@ -67,6 +65,8 @@ class RunStore:
             self.amend(**dict(resumption.manifest))
 
     def add(self, *trials: Trial) -> None:
+        if not trials:
+            return
         with self._lock:
             self.writer.append(*trials)
             self.lines += trials
@@ -90,20 +90,7 @@ class RunStore:
 
     def recover(self) -> None:
         """Add a line for each trace that has none, as after a crash. No trial may be running."""
-        for trial in self._unrecorded():
-            # An older try adds its spend, and must not replace a later try's verdict.
-            later = [self.latest[trial.key].without_spend()] if self.is_graded(trial.key) else []
-            self.add(trial, *later)
-
-    def _unrecorded(self) -> Iterator[Trial]:
-        recorded = {line.folder for line in self.lines}
-        labels = {arm.id: arm.label for arm in self.manifest.arms}
-        for path in sorted(self.writer.path.glob("trials/*/*/*/")):
-            folder = path.relative_to(self.writer.path).as_posix()
-            if folder not in recorded and (path / TRACE).is_file():
-                trace = Trace.load(path / TRACE)
-                for start in trace.all(Start)[:1]:
-                    yield trial_from_trace(trace, labels.get(start.arm_id, start.arm_id), folder)
+        self.add(*recovered_lines(self.as_run()))
 
 
 def new_run_folder(name: str) -> Path:

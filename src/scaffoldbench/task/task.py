@@ -29,6 +29,11 @@ class UserVerifier:
     def content(self) -> object:
         return self.code.hash(for_id=True), self.settings
 
+    @property
+    def handles_sandbox(self) -> bool:
+        """Whether it starts the agent's sandbox or collects from it, which cannot be repeated later."""
+        return hasattr(self.code.found, "start") or hasattr(self.code.found, "collect")
+
 
 @dataclass(frozen=True)
 class Task:
@@ -86,6 +91,7 @@ class Task:
             environment=self._environment_hash,
             agent_timeout=self.agent_timeout,
             network=self.network,
+            sandbox=self.verifier and self.verifier.handles_sandbox and self.verifier.content,
         )
 
     @property

@@ -51,10 +51,10 @@ def run_trial(trial: TrialContext) -> TrialOutcome:
 
 def grade_trial(trial: Trial, prepared: PreparedTask, run: RunContext) -> Trial:
     """The trial with the verifier's verdict on its stored submission."""
-    submission, seconds_before = load_submission(run.writer.path, trial)
+    submission, seconds_in_place = load_submission(run.writer.path, trial)
 
     def verify() -> Timed:
-        with prepared.host.test_runs:
+        with prepared.host.test_slots:
             run.cancellation.raise_if_cancelled()
             started = time.monotonic()
             verdict = prepared.verifier.verify(submission, prepared.environment)
@@ -64,13 +64,14 @@ def grade_trial(trial: Trial, prepared: PreparedTask, run: RunContext) -> Trial:
 
     verdict, seconds = prepared.verdicts.get(submission, verify)
     run.writer.save(f"{trial.folder}/{TEST_OUTPUT}", verdict.output)
-    return with_verdict(trial, verdict, seconds_before + seconds)
+    return with_verdict(trial, verdict, seconds_in_place + seconds)
 
 
 def _collect(trial: TrialContext, sandbox: Sandbox, folder: str, end: End) -> End:
     """Save the submission. Returns `end`, or else the reason why the agent left nothing to collect."""
     cancellation = trial.run.cancellation
-    with nullcontext() if trial.task.tests.judges_patch else trial.prepared.host.test_runs:
+    # Tests that judge the sandbox itself run now, so they need a slot as any test run does.
+    with nullcontext() if trial.task.tests.judges_patch else trial.prepared.host.test_slots:
         started = time.monotonic()
         try:
             submission = trial.verifier.collect(sandbox)

@@ -45,7 +45,7 @@ def command(
         return
     if endpoint or no_content:
         raise InputError("--endpoint and --no-content are only for --format otlp. Remove them.")
-    from scaffoldbench.interop.exports.files import export_files
+    from scaffoldbench.interop.exports.export_run import export_files
 
     for path in export_files(Run.load(run), format_name, out):
         print(printable(str(path)))

@@ -7,9 +7,9 @@ import typer
 
 _NEXT = """
 Next, in {folder}:
-  scaffoldbench tasks mine . --out tasks/nightly --limit 20
-  scaffoldbench run nightly --out results/first
-  scaffoldbench baseline results/first
+  scaffoldbench tasks mine YOUR_REPOSITORY --out tasks/nightly --limit 20    # optional
+  scaffoldbench run nightly --out results/night1
+  scaffoldbench baseline results/night1
   scaffoldbench nightly"""
 
 

@@ -25,7 +25,7 @@ class Worker:
     def __init__(self, address: str, send: Callable[[bytes], bytes], graders: int) -> None:
         self.address = address
         self.rate_limiter = RateLimiter()
-        self.test_runs = threading.Semaphore(graders)
+        self.test_slots = threading.Semaphore(graders)
         self.tasks = 0
         """How many it has been given and not finished."""
         self.is_lost = False
