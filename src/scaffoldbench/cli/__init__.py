@@ -1,7 +1,5 @@
 """The command line. Commands import the engine inside their function, so that `--help` starts quickly."""
 
-import atexit
-import gc
 import importlib
 import io
 import pkgutil
@@ -14,13 +12,12 @@ import typer
 from scaffoldbench.cli import commands
 from scaffoldbench.cli.exit_codes import BAD_INPUT, INCOMPLETE
 from scaffoldbench.errors import InfraError, InputError, Interrupted
+from scaffoldbench.startup import tune_garbage_collector
 
 
 def main() -> None:
     """Run a command, and turn expected errors into a message and an exit code."""
-    # Imports create many long-lived objects, which the garbage collector would otherwise scan repeatedly.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    tune_garbage_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A character that the locale cannot encode must not crash a report.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,13 +1,12 @@
 """The base class of the models that are called through a provider's SDK."""
 
-import gc
 import importlib
 import os
 import re
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from types import ModuleType
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -17,6 +16,7 @@ from scaffoldbench.model.settings import ModelSettings
 from scaffoldbench.model.stream import Attempt, StreamAccumulator
 from scaffoldbench.model.wire import Json
 from scaffoldbench.record.messages import Reply, Request
+from scaffoldbench.startup import import_quickly
 
 S = TypeVar("S", bound=ModelSettings)
 
@@ -76,7 +76,7 @@ class SdkModel(ABC, Generic[S]):
                             "fatal", f"{name} holds a character that cannot be sent. Set it again."
                         )
                 try:
-                    sdk = _import_quickly(self.sdk)
+                    sdk = import_quickly(self.sdk)
                     # The HTTP client that an SDK makes for itself has a finaliser that can fail at exit.
                     _clients[key] = self.connect(sdk, max_retries=0, http_client=sdk.DefaultHttpxClient())
                 except Exception as error:
@@ -93,15 +93,3 @@ def variable(name: str) -> str | None:
 def base_url(name: str, default: str) -> str | None:
     """CI systems set a variable that has no value to nothing, which the SDKs would take for an address."""
     return variable(name) or (default if name in os.environ else None)
-
-
-@cache
-def _import_quickly(name: str) -> ModuleType:
-    """Import with the garbage collector off, which is a third faster for an SDK's thousands of classes."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return importlib.import_module(name)
-    finally:
-        if collecting:
-            gc.enable()
