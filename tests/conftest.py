@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from functools import cache
@@ -20,6 +21,7 @@ def pytest_configure():
     os.environ["ANTHROPIC_BASE_URL"] = os.environ["OPENAI_BASE_URL"] = "http://127.0.0.1:9"
     # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.set_threshold(50_000)  # with every library imported, frequent collections are slow
 
 
 def pytest_runtest_setup(item):

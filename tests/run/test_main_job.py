@@ -24,6 +24,7 @@ def test_every_scaffold_resolves_the_starter_suite_with_reference_and_nothing_wi
         *("run", "--scaffold", ",".join(SCAFFOLDS), "--model", "reference,nothing", "-k", 1),
         *("--runner", "docker", "--out", "out"),
         cwd=tmp_path,
+        fresh=True,
     )
     run = Run.load(tmp_path / "out")
     solved = Counter(trial.arm for trial in run.trials if trial.resolved)

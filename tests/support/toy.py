@@ -3,15 +3,13 @@
 import json
 import os
 import re
-import subprocess
-import sys
 import time
 from contextlib import chdir, contextmanager, redirect_stderr
 from io import StringIO
 
 from scaffoldbench import run_experiment
 from scaffoldbench.record.folder import Run
-from tests.support.cli import scaffoldbench
+from tests.support.cli import Command, scaffoldbench
 from tests.support.standin import Say
 
 SONNET = "anthropic/claude-sonnet-5-5"
@@ -85,11 +83,10 @@ class ToyProject:
     @contextmanager
     def started(self, *arguments, env=None):
         """The run as a process that is still going. Its standard error is in `log`."""
-        command = [sys.executable, "-m", "scaffoldbench", "run", "--out", self.out, *map(str, arguments)]
-        with (self.root / "log").open("w") as log:
-            process = subprocess.Popen(
-                command, cwd=self.root, env={**os.environ, **(env or {})}, stdout=log, stderr=log
-            )
+        log = self.root / "log"
+        process = Command(
+            ["run", "--out", self.out, *arguments], cwd=self.root, env=env, stdout=log, stderr=log
+        )
         try:
             yield process
         finally:
