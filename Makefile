@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
+PYTEST := $(BIN)/pytest --numprocesses auto --dist loadfile
 
 # Without cached bytecode, every start compiles the libraries again, which takes seconds.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,10 +15,10 @@ refuse_typos = $(if $(UNKNOWN),$(error Unknown option $(UNKNOWN). Choose from: $
 option = $(if $(value $(2)),$(1) "$$$(2)")
 PLACE = $(call option,--model,MODEL) $(call option,--workers,WORKERS) $(call option,--runner,RUNNER)
 
-.PHONY: help eval nightly test check bench pin docs lock
+.PHONY: help eval nightly test test-slow check bench pin docs lock
 
 help: ## List these targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 11
 
 eval: .venv/$(if $(EVAL),.extras,.core) ## Run an experiment: EVAL SCAFFOLD COMPACTION MODEL TASKS K WORKERS RUNNER OUT
 	$(refuse_typos)
@@ -29,8 +30,11 @@ nightly: .venv/.core ## Run evals/nightly.toml and gate it against its baseline:
 	$(refuse_typos)
 	@$(BIN)/scaffoldbench nightly $(PLACE)
 
-test: .venv/.dev ## Run the tests
-	$(BIN)/pytest --numprocesses auto --dist loadfile
+test: .venv/.dev ## Run the tests, except the slowest
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.dev ## Run the slowest tests
+	$(PYTEST) -m slow
 
 check: .venv/.dev ## Lint, check types and check the order of imports
 	$(BIN)/ruff check

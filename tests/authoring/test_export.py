@@ -32,6 +32,7 @@ def repository():
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_the_official_harness_agrees_on_exported_tasks_and_predictions(tmp_path, repository):
     by_status = own_task(tests=CommandTests("grep -q 'a + b' calc.py"), fail_to_pass=(), pass_to_pass=())
     tasks = [*load_tasks("starter"), by_status]

@@ -57,7 +57,10 @@ def test_the_servers_summaries_are_booked_counted_and_audited(sandbox):
     assert splits[compaction.step]["user_turns"] == 0 < splits[compaction.step]["summaries_and_memory"]
 
 
-@pytest.mark.parametrize(("model", "steps"), [("anthropic/claude-sonnet-5-5", 200), (LOCAL, 60)])
+@pytest.mark.parametrize(
+    ("model", "steps"),
+    [pytest.param("anthropic/claude-sonnet-5-5", 200, marks=pytest.mark.slow), (LOCAL, 60)],
+)
 def test_whatif_predicts_the_bill_of_really_running_a_strategy(sandbox, model, steps):
     recorded, _ = long_trial(sandbox, "search_replace", "none", steps=steps, window=10**6, model=model)
     replay = Simulation(recorded.trace)

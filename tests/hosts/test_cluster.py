@@ -61,6 +61,7 @@ def solve_odd_tasks(seen):
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_two_workers_one_killed_in_mid_run_give_the_verdicts_of_one_machine(tmp_path):
     single, spread = (ToyProject(tmp_path / name, tasks=4, kind="docker") for name in ("single", "spread"))
     with StandIn(solve_odd_tasks):

@@ -46,6 +46,7 @@ def test_each_way_that_the_official_harness_can_end_is_told_apart(tmp_path):
         import_run([tmp_path / "logs"], [], tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_the_public_logs_get_their_published_verdicts(shared_data, tmp_path):
     with tarfile.open(shared_data / "official_logs.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

@@ -98,6 +98,7 @@ def test_a_stopped_run_keeps_its_spend_leaves_no_container_and_resumes(tmp_path,
     assert list(project.verdicts().values()) == [True, True]
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments_end_with_the_verdicts_of_an_undisturbed_run(tmp_path):
     def script(seen):
         solves = int(task_of(seen)[1:]) % 3

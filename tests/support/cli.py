@@ -1,7 +1,7 @@
 """Running the real command in a process of its own.
 
-A new interpreter takes seconds to import the SDKs, so most commands are forked from a server that has imported
-them once. They still have their own environment, working directory, output, signals and exit status.
+A new interpreter takes seconds to import the SDKs, so most commands are forked from a server that has
+imported them. They still have their own environment, working directory, output, signals and exit status.
 """
 
 import atexit
@@ -34,7 +34,7 @@ _FORKS.set_forkserver_preload(
 def scaffoldbench(*arguments, cwd=None, env=None, expect=0, fresh=False):
     """Run a command to its end, and insist on its exit status and on no traceback.
 
-    `fresh` starts a new interpreter, as a user does. So does a variable that Python reads only when it starts.
+    `fresh` starts a new interpreter, as a user does. So does a variable that Python reads at its start.
     """
     env = {"COLUMNS": "200", **(env or {})}
     if fresh or any(name.startswith("PYTHON") for name in env):
