@@ -55,7 +55,7 @@ class PatchVerifier(BaseVerifier):
             try:
                 seal(sandbox)
                 # Recording it reads every file, and it is the same in all sandboxes of one environment.
-                is_known = self._start and self._environment is environment
+                is_known = self._start and self._environment.id == environment.id
                 start = self._start if is_known else record_start(sandbox)
             except TrialEnded as ended:  # no agent has touched it yet, so none is to blame
                 raise InfraError(f"The sandbox failed before the agent started: {ended}") from ended

@@ -8,6 +8,7 @@ from scaffoldbench.model.protocol import Model
 from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.sandbox.settings import SandboxSettings
+from scaffoldbench.task.agent_installer import AgentRecipe
 from scaffoldbench.task.environment import Environment, Environments
 from scaffoldbench.task.recipe import Recipe
 
@@ -33,6 +34,9 @@ class ThisMachine:
 
     def prepare(self, recipe: Recipe) -> Environment:
         return self._environments.prepare(recipe)
+
+    def with_agent(self, environment: Environment, agent: AgentRecipe) -> Environment:
+        return self._environments.with_agent(environment, agent)
 
     def release(self, recipe: Recipe) -> None:
         self._environments.release(recipe)

@@ -6,6 +6,7 @@ from typing import Protocol
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.task.agent_installer import AgentRecipe
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.recipe import Recipe
 
@@ -20,6 +21,8 @@ class Host(Protocol):
     def model(self, spec: str) -> Model: ...
 
     def prepare(self, recipe: Recipe) -> Environment: ...
+
+    def with_agent(self, environment: Environment, agent: AgentRecipe) -> Environment: ...
 
     def release(self, recipe: Recipe) -> None: ...
 

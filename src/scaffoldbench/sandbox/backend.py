@@ -15,6 +15,17 @@ ProgressCallback = Callable[[str], None]
 
 
 @dataclass(frozen=True)
+class Mount:
+    """A volume in a sandbox. All the sandboxes that have it share its files."""
+
+    source: str
+    """A Docker volume's name, or a folder of this machine."""
+    path: str
+    """As commands see it."""
+    writable: bool = False
+
+
+@dataclass(frozen=True)
 class LaunchOptions:
     """What to start a sandbox with."""
 
@@ -24,6 +35,7 @@ class LaunchOptions:
     network: Literal["off", "on", "host"]
     """`host` is for builds, which need the same package index and proxy as this machine."""
     background: bool = False
+    mounts: tuple[Mount, ...] = ()
 
 
 class Stream:
@@ -110,6 +122,9 @@ class Backend(Protocol):
 
     def has(self, image: str) -> bool:
         """Whether the image still exists. It may be pruned during a run."""
+
+    def volume(self, key: str, path: str, *, temporary: bool) -> Mount:
+        """The volume named `key`, which is empty at first. A `temporary` one lasts until the run ends."""
 
     def start(self, launch: LaunchOptions) -> Instance: ...
 

@@ -10,9 +10,9 @@ from typing import Literal
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import content_hash
 from scaffoldbench.sandbox import base_image
-from scaffoldbench.sandbox.backend import LaunchOptions, ProgressCallback
+from scaffoldbench.sandbox.backend import LaunchOptions, Mount, ProgressCallback
 from scaffoldbench.sandbox.docker_container import Container
-from scaffoldbench.sandbox.docker_engine import Engine, engine_errors
+from scaffoldbench.sandbox.docker_engine import OWNER_LABEL, Engine, engine_errors
 from scaffoldbench.sandbox.docker_images import REPOSITORY, Images, platform_of
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.owner import Owner
@@ -72,6 +72,13 @@ class DockerBackend:
 
     def has(self, image: str) -> bool:
         return self._images.inspect(image) is not None
+
+    def volume(self, key: str, path: str, *, temporary: bool) -> Mount:
+        owner = self.owner.id if temporary else ""
+        name = "-".join(filter(None, ("scaffoldbench", key, owner)))
+        with engine_errors("A volume cannot be created"):
+            self.engine.api.create_volume(name, labels={OWNER_LABEL: owner})
+        return Mount(name, path)
 
     def start(self, launch: LaunchOptions) -> Container:
         with self._starting:

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from docker.errors import DockerException, NotFound
-from docker.types import LogConfig, Ulimit
+from docker.types import LogConfig, Mount, Ulimit
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.sandbox.backend import SHELL, TMPDIR, LaunchOptions, Stream
@@ -34,6 +34,7 @@ def _host_config(engine: Engine, settings: SandboxSettings, launch: LaunchOption
             Ulimit(name="core", soft=0, hard=0),
             Ulimit(name="fsize", soft=int(settings.disk), hard=int(settings.disk)),
         ],
+        mounts=[Mount(m.path, m.source, read_only=not m.writable, no_copy=True) for m in launch.mounts],
         cap_drop=["MKNOD", "NET_RAW"],
         security_opt=["no-new-privileges"],
         init=False,  # the shell must be process 1, which nothing inside can kill

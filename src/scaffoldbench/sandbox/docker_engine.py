@@ -64,12 +64,14 @@ class Engine:
                 self.api.wait(container, timeout=120, condition="removed")  # it is removing itself
 
     def remove_owned(self, owner: Owner) -> tuple[int, int]:
-        """Remove an owner's containers and snapshots, and return how many there were of each."""
+        """Remove an owner's containers, volumes and snapshots. Returns counts of the first and the last."""
         filters = {"label": f"{OWNER_LABEL}={owner.id}"}
         with engine_errors("A run's containers and snapshots cannot be removed"):
             containers = self.api.containers(all=True, quiet=True, filters=filters)
             for container in containers:
                 self.remove_container(container["Id"])
+            for volume in self.api.volumes(filters=filters)["Volumes"] or ():
+                self.api.remove_volume(volume["Name"], force=True)
             images = self.api.images(all=True, filters=filters)
             # Removing a snapshot also removes its parent snapshots.
             parents = {image["ParentId"] for image in images}

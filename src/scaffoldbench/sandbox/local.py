@@ -20,7 +20,7 @@ from typing import Literal
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import cache_dir, content_hash
 from scaffoldbench.sandbox import bubblewrap
-from scaffoldbench.sandbox.backend import SHELL, TMPDIR, LaunchOptions, Stream
+from scaffoldbench.sandbox.backend import SHELL, TMPDIR, LaunchOptions, Mount, Stream
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.owner import Owner, remove_tree
 from scaffoldbench.sandbox.settings import SandboxSettings
@@ -68,6 +68,11 @@ class LocalBackend:
     def has(self, image: str) -> bool:
         return self._folder(image).is_dir()
 
+    def volume(self, key: str, path: str, *, temporary: bool) -> Mount:
+        folder = (self.owner.folder if temporary else cache_dir("volumes")) / key
+        folder.mkdir(exist_ok=True)
+        return Mount(str(folder), path if self.isolated else str(folder))
+
     def start(self, launch: LaunchOptions) -> "LocalInstance":
         root = self.owner.new_path()
         try:
@@ -109,6 +114,8 @@ class LocalInstance:
                 self._command += ["--bind", str(root / name), own[name]]
             for inside, outside in shared.items():
                 self._command += ["--ro-bind-try", str(outside), inside]
+            for mount in launch.mounts:
+                self._command += ["--bind" if mount.writable else "--ro-bind", mount.source, mount.path]
             self._command += ["--bind", str(root / "tmp"), "/dev/shm"]  # so that the disk limit covers it
             self._command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
             libraries = ["/opt/packages", "/opt/pip"]

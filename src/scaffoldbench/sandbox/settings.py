@@ -33,5 +33,7 @@ class SandboxSettings(Config):
     """The Debian image to build on, for tasks that name no image."""
     debian_mirror: str | None = None
     """The mirror that the base image is bootstrapped from. By default, mmdebstrap's choice."""
+    conda_channel: str = "conda-forge"
+    """Where an outside agent's conda packages come from: a channel's name, or a mirror's address."""
     build_timeout: float = Field(default=1800, gt=0)
     """Seconds for each step of building an environment."""

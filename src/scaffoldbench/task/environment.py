@@ -12,6 +12,7 @@ from scaffoldbench.sandbox.pool import Pool
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.sandbox.shell_sandbox import ShellSandbox
+from scaffoldbench.task.agent_installer import AgentInstaller, AgentRecipe, InstalledAgent
 from scaffoldbench.task.image_builder import Builder
 from scaffoldbench.task.recipe import Recipe
 
@@ -36,10 +37,12 @@ class _Image:
     recipe: Recipe
     _environments: "Environments" = field(repr=False)
     _is_snapshot: bool = False
+    _agent: InstalledAgent = field(default_factory=InstalledAgent)
 
     def start(self, *, network: bool = False, background: bool = False) -> Sandbox:
+        env = self.recipe.env | self._agent.env
         launch = LaunchOptions(
-            self.id, self.recipe.workdir, self.recipe.env, "on" if network else "off", background
+            self.id, self.recipe.workdir, env, "on" if network else "off", background, self._agent.mounts
         )
         return self._environments._start(self, launch)
 
@@ -56,6 +59,7 @@ class Environments:
         self._has_budget = settings.image_budget_gb is not None
         self._pool = Pool(backend, disk_limit=settings.disk)
         self._builder = Builder(backend, self._pool, progress, settings.build_timeout)
+        self._installer = AgentInstaller(backend, self._pool, self._builder, settings, progress)
         self._layers: dict[str, list[str]] = {}
         self._prepared: dict[str, _Image] = {}
         self._preparing: dict[str, threading.Lock] = {}
@@ -102,6 +106,11 @@ class Environments:
                 layers = self._layers[name] = self._builder.build(recipe, base)
                 image = self._prepared[name] = _Image(layers[-1], recipe, self)
             return image
+
+    def with_agent(self, environment: Environment, agent: AgentRecipe) -> Environment:
+        """The same environment, whose sandboxes also have the agent's files. Installs them if needed."""
+        assert isinstance(environment, _Image)
+        return replace(environment, _agent=self._installer.install(agent))
 
     def release(self, recipe: Recipe) -> None:
         """Mark the recipe as no longer needed, so that its images can be removed to meet the disk budget."""

@@ -51,6 +51,17 @@ def entries(folder: Path) -> Iterator[TreeEntry]:
             raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
 
 
+def file_entry(path: Path, name: str) -> TreeEntry:
+    try:
+        if (status := path.stat()).st_size > MAX_TREE_BYTES or not path.is_file():
+            raise InputError(
+                f"{path}: not a regular file of at most {MAX_TREE_BYTES >> 30} GiB. Name another."
+            )
+        return TreeEntry(name, path.read_bytes(), executable=bool(status.st_mode & 0o100))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+
+
 def pack_tree(folder: Path) -> bytes:
     """A tar archive that, unpacked, has the folder's hash."""
     return pack(entries(folder))

@@ -61,6 +61,26 @@ class Builder:
             images.append(self._layer(images[-1], recipe, self._make_repository))
         return images
 
+    def configure_pip(self, sandbox: Sandbox, scratch: str) -> str:
+        """Shell code that gives pip this machine's index and proxy. The files it needs go in `scratch`."""
+        index = self._configured_index()
+        # The index's URL may hold a password, so it is given to one command and saved in no image.
+        variables = index.variables() | {"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_ROOT_USER_ACTION": "ignore"}
+        if certificates := index.certificates:
+            sandbox.write(f"{scratch}/ca.pem", certificates.read_bytes())
+            variables["PIP_CERT"] = f"{scratch}/ca.pem"
+        if not index.urls:
+            wheels = (entry for folder in index.folders for entry in entries(folder))
+            self.unpack(sandbox, pack(wheels), f"{scratch}/wheels")
+            variables["PIP_FIND_LINKS"] = f"{variables.get('PIP_FIND_LINKS', '')} {scratch}/wheels".strip()
+        return _exports(variables)
+
+    def unpack(self, sandbox: Sandbox, archive: bytes, folder: str) -> None:
+        path = f"{sandbox.tmpdir}/archive.tar"
+        sandbox.write(path, archive)
+        script = "mkdir -p {1} && tar -xof {0} -C {1} && rm {0}"
+        self._run(sandbox, "tar", script.format(shlex.quote(path), shlex.quote(folder)))
+
     def _layer(self, parent: str, recipe: Recipe, step: Callable[[Sandbox, Recipe], None]) -> str:
         """Find or build one layer. The name of `step` is in the cache key: renaming it changes image ids."""
         key = content_hash(LAYER_VERSION, parent, step.__name__, recipe.hash)
@@ -83,19 +103,11 @@ class Builder:
 
     def _install_pip(self, sandbox: Sandbox, recipe: Recipe) -> None:
         self._progress(f"Installing with pip: {' '.join(recipe.pip)}")
-        index, scratch = self._configured_index(), f"{sandbox.tmpdir}/pip"
-        # The index's URL may hold a password, so it is given to this command and saved in no image.
-        variables = index.variables() | {"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_ROOT_USER_ACTION": "ignore"}
-        if certificates := index.certificates:
-            sandbox.write(f"{scratch}/ca.pem", certificates.read_bytes())
-            variables["PIP_CERT"] = f"{scratch}/ca.pem"
-        if not index.urls:
-            wheels = (entry for folder in index.folders for entry in entries(folder))
-            self._unpack(sandbox, pack(wheels), f"{scratch}/wheels")
-            variables["PIP_FIND_LINKS"] = f"{variables.get('PIP_FIND_LINKS', '')} {scratch}/wheels".strip()
+        scratch = f"{sandbox.tmpdir}/pip"
+        exports = self.configure_pip(sandbox, scratch)
         sandbox.write(f"{scratch}/requirements.txt", "\n".join(recipe.pip).encode())
         script = (
-            f'{recipe.activate}\n{_exports(variables)}"$(type -P python3 || echo python)" -m pip install'
+            f'{recipe.activate}\n{exports}"$(type -P python3 || echo python)" -m pip install'
             f" -q --no-cache-dir --disable-pip-version-check -r {shlex.quote(scratch)}/requirements.txt"
         )
         self._run(sandbox, "pip install", f"{script} && rm -r {shlex.quote(scratch)}")
@@ -108,7 +120,7 @@ class Builder:
                 sandbox, "git init", "rm -rf .git && git -c init.defaultBranch=main init -q --template="
             )
             self._run(sandbox, "git init", "mkdir -p .git/info .git/hooks && : >.git/info/exclude")
-            self._unpack(sandbox, pack(source_files(recipe.source, self._configured_index)), ".")
+            self.unpack(sandbox, pack(source_files(recipe.source, self._configured_index)), ".")
         if recipe.seed_patch:
             patch = f"{sandbox.tmpdir}/seed.patch"
             sandbox.write(patch, recipe.seed_patch)
@@ -120,12 +132,6 @@ class Builder:
             self._run(sandbox, "git commit", reinit + _COMMIT)
         for command in recipe.setup:
             self._run(sandbox, f"The setup command `{command}`", f"{recipe.activate}\n{command}")
-
-    def _unpack(self, sandbox: Sandbox, archive: bytes, folder: str) -> None:
-        path = f"{sandbox.tmpdir}/archive.tar"
-        sandbox.write(path, archive)
-        script = "mkdir -p {1} && tar -xof {0} -C {1} && rm {0}"
-        self._run(sandbox, "tar", script.format(shlex.quote(path), shlex.quote(folder)))
 
     def _run(self, sandbox: Sandbox, what: str, script: str) -> None:
         result = sandbox.run(script, timeout=self._timeout, max_output=4000)

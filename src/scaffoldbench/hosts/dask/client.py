@@ -15,6 +15,8 @@ from scaffoldbench.hosts.dask.server import ServerClosed
 from scaffoldbench.model.rate_limiter import RateLimiter
 from scaffoldbench.record.messages import Reply, Request
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, Sandbox
+from scaffoldbench.task.agent_installer import AgentRecipe
+from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.file_tree import pack_tree
 from scaffoldbench.task.recipe import FolderSource, Recipe
 
@@ -58,6 +60,10 @@ class Worker:
         if isinstance(recipe.source, FolderSource):
             folders.append(recipe.source.path)
         return RemoteEnvironment(self, *self.call("prepare", recipe, {f: pack_tree(f) for f in folders}))
+
+    def with_agent(self, environment: Environment, agent: AgentRecipe) -> "RemoteEnvironment":
+        number = cast(RemoteEnvironment, environment).number
+        return RemoteEnvironment(self, *self.call("with_agent", number, agent))
 
     def release(self, recipe: Recipe) -> None:
         self.tasks -= 1

@@ -24,6 +24,7 @@ from scaffoldbench.hosts.local import require_isolation
 from scaffoldbench.model.load import load_model, warm_up
 from scaffoldbench.record.messages import Reply, Request
 from scaffoldbench.sandbox.settings import SandboxSettings
+from scaffoldbench.task.agent_installer import AgentRecipe
 from scaffoldbench.task.environment import Environment, Environments
 from scaffoldbench.task.recipe import FolderSource, Recipe
 
@@ -102,6 +103,9 @@ class WorkerServer:
             recipe = recipe.model_copy(update={"dockerfile": here[dockerfile.parent] / dockerfile.name})
         self._recipes[key] = recipe
         return self._keep_environment(self._environments.prepare(recipe))
+
+    def with_agent(self, environment: int, agent: AgentRecipe) -> tuple[int, str]:
+        return self._keep_environment(self._environments.with_agent(self._objects[environment], agent))
 
     def release(self, recipe: Recipe) -> None:
         self._environments.release(self._recipes[repr(recipe)])

@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# Fills $AGENT_PREFIX with a virtual environment and an agent's packages. agent_installer.py sets the
+# lower-case variables. With `portable`, the result needs no Python and no library from a task's image.
+
+set -eo pipefail
+find "$AGENT_PREFIX" -mindepth 1 -delete # an earlier attempt may have been cut short
+mkdir -p "$scratch"
+export PIP_QUIET=1 PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+[[ -z $PIP_CERT ]] || export SSL_CERT_FILE=$PIP_CERT NODE_EXTRA_CA_CERTS=$PIP_CERT
+installer=$(type -P python3)
+python=$(readlink -f "$installer")
+
+install_conda_packages() {
+    "$installer" -m pip install --target "$scratch/rattler" 'py-rattler>=0.30,<0.31'
+    PYTHONPATH=$scratch/rattler RATTLER_CACHE_DIR=$scratch/cache "$installer" - "$channel" "${conda[@]}" <<'END'
+import asyncio, os, sys, rattler
+
+async def main(channel, *specs):
+    records = await rattler.solve([channel], specs, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, os.environ["AGENT_PREFIX"] + "/conda", show_progress=False)
+
+try:
+    asyncio.run(main(*sys.argv[1:]))
+except Exception as error:
+    print(f"{sys.argv[1]} cannot give {', '.join(sys.argv[2:])} (see `conda_channel`): {error}", flush=True)
+    os._exit(1)
+os._exit(0)  # rattler's threads can crash an orderly exit
+END
+}
+
+copy_debians_python() {
+    mkdir -p "$AGENT_PREFIX"/debian/{bin,lib}
+    cp "$python" "$AGENT_PREFIX/debian/bin"
+    tar -C /usr/lib -ch --exclude 'config-*' --exclude sitecustomize.py "${python##*/}" |
+        tar -C "$AGENT_PREFIX/debian/lib" -x
+}
+
+# The dynamic loader, and each library of the system that Python or an extension module links to.
+copy_system_libraries() {
+    mkdir "$AGENT_PREFIX/system"
+    { find "$python" "$AGENT_PREFIX" -type f \( -path "$python" -o -name '*.so' \) -exec ldd {} + || true; } 2>/dev/null |
+        grep -oP '^\t(\S+ => )?\K/(usr/)?lib\S+' | sort -u | xargs cp -Ln -t "$AGENT_PREFIX/system"
+    cp -Ln /usr/lib/*/libgcc_s.so.1 "$AGENT_PREFIX/system" # the C library loads it when a thread exits
+}
+
+# The agent's commands inherit the task's PYTHONPATH, so the agent's Python must ignore it, not unset it.
+write_launcher() {
+    local start
+    start="-a \"\$0\" $(printf %q "$python")"
+    if ((portable)); then
+        loader=$(echo "$AGENT_PREFIX"/system/ld-*)
+        start="$loader --library-path $AGENT_PREFIX/conda/lib:$AGENT_PREFIX/system --argv0 \"\$0\" $python"
+    fi
+    rm "$AGENT_PYTHON"
+    cat >"$AGENT_PYTHON" <<END
+#!/usr/bin/env bash
+case \$1 in -m | -c) set -- -I "\$@" ;; esac # or the repository's modules would hide the agent's
+exec $start -E -s "\$@"
+END
+    chmod +x "$AGENT_PYTHON"
+    for link in "$AGENT_PREFIX"/bin/python3*; do ln -sf python "$link"; done
+    for packages in "$AGENT_PREFIX"/lib/python3*/site-packages; do
+        echo 'import os, sys; sys.path.append(os.environ.get("AGENT_DIR", os.devnull))' >"$packages/agent.pth"
+    done
+}
+
+((${#conda[@]} == 0)) || install_conda_packages
+if [[ -x $AGENT_PREFIX/conda/bin/pip ]]; then
+    installer=$(readlink -f "$AGENT_PREFIX/conda/bin/python3") python=$installer
+elif ((portable)); then
+    copy_debians_python
+    python=$AGENT_PREFIX/debian/bin/${python##*/}
+fi
+"$python" -m venv --without-pip "$AGENT_PREFIX"
+((${#pip[@]} == 0)) || "$installer" -m pip --python "$AGENT_PYTHON" install "${pip[@]}"
+for command in "${commands[@]}"; do
+    (cd "$AGENT_PREFIX" && PATH=$AGENT_PREFIX/bin:$AGENT_PREFIX/conda/bin:$PATH bash -ec "$command")
+done
+((portable == 0)) || copy_system_libraries
+write_launcher
+"$AGENT_PYTHON" -c 'import http.server, json, subprocess'
+touch "$AGENT_PREFIX/installed"
