@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from scaffoldbench.agent.protocol import Agent as Agent
     from scaffoldbench.context.compaction_context import CompactionContext as CompactionContext
     from scaffoldbench.context.compaction_context import Situation as Situation
     from scaffoldbench.context.protocol import Compactor as Compactor
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from scaffoldbench.interop.dataframe import load_run as load_run
     from scaffoldbench.model.failure import CallFailed as CallFailed
     from scaffoldbench.model.protocol import Model as Model
+    from scaffoldbench.model.protocol import ModelSession as ModelSession
     from scaffoldbench.record.messages import Message as Message
     from scaffoldbench.record.messages import Observation as Observation
     from scaffoldbench.record.messages import Reply as Reply
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from scaffoldbench.record.messages import Text as Text
     from scaffoldbench.record.messages import ToolCall as ToolCall
     from scaffoldbench.record.messages import ToolResult as ToolResult
+    from scaffoldbench.record.messages import ToolSpec as ToolSpec
     from scaffoldbench.record.usage import Bill as Bill
     from scaffoldbench.record.usage import Usage as Usage
     from scaffoldbench.run.api import run_experiment as run_experiment
@@ -41,14 +44,24 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line starts at once.
 _MODULES = {
+    "agent.protocol": ["Agent"],
     "context.protocol": ["Compactor"],
     "context.compaction_context": ["CompactionContext", "Situation"],
     "errors": ["InfraError", "InputError", "Interrupted"],
     "grading.choose": ["run_hidden_tests"],
     "grading.protocol": ["Grader", "Submission", "Verdict", "Verifier"],
     "model.failure": ["CallFailed"],
-    "model.protocol": ["Model"],
-    "record.messages": ["Message", "Observation", "Reply", "Request", "Text", "ToolCall", "ToolResult"],
+    "model.protocol": ["Model", "ModelSession"],
+    "record.messages": [
+        "Message",
+        "Observation",
+        "Reply",
+        "Request",
+        "Text",
+        "ToolCall",
+        "ToolResult",
+        "ToolSpec",
+    ],
     "record.usage": ["Bill", "Usage"],
     "interop.dataframe": ["load_run"],
     "run.api": ["run_experiment"],

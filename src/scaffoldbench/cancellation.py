@@ -2,9 +2,11 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from math import inf
 from types import FrameType
 from typing import TypeVar
 
@@ -74,6 +76,23 @@ class Cancellation:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+
+class EitherEvent(threading.Event):
+    """An event that is set when one of two others is."""
+
+    def __init__(self, one: threading.Event, other: threading.Event) -> None:
+        super().__init__()
+        self._one, self._other = one, other
+
+    def is_set(self) -> bool:
+        return self._one.is_set() or self._other.is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        deadline = time.monotonic() + (inf if timeout is None else timeout)
+        while not self.is_set() and (left := deadline - time.monotonic()) > 0:
+            self._one.wait(min(left, POLL_SECONDS))
+        return self.is_set()
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

@@ -10,5 +10,5 @@ from scaffoldbench.sandbox.protocol import Sandbox
 class Agent(Protocol):
     """Works on a task in a sandbox, and calls the model only through its session."""
 
-    def run(self, statement: str, sandbox: Sandbox, session: ModelSession) -> End:
-        """Work until done or at a limit, and say why it stopped. Only infrastructure faults are raised."""
+    def run(self, statement: str, sandbox: Sandbox, session: ModelSession) -> End | None:
+        """Work until done or at a limit, and say why it stopped. `None` means that it is done."""

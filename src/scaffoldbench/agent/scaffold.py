@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import jinja2
 
+from scaffoldbench.agent.agent_table import OutsideAgent
 from scaffoldbench.agent.features.base import Feature
 from scaffoldbench.agent.features.deferred_tools import SEARCH_TOOL, DeferredTools
 from scaffoldbench.agent.features.hooks import Hook
@@ -38,12 +39,19 @@ class Scaffold:
     task_template: jinja2.Template
     files: Sequence[Path]
     """The files that it extends, and then its own."""
+    outside: OutsideAgent | None = None
+    """An agent with a loop of its own, in place of the tools and the features."""
 
     @classmethod
     def load(cls, text: str) -> Self:
         spec = Spec.parse(text)
         files, settings = read_scaffold(spec)
-        path = files[-1]
+        path = files[-1] if files else Path(spec.name)
+        name = str(Spec(path.stem if files else path.name, spec.parameters))
+        if settings.agent:
+            _refuse_loop_settings(settings, path)
+            outside = OutsideAgent.load(settings.agent, f"{path}: agent")
+            return cls(name, settings, {}, {}, _template(settings.task, path), files, outside)
         served = tuple(f"{server}__" for server in settings.mcp)
         tool_defs = {
             name: load_tool(name, entry, f"{path}: tools.{name}")
@@ -52,12 +60,13 @@ class Scaffold:
         }
         features = dict(_features(settings, tool_defs, path))
         _check_names(settings, tool_defs, features.values(), path)
-        name = str(Spec(path.stem, spec.parameters))
         return cls(name, settings, tool_defs, features, _template(settings.task, path), files)
 
     def content(self, *, for_id: bool) -> dict[str, Any]:
         """What decides its behaviour, wherever its files are. See `experiment/identity.py`."""
         settings = self.settings
+        if self.outside:
+            return {"task": settings.task, "agent": self.outside.content(for_id=for_id)}
         if for_id and settings.output.model:
             unpriced = settings.output.model_copy(update={"model": without_price(settings.output.model)})
             settings = settings.model_copy(update={"output": unpriced})
@@ -82,6 +91,15 @@ class Scaffold:
     def task(self, statement: str, workdir: str) -> str:
         """The first message to the model."""
         return self.task_template.render(statement=statement.strip(), workdir=workdir)
+
+
+def _refuse_loop_settings(settings: ScaffoldSettings, path: Path) -> None:
+    given = settings.model_dump(exclude_defaults=True).keys() - {"agent", "description", "extends", "task"}
+    if given:
+        raise InputError(
+            f"{path}: `{min(given)}` is for scaffolds on our loop, and an [agent] has a loop of its own. "
+            "Remove one of them."
+        )
 
 
 def _features(

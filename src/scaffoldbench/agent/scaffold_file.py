@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, create_model, field_validator
 
 from scaffoldbench import lookup
+from scaffoldbench.agent.agent_table import AgentSettings
 from scaffoldbench.agent.features.deferred_tools import DeferralSettings
 from scaffoldbench.agent.features.hooks import HookSettings
 from scaffoldbench.agent.features.instructions import InstructionSettings
@@ -22,6 +23,7 @@ from scaffoldbench.config import Config, Spec, merge, read_toml, suggest, valida
 from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.errors import InputError
 from scaffoldbench.navigation.repomap import MapSettings
+from scaffoldbench.user_code import is_import_path
 
 T = TypeVar("T")
 
@@ -76,6 +78,7 @@ class ScaffoldSettings(Config):
     hooks: Named[HookSettings] = Field(default_factory=dict)
     rules: Named[RuleSettings] = Field(default_factory=dict)
     subagent: Switch[SubagentSettings] = None
+    agent: AgentSettings | None = None
 
     @field_validator("tools", "mcp")
     @classmethod
@@ -88,6 +91,9 @@ class ScaffoldSettings(Config):
 
 def read_scaffold(spec: Spec) -> tuple[list[Path], ScaffoldSettings]:
     """The files read, parents first, and their merged settings with parameters like `repomap.tokens=1024`."""
+    if is_import_path(spec.name) and not spec.name.endswith(".toml"):
+        table = {"agent": {"use": spec.name, "parameters": spec.parameters}}
+        return [], validate(ScaffoldSettings, table, f"scaffold `{spec}`")
     path = lookup.find("scaffolds", spec.name)
     data: dict[str, Any] = {}
     applied: dict[Path, Path] = {}
@@ -99,16 +105,29 @@ def read_scaffold(spec: Spec) -> tuple[list[Path], ScaffoldSettings]:
             _note_names(changes, named, file)
             data = validate(ScaffoldSettings, merge(data, changes), file).model_dump(exclude_unset=True)
             _resolve_paths(data, file.parent.absolute())
+            if (agent := changes.get("agent", {})).keys() & {"files", "folder"}:
+                data["agent"]["folder"] = file.parent.absolute() / agent.get("folder", "")
     for dotted_key, text in spec.parameters.items():
         if dotted_key == "extends":
             raise InputError(f"scaffold `{spec}`: `extends` cannot be a parameter. Write it in a file.")
         value: Any = text
+        if data.get("agent") and dotted_key.partition(".")[0] not in ("agent", "task"):
+            value = _like_its_default(dotted_key, text, data["agent"].get("parameters", {}), spec)
+            dotted_key = f"agent.parameters.{dotted_key}"
         for key in reversed(dotted_key.split(".")):
             value = {key: value}
         _note_names(value, named, f"scaffold `{spec}`")
         data = merge(data, value)
     source = f"scaffold `{spec}`" if spec.parameters else path
     return list(applied.values()), validate(ScaffoldSettings, data, source)
+
+
+def _like_its_default(name: str, text: str, defaults: dict[str, Any], spec: Spec) -> object:
+    """The value of an outside agent's parameter."""
+    if name not in defaults:
+        raise InputError(f"scaffold `{spec}`: there is no parameter `{name}`. {suggest(name, defaults)}")
+    fields: dict[str, Any] = {name: type(defaults[name])}
+    return getattr(validate(create_model("Parameter", **fields), {name: text}, f"scaffold `{spec}`"), name)
 
 
 def _note_names(changes: dict[str, Any], named: dict[str, set[str]], source: object) -> None:
@@ -148,7 +167,7 @@ def _parent(path: Path, name: str) -> Path:
 
 def _resolve_paths(data: dict[str, Any], folder: Path) -> None:
     """A relative path means the file beside the scaffold that wrote it, whoever extends that."""
-    for entry in (*data.get("tools", {}).values(), *data.get("hooks", {}).values()):
+    for entry in (*data.get("tools", {}).values(), *data.get("hooks", {}).values(), data.get("agent") or {}):
         location = (entry.get("use") or "").rpartition(":")[0]
         if location.endswith(".py") and (folder / location).exists():
             entry["use"] = str(folder / entry["use"])

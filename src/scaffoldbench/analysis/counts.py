@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from scaffoldbench.record.events import MAIN_SPAN, BaseEvent, Compaction, Note, ToolRun, Turn
+from scaffoldbench.record.events import MAIN_SPAN, BaseEvent, Call, Compaction, Note, ToolRun, Turn
 from scaffoldbench.record.trace import Trace
 
 DEPTHS = ("1-10", "11-25", "26-50", "51+")
@@ -36,6 +36,10 @@ def _keys(event: BaseEvent, depth: str, compacted: bool) -> Iterator[str]:
     match event:
         case Compaction():
             yield "compactions"
+        case Call() if "translated_from" in event.details:
+            yield "translated_calls"
+        case Note(kind="refused_request"):
+            yield "refused_requests"
         case ToolRun():
             yield from ("tool_calls", f"tool_calls.{depth}")
             if compacted:

@@ -59,6 +59,9 @@ class ArmSummary(Record):
     stops: dict[str, int]
     compacted_trials: int
     alerts: int
+    translated_calls: int
+    """An outside agent's calls to a model that has another protocol."""
+    refused_requests: int
     errors: dict[str, int]
     """The error messages of the trials that were not graded, with their counts."""
 
@@ -158,6 +161,8 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
         stops=dict(Counter(trial.stop for trial in counted).most_common()),
         compacted_trials=sum(trial.counts.get("compactions", 0) > 0 for trial in counted),
         alerts=sum(trial.counts.get("alerts", 0) for trial in counted),
+        translated_calls=sum(trial.counts.get("translated_calls", 0) for trial in trials),
+        refused_requests=sum(trial.counts.get("refused_requests", 0) for trial in trials),
         errors=dict(Counter(t.error for t in trials if t.error and t.status != "graded").most_common()),
     )
 

@@ -189,7 +189,7 @@ class Simulation:
             # A summary is followed by a tool's event if the output filter asked for it, else by a compaction.
             if isinstance(event, Compaction):
                 self._by_compaction.update(summaries)
-            elif isinstance(event, ToolRun):
+            elif isinstance(event, ToolRun) and event.offloaded is not None:
                 summaries = []
             elif isinstance(event, Call) and event.role == "summariser":
                 summaries.append(id(event))

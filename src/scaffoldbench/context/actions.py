@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from scaffoldbench.context.memory import ARCHIVED_AS
-from scaffoldbench.context.shell_parser import split_commands
+from scaffoldbench.context.shell_parser import runs_tests, split_commands
 from scaffoldbench.record.messages import ResultKind, ToolCall, ToolResult
 
 _SCRIPT_WRITES = re.compile(r"""open\([^()\n]{1,200}, *['"][wa]b?['"]|\.write_text\(""")
 _FILE_NAME = re.compile(r"[\w./@+-]*\w\.[A-Za-z]\w{0,7}|[\w./@+-]*(?:Makefile|Dockerfile|README|LICENSE)")
 _USUAL_ROOT = re.compile(r"^/(?:testbed|workspace|repo|app)/")
+_PATH_ARGUMENT = re.compile(r"(file|notebook|absolute)?_?path|file(name)?")
+_EDIT_ARGUMENT = re.compile(r"^(old|new)|content|text$|edits|diff")
+_PATCHED_FILE = re.compile(r"\*\*\* (?:Update|Add|Delete) File: ([^\n\\]+)")
 _SETUP_COMMANDS = {"cd", "export", "source", ".", "set", "conda"}
 _READERS = {"cat", "head", "tail", "nl", "sed", "less", "bat", "awk"}
 _SEARCHERS = {"grep", "egrep", "rg", "ag", "find", "fd", "ls", "tree"}
@@ -33,6 +36,21 @@ def command_of(call: ToolCall) -> str | None:
     """The call's shell command, under any of the argument names that agents commonly use."""
     values = (call.arguments.get(name) for name in ("command", "cmd", "keystrokes"))
     return next((value for value in values if isinstance(value, str)), None)
+
+
+def guess_kind(call: ToolCall) -> tuple[ResultKind, str | None]:
+    """For an outside agent's tool: the kind of its result and the file that it names, from its arguments."""
+    texts = {name.lower(): value for name, value in call.arguments.items() if isinstance(value, str)}
+    path = next((value for name, value in texts.items() if _PATH_ARGUMENT.fullmatch(name)), None)
+    if patched := next(filter(None, map(_PATCHED_FILE.search, texts.values())), None):
+        return "edit", patched[1]
+    if "pattern" in texts or "regex" in texts:
+        return "search", None
+    if path is not None:
+        return "edit" if any(map(_EDIT_ARGUMENT.search, call.arguments)) else "file", path
+    if (command := command_of(call)) is not None:
+        return "test" if runs_tests(command) else "command", None
+    return "other", None
 
 
 def action_info(call: ToolCall | None, result: ToolResult) -> ActionInfo:

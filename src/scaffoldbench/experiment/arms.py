@@ -1,7 +1,7 @@
 """The arms of an experiment: every model with every scaffold and compaction."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,10 @@ from scaffoldbench.experiment.experiment import Experiment
 from scaffoldbench.experiment.identity import arm_content, user_hash
 from scaffoldbench.experiment.models import ModelChoice, models_of
 from scaffoldbench.files import content_hash
+from scaffoldbench.model.protocol import Model
+from scaffoldbench.model.settings import settings_of
+from scaffoldbench.outside.object_agent import ObjectAgent
+from scaffoldbench.outside.program_agent import ProgramAgent
 from scaffoldbench.record.manifest import ArmInfo, Limits
 from scaffoldbench.record.model_names import without_price
 from scaffoldbench.task.task import Task
@@ -38,7 +42,18 @@ class Arm:
     def content(self, *, for_id: bool) -> dict[str, Any]:
         return arm_content(self.model, self.scaffold, self.strategy, self.experiment, for_id=for_id)
 
-    def agent_for(self, task: Task) -> Agent:
+    @property
+    def real_models(self) -> list[str]:
+        """Its model, and the others that an outside agent may call."""
+        others = self.scaffold.outside.settings.models if self.scaffold.outside else ()
+        return [self.model.spec, *others] if self.model.is_real else []
+
+    def agent_for(self, task: Task, load_model: Callable[[str], Model]) -> Agent:
+        outside, window = self.scaffold.outside, self.experiment.context_window
+        if outside and outside.code:
+            return ObjectAgent(self.scaffold, window)
+        if outside:
+            return ProgramAgent(self.scaffold, window, list(map(load_model, self.real_models[1:])))
         injection = PromptInjection(task.gold_patch) if self.experiment.plant_instruction else None
         return ScaffoldAgent(self.scaffold, self.strategy, self.context_window, injection)
 
@@ -55,6 +70,7 @@ def arms_of(experiment: Experiment, tasks: Sequence[Task], *, keys_are_remote: b
     strategies = [load_compactor(text) for text in experiment.compactions]
     arms: dict[str, Arm] = {}
     for model, scaffold, strategy in itertools.product(models, scaffolds, strategies):
+        _check_outside_agent(scaffold, strategy, experiment)
         strategy.check(model.spec, model.context_window(experiment))
         parts = model, scaffold, strategy, experiment
         arm_id = content_hash(arm_content(*parts, for_id=True))
@@ -88,6 +104,24 @@ def with_models_in_labels(arms: Sequence[ArmInfo]) -> list[ArmInfo]:
         arm.model_copy(update={"label": new}) if labels.count(new) == 1 else arm
         for arm, new in zip(arms, labels, strict=True)
     ]
+
+
+def _check_outside_agent(scaffold: Scaffold, strategy: Strategy, experiment: Experiment) -> None:
+    if scaffold.outside is None:
+        return
+    settings, name = scaffold.outside.settings, Spec.parse(scaffold.name).name
+    if strategy.name != "none":
+        threshold = f", or set its threshold with `{name}:compact_at=TOKENS`" * (
+            "compact_at" in settings.parameters
+        )
+        raise InputError(
+            f"`{name}` is an outside agent and manages its own context, so the compaction `{strategy.spec}` "
+            f"cannot apply. Run it without --compaction{threshold}."
+        )
+    if experiment.plant_instruction:
+        raise InputError(f"`plant_instruction` needs our loop, and `{name}` has its own. Drop one of them.")
+    if unknown := [model for model in settings.models if not settings_of(model)]:
+        raise InputError(f"`{name}`: agent.models: write `{unknown[0]}` as anthropic/ID or openai/ID.")
 
 
 def _refuse_duplicate(new: ArmInfo, others: Sequence[ArmInfo]) -> None:

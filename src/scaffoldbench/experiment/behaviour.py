@@ -10,7 +10,7 @@ VERSIONS: dict[str, int] = {"loop": 1}
 - `loop`: the loop, the output filter, the limits, and what all compaction strategies share;
 - `tools.NAME`, for each built-in tool, such as `tools.grep`;
 - `features.KEY`, for each key of a scaffold that turns a feature on, such as `features.repomap`, and
-  `features.plant_instruction`;
+  `features.plant_instruction`. `features.agent` is the gateway, and all else that outside agents get;
 - `compaction.NAME`, for each built-in strategy, such as `compaction.mask`;
 - `model.PROVIDER`, such as `model.anthropic` or `model.reference`.
 """

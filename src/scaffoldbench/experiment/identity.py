@@ -43,7 +43,7 @@ def user_hash(model: ModelChoice, scaffold: Scaffold, strategy: Strategy, experi
         if not (feature.files and all(map(is_released, feature.files)))
     )
     return content_hash(
-        [file_hash(path) for path in scaffold.files if not is_released(path)],
+        [*(file_hash(path) for path in scaffold.files if not is_released(path)), *_own_agent(scaffold)],
         [(tool.code and tool.code.hash(for_id=True), tool.spec.description) for tool in own_tools],
         list(filter(None, own_features)),
         strategy.code and strategy.code.hash(for_id=True),
@@ -52,6 +52,13 @@ def user_hash(model: ModelChoice, scaffold: Scaffold, strategy: Strategy, experi
         experiment.built_in_file and experiment.built_in_file.name,
         experiment.chosen_by_user(),
     )
+
+
+def _own_agent(scaffold: Scaffold) -> list[str]:
+    if (agent := scaffold.outside) is None:
+        return []
+    own_files = [digest for path, digest in agent.files.items() if not is_released(path)]
+    return [agent.code.hash(for_id=True)] if agent.code else own_files
 
 
 def _model_for_id(spec: str) -> object:
@@ -71,6 +78,7 @@ def _versions(
         f"compaction.{strategy.name}",
         *(f"tools.{tool.builtin}" for tool in scaffold.tool_defs.values()),
         *(f"features.{key.partition('.')[0]}" for key in scaffold.features),
+        *["features.agent"] * bool(scaffold.outside),
         *["features.plant_instruction"] * experiment.plant_instruction,
     }
     return {part: version for part, version in VERSIONS.items() if part in parts}

@@ -69,7 +69,7 @@ class Plan:
 
     @property
     def real_models(self) -> list[str]:
-        return list(dict.fromkeys(arm.model.spec for arm in self.arms if arm.model.is_real))
+        return list(dict.fromkeys(spec for arm in self.arms for spec in arm.real_models))
 
     @property
     def needs_isolation(self) -> bool:

@@ -7,10 +7,12 @@ from itertools import chain
 from types import ModuleType
 from typing import Any
 
+from scaffoldbench.model.prices import price
 from scaffoldbench.model.sdk import SdkModel, base_url, variable
 from scaffoldbench.model.settings import AnthropicSettings, ModelSettings
 from scaffoldbench.model.stream import StreamAccumulator
 from scaffoldbench.model.wire import (
+    SAMPLING,
     Encoder,
     Json,
     encode,
@@ -19,6 +21,8 @@ from scaffoldbench.model.wire import (
     request_body,
     result_text,
     sendable_name,
+    with_fields,
+    without_none,
 )
 from scaffoldbench.record.messages import (
     Block,
@@ -34,6 +38,7 @@ from scaffoldbench.record.messages import (
 )
 from scaffoldbench.record.tokens import text_tokens
 from scaffoldbench.record.usage import Bill, Usage, total_cost, total_usage
+from scaffoldbench.record.wire import WireRequest
 
 _STOPS: dict[str, ReplyStop] = {
     "max_tokens": "max_tokens",
@@ -83,12 +88,42 @@ class AnthropicModel(SdkModel[AnthropicSettings]):
             fields["output_config"] = {"effort": settings.effort}
         if settings.thinking:
             fields["thinking"] = _thinking(settings.thinking)
+        if sampling := options.pop(SAMPLING, None):
+            fields |= self._translated(sampling, fields)
         body = request_body(fields | options, messages)
         betas = _betas(options)
         return "/v1/messages", body, {"headers": {"anthropic-beta": betas} if betas else {}}
 
-    def accumulator(self, request: Request) -> StreamAccumulator:
-        return _Accumulator(self.name, self.settings, request)
+    def forward(self, wire: WireRequest) -> tuple[str, Json]:
+        # The SDK sends the key as a bearer token, but agents ask for earlier versions of the API.
+        return wire.path, {
+            "headers": wire.headers | without_none({"x-api-key": variable("ANTHROPIC_API_KEY")})
+        }
+
+    def overrides(self, wire: WireRequest, max_tokens: int | None) -> Json:
+        effort, thinking = self.settings.effort, self.settings.thinking
+        output_config = effort and (wire.body.get("output_config") or {}) | {"effort": effort}
+        fields = {"max_tokens": max_tokens, "output_config": output_config}
+        return without_none(fields | {"thinking": thinking and _thinking(thinking)})
+
+    def accumulator(self, request: Request, forwarded: WireRequest | None) -> StreamAccumulator:
+        return _Accumulator(self.name, self.settings, request, forwarded)
+
+    def _translated(self, sampling: Json, fields: Json) -> Json:
+        """Current models refuse a temperature, and a forced tool. Both are left out."""
+        settings, schema = self.settings, sampling.get("schema")
+        asked = max(
+            sampling.get("max_tokens") or settings.max_output, settings.min_output * bool(settings.thinking)
+        )
+        output_format = {"format": {"type": "json_schema", "schema": schema}}
+        return without_none(
+            {
+                "max_tokens": settings.max_tokens or min(asked, settings.max_output),
+                "stop_sequences": sampling.get("stop"),
+                "tool_choice": {"type": "none"} if sampling.get("tool_choice") == "none" else None,
+                "output_config": schema and fields.get("output_config", {}) | output_format,
+            }
+        )
 
 
 def _thinking(setting: str | int) -> Json:
@@ -139,8 +174,12 @@ _encoded = Encoder(_wire_message)
 
 
 class _Accumulator(StreamAccumulator):
-    def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
-        super().__init__(model, settings, request)
+    def __init__(
+        self, model: str, settings: ModelSettings, request: Request, forwarded: WireRequest | None
+    ) -> None:
+        super().__init__(model, settings, request, forwarded)
+        if forwarded:
+            self.cache_ttl = "1h" if b'"ttl":"1h"' in with_fields(forwarded, {}) else "5m"
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._usage: Json | None = None
@@ -159,16 +198,22 @@ class _Accumulator(StreamAccumulator):
                         self._pieces[event["index"]][field].append(piece)
             case "message_delta":
                 # These are running totals, so they replace what came before.
-                self._usage = (self._usage or {}) | _without_none(event.get("usage") or {})
-                self._details |= _without_none(event["delta"])
+                self._usage = (self._usage or {}) | without_none(event.get("usage") or {})
+                self._details |= without_none(event["delta"])
                 if edits := (event.get("context_management") or {}).get("applied_edits"):
                     self._details["applied_edits"] = edits
+
+    def feed_whole(self, response: Json) -> None:
+        self.feed({"type": "message_start", "message": response})
+        self._blocks = dict(enumerate(response["content"]))
+        delta = {key: response.get(key) for key in ("stop_reason", "stop_sequence", "stop_details")}
+        self.feed({**response, "type": "message_delta", "delta": delta})
 
     def bill(self) -> Bill | None:
         if self._usage is None:
             return None
-        iterations = [_usage(counts) for counts in self._usage.get("iterations") or [self._usage]]
-        usage = total_usage(iterations)
+        iterations = self._usage.get("iterations") or [self._usage]
+        usage = total_usage(map(_usage, iterations))
         streamed = "".join(piece for fields in self._pieces.values() for piece in chain(*fields.values()))
         if not usage.prompt:
             return self.estimated_bill(usage.output or text_tokens(streamed))
@@ -176,8 +221,12 @@ class _Accumulator(StreamAccumulator):
             output = max(usage.output, text_tokens(streamed))
             return self.priced(usage.model_copy(update={"output": output}), estimated=True)
         # Each iteration is billed as a separate request, with its own price tier.
-        cost = total_cost(self.priced(counts).cost_usd for counts in iterations)
-        return Bill(usage=usage, cost_usd=cost, cache_ttl=self.settings.cache_ttl)
+        return Bill(usage=usage, cost_usd=total_cost(map(self._cost, iterations)), cache_ttl=self.cache_ttl)
+
+    def _cost(self, counts: Json) -> float | None:
+        # An outside agent can ask for both lifetimes in one request.
+        long_writes = (counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
+        return price(self.model, _usage(counts), self.cache_ttl, long_writes)
 
     def reply(self) -> Reply | None:
         if self._usage is None or "stop_reason" not in self._details:
@@ -185,7 +234,7 @@ class _Accumulator(StreamAccumulator):
         stop = _STOPS.get(self._details["stop_reason"], "end")
         blocks = () if stop in ("refusal", "malformed") else self._content(cut=stop != "end")
         message = Message(role="assistant", blocks=blocks)
-        details, context_tokens = _without_none(self._details), None
+        details, context_tokens = without_none(self._details), None
         if iterations := self._usage.get("iterations"):
             details["iterations"] = [
                 {"type": each["type"], **_usage(each).model_dump()} for each in iterations
@@ -227,7 +276,3 @@ def _usage(counts: Json) -> Usage:
         cache_write=counts.get("cache_creation_input_tokens") or 0,
         output=counts.get("output_tokens") or 0,
     )
-
-
-def _without_none(values: Json) -> Json:
-    return {key: value for key, value in values.items() if value is not None}

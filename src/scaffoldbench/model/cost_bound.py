@@ -1,19 +1,24 @@
 """An upper bound on the cost of a call, known before it is made."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
 from scaffoldbench.model.prices import price
-from scaffoldbench.model.settings import settings_of
+from scaffoldbench.model.settings import ModelSettings, settings_of
+from scaffoldbench.model.wire import SAMPLING
 from scaffoldbench.record.messages import Message, Reply, Request
 from scaffoldbench.record.usage import Usage
+from scaffoldbench.record.wire import MESSAGES
 
 # Providers put instructions of their own before the tools.
 _HIDDEN_PROMPT_TOKENS = 1000
 # Prompts are rounded up to this, so that most bounds come from the cache below.
 _PROMPT_STEP = 256
+# For an outside agent that sets no limit. No provider allows a longer reply.
+_LONGEST_REPLY = 128_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class CostBound:
     """With the shortest cap that is worth a call."""
     longest: int = 0
     shortest: int = 0
+    tokens: int = 0
+    """The most that the prompt and the reply can hold together."""
 
     def within(self, usd: float, request: Request) -> Request:
         """The request, with its reply capped if that is what it takes to cost at most `usd`."""
@@ -56,19 +63,22 @@ class CostBounder:
         if settings is None:
             return CostBound(self._highest_cost, self._highest_cost)
         prompt = self._prompt_bound(request)
-        longest = request.options.get("max_tokens", settings.max_output)
+        longest = request.options.get("max_tokens") or _longest_reply(settings, request)
         shortest = min(longest, settings.min_output)
         # A server that compacts reads the prompt and writes once for that, and then again for the reply.
-        passes = 2 if "compact" in str(request.options.get("context_management", "")) else 1
+        fields = request.wire.body if request.wire else request.options
+        passes = 2 if "compact" in str(fields.get("context_management", "")) else 1
+        # An outside agent chooses the cache's lifetime, and the longer one costs more.
+        ttl = "1h" if request.wire and request.wire.path == MESSAGES in settings.paths else settings.cache_ttl
         prompt += -prompt % _PROMPT_STEP
-        most, least = (
-            passes * _uncached_price(model, prompt, output, settings.cache_ttl)
-            for output in (longest, shortest)
-        )
-        return CostBound(most, least, longest, shortest)
+        most, least = (passes * _uncached_price(model, prompt, output, ttl) for output in (longest, shortest))
+        return CostBound(most, least, longest, shortest, passes * (prompt + longest))
 
     def _prompt_bound(self, request: Request) -> int:
         last, count = self._counted or (None, 0)
+        if request.wire:
+            new = Counter(request.wire.all_parts) - Counter(last.wire.all_parts if last and last.wire else ())
+            return count + sum(map(len, new.elements())) + _HIDDEN_PROMPT_TOKENS
         if last and (last.system, last.tools) == (request.system, request.tools):
             if request.messages[: len(last.messages)] == last.messages:
                 return count + _size(request.messages[len(last.messages) :])
@@ -77,6 +87,13 @@ class CostBounder:
             added = _size([message for message in request.messages if id(message) not in kept])
             return min(count + added, _whole_size(request))
         return _whole_size(request)
+
+
+def _longest_reply(settings: ModelSettings, request: Request) -> int:
+    if request.wire is None or request.wire.path not in settings.paths:
+        return settings.max_output
+    asked: int = request.options.get(SAMPLING, {}).get("max_tokens") or _LONGEST_REPLY
+    return settings.max_tokens or min(asked, max(_LONGEST_REPLY, settings.window or 0))
 
 
 @lru_cache(maxsize=4096)

@@ -34,6 +34,8 @@ _FATAL_HINTS = {
 class CallFailed(Exception):
     """A model call failed. The ledger records `bill`, then retries or not according to `kind`."""
 
+    status: int | None = None
+
     def __init__(
         self, kind: FailureKind, message: str, bill: Bill | None = None, retry_after: float | None = None
     ) -> None:
@@ -43,11 +45,17 @@ class CallFailed(Exception):
         self.retry_after = retry_after
 
     def __reduce__(self) -> tuple[object, ...]:
-        return CallFailed, (self.kind, str(self), self.bill, self.retry_after)
+        return CallFailed, (self.kind, str(self), self.bill, self.retry_after), {"status": self.status}
 
 
 def classify_error(status: int, detail: str, headers: Mapping[str, str]) -> CallFailed:
     """Classify a server's error. An error inside a stream has status 200, so only `detail` identifies it."""
+    failure = _classified(status, detail, headers)
+    failure.status = status
+    return failure
+
+
+def _classified(status: int, detail: str, headers: Mapping[str, str]) -> CallFailed:
     message = f"HTTP {status}: {detail}" if status != 200 else f"The stream failed: {detail}"
     if status in _FATAL_HINTS or _OUT_OF_MONEY.search(detail):
         hint = _FATAL_HINTS.get(status, "Raise the account's limit")
@@ -60,6 +68,14 @@ def classify_error(status: int, detail: str, headers: Mapping[str, str]) -> Call
     elif status in (200, 408, 409) or status >= 500 or headers.get("x-should-retry") == "true":
         kind = "outage"
     return CallFailed(kind, message, retry_after=None if status == 200 else _retry_after(headers))
+
+
+def blamed_on_request(failure: CallFailed, model_works: bool) -> CallFailed:
+    """For an outside agent's request. Errors can quote it, and it must not stop or slow the whole run."""
+    affects_run = failure.kind == "rate_limit" or (failure.kind == "fatal" and model_works)
+    if affects_run and failure.status in (400, 403, 404, 422):
+        return CallFailed("rejected", str(failure), failure.bill)
+    return failure
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,17 +1,21 @@
 """The client for the Chat Completions API, as OpenAI, vLLM, llama.cpp and Ollama serve it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from types import ModuleType
 from typing import Any
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.model.failure import CallFailed
 from scaffoldbench.model.prices import listing
+from scaffoldbench.model.responses import ResponsesAccumulator
 from scaffoldbench.model.sdk import SdkModel, base_url, variable
 from scaffoldbench.model.settings import ModelSettings, OpenAISettings
 from scaffoldbench.model.stream import StreamAccumulator
 from scaffoldbench.model.wire import (
+    SAMPLING,
     Encoder,
     Json,
     encode,
@@ -20,10 +24,12 @@ from scaffoldbench.model.wire import (
     request_body,
     result_text,
     sendable_name,
+    without_none,
 )
 from scaffoldbench.record.messages import Block, Message, Reply, ReplyStop, Request, Text, Thinking
 from scaffoldbench.record.tokens import text_tokens
 from scaffoldbench.record.usage import Bill, Usage
+from scaffoldbench.record.wire import CHAT, RESPONSES, WireRequest
 
 _STOPS: dict[str, ReplyStop] = {"length": "max_tokens", "content_filter": "refusal"}
 _ABORTED = ("abort", "error", "insufficient_system_resource")
@@ -44,16 +50,17 @@ class OpenAIModel(SdkModel[OpenAISettings]):
         settings, options = self.settings, dict(request.options)
         if "context_management" in options:
             raise InputError(f"`{self.name}` has no server-side context management. Use another compaction.")
-        # OpenAI's models need `max_completion_tokens`, and Ollama knows only `max_tokens`.
-        at_openai = not variable("OPENAI_BASE_URL") or (listing(self.name) and "oss" not in self.id)
         options.pop("cache", None)
         options.pop("cache_after", None)
-        limit = options.pop("max_tokens", settings.max_output)
+        sampling = options.pop(SAMPLING, {})
+        longest = settings.max_tokens or min(
+            sampling.get("max_tokens") or settings.max_output, settings.max_output
+        )
         fields = {
             "model": self.id,
             "stream": True,
             "stream_options": {"include_usage": True},
-            "max_completion_tokens" if at_openai else "max_tokens": limit,
+            self._max_tokens_field: options.pop("max_tokens", longest),
             "reasoning_effort": settings.effort,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
@@ -61,12 +68,62 @@ class OpenAIModel(SdkModel[OpenAISettings]):
         }
         system = "\n\n".join(filter(None, map(plain_text, request.system)))
         opening = encode({"role": "system", "content": system}) if system else b""
-        fields = {key: value for key, value in fields.items() if value is not None} | options
-        body = request_body(fields, [opening, *map(_encoded, request.messages)])
+        fields = _translated(sampling) | without_none(fields) | options
+        messages = _alternating(request.messages) if request.wire else request.messages
+        body = request_body(fields, [opening, *map(_encoded, messages)])
         return "/chat/completions", body, {"security": {"bearer_auth": True}}
 
-    def accumulator(self, request: Request) -> StreamAccumulator:
-        return _Accumulator(self.name, self.settings, request)
+    def speaks(self, path: str) -> bool:
+        """Other servers have no Responses API, or only a part of it."""
+        return path == CHAT or (path == RESPONSES and self._is_openais)
+
+    def forward(self, wire: WireRequest) -> tuple[str, Json]:
+        return wire.path.removeprefix("/v1"), {"security": {"bearer_auth": True}, "headers": wire.headers}
+
+    def overrides(self, wire: WireRequest, max_tokens: int | None) -> Json:
+        settings, body = self.settings, wire.body
+        fields: Json = {"temperature": settings.temperature, "top_p": settings.top_p}
+        if wire.path == RESPONSES:
+            reasoning = settings.effort and (body.get("reasoning") or {}) | {"effort": settings.effort}
+            return without_none(fields | {"max_output_tokens": max_tokens, "reasoning": reasoning})
+        given: list[str] = [name for name in ("max_tokens", "max_completion_tokens") if name in body]
+        fields |= dict.fromkeys(given or [self._max_tokens_field], max_tokens)
+        if wire.streams:  # or the server would report no tokens
+            fields["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
+        return without_none(fields | {"reasoning_effort": settings.effort})
+
+    def accumulator(self, request: Request, forwarded: WireRequest | None) -> StreamAccumulator:
+        kind = ResponsesAccumulator if forwarded and forwarded.path == RESPONSES else _Accumulator
+        return kind(self.name, self.settings, request, forwarded)
+
+    @property
+    def _is_openais(self) -> bool:
+        return not variable("OPENAI_BASE_URL") or bool(listing(self.name) and "oss" not in self.id)
+
+    @property
+    def _max_tokens_field(self) -> str:
+        """OpenAI's models need the first, and Ollama knows only the second."""
+        return "max_completion_tokens" if self._is_openais else "max_tokens"
+
+
+def _alternating(messages: Sequence[Message]) -> list[Message]:
+    """Outside agents send several user messages in a row, which many chat templates refuse."""
+    runs = groupby(messages, key=lambda message: message.role)
+    return [
+        Message(role=role, blocks=tuple(b for message in run for b in message.blocks)) for role, run in runs
+    ]
+
+
+def _translated(sampling: Json) -> Json:
+    choice, schema = sampling.get("tool_choice"), sampling.get("schema")
+    return without_none(
+        {
+            **{key: sampling.get(key) for key in ("temperature", "top_p", "stop")},
+            "tool_choice": {"type": "function", "function": choice} if isinstance(choice, dict) else choice,
+            "response_format": schema
+            and {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
+        }
+    )
 
 
 def _wire_message(message: Message) -> list[Json]:
@@ -111,8 +168,10 @@ class _Call:
 
 
 class _Accumulator(StreamAccumulator):
-    def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
-        super().__init__(model, settings, request)
+    def __init__(
+        self, model: str, settings: ModelSettings, request: Request, forwarded: WireRequest | None
+    ) -> None:
+        super().__init__(model, settings, request, forwarded)
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_field = ""
@@ -136,6 +195,16 @@ class _Accumulator(StreamAccumulator):
                 self._extend_call(piece)
             if choice.get("finish_reason"):
                 self._details["stop_reason"] = choice["finish_reason"]
+
+    def feed_whole(self, response: Json) -> None:
+        [choice] = response["choices"]
+        message = choice["message"]
+        calls = [{**call, "index": index} for index, call in enumerate(message.get("tool_calls") or ())]
+        delta = {
+            "delta": {**message, "tool_calls": calls},
+            "finish_reason": choice.get("finish_reason") or "stop",
+        }
+        self.feed({**response, "choices": [delta]})
 
     def _extend_call(self, piece: Json) -> None:
         function, call = piece.get("function") or {}, self._open_calls.get(piece.get("index"))

@@ -15,8 +15,13 @@ if TYPE_CHECKING:
 _MILLION = 1_000_000
 
 
-def price(model: str, usage: Usage, cache_ttl: str | None = None) -> float | None:
-    """Dollars for one call, or `None` if the price is unknown. Some rates rise with the prompt's size."""
+def price(
+    model: str, usage: Usage, cache_ttl: str | None = None, long_writes: int | None = None
+) -> float | None:
+    """Dollars for one call, or `None` if the price is unknown. Some rates rise with the prompt's size.
+
+    `long_writes` is how many of the cache writes last an hour, where the provider has said.
+    """
     if rates := _own_rates(model):
         prompt = usage.input * rates.input + usage.cache_read * rates.cache_read
         return (prompt + usage.cache_write * rates.cache_write + usage.output * rates.output) / _MILLION
@@ -25,11 +30,13 @@ def price(model: str, usage: Usage, cache_ttl: str | None = None) -> float | Non
         return None
     import genai_prices
 
+    if long_writes is None:
+        long_writes = usage.cache_write if cache_ttl == "1h" else 0
     counts = genai_prices.Usage(
         input_tokens=usage.prompt,
         cache_read_tokens=usage.cache_read,
         cache_write_tokens=usage.cache_write,
-        cache_write_1h_tokens=usage.cache_write if cache_ttl == "1h" else 0,
+        cache_write_1h_tokens=min(long_writes, usage.cache_write),
         output_tokens=usage.output,
     )
     return float(listed.get_prices(datetime.now(UTC)).calc_price(counts)["total_price"])

@@ -38,6 +38,7 @@ class ConcurrencyLimit:
     def __init__(self) -> None:
         self.width = math.inf
         self.has_answered = False
+        self.has_succeeded = False
         self._in_flight = 0
         self._closed_until = 0.0
         self._narrowed_at = -math.inf
@@ -63,7 +64,7 @@ class ConcurrencyLimit:
 
     def succeeded(self) -> None:
         with self._changed:
-            self.has_answered = True
+            self.has_answered = self.has_succeeded = True
             self.width += 1 / self.width
 
     def throttled(self, sent_at: float, delay: float) -> None:

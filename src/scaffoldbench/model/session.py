@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import NoReturn
 
+from scaffoldbench.cancellation import EitherEvent
 from scaffoldbench.config import Spec
 from scaffoldbench.errors import (
     FatalInfraError,
@@ -19,14 +20,23 @@ from scaffoldbench.errors import (
 )
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.cost_bound import CostBound, CostBounder
-from scaffoldbench.model.failure import CallFailed, FailureKind
+from scaffoldbench.model.failure import CallFailed, FailureKind, blamed_on_request
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model
 from scaffoldbench.model.rate_limiter import ConcurrencyLimit, RateLimiter
+from scaffoldbench.model.settings import settings_of
+from scaffoldbench.model.wire import without_surrogates
 from scaffoldbench.record.events import Role
-from scaffoldbench.record.messages import Reply, Request
+from scaffoldbench.record.messages import Message, Reply, Request
+from scaffoldbench.record.tokens import request_tokens
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.usage import Bill
+
+_BUDGET_RAN_OUT = "The run's budget ran out within a reply. Raise --max-cost, then resume."
+
+
+class Rejected(LastingInfraError):
+    """The provider will not take this request, however often it is sent."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +55,18 @@ class LiveSession:
         role, model = role or self.trace.role, model or self.model
         if self.cancel.is_set():
             raise Interrupted("The run was cancelled.")
-        self.ledger.check_limits()
+        if request.wire and request.wire.counts_tokens:
+            return self._count_tokens(model, request)
         bounder = self._bounders.setdefault((role, model.name), CostBounder())
         bound = bounder.bound(model.name, request)
-        with self.off_the_clock():  # waits and failed attempts are free; the reply's own time is added back
+        # Waits and failed attempts are off the clock. The reply's own time is added back.
+        with self.off_the_clock(), self.ledger.admit(bound.tokens, bound.most):
             sent, reply, seconds = self._with_retries(model, role, request, bound)
         self.trace.call(role, model.name, sent, reply, seconds=seconds)
         bounder.observe(request, reply)
         if sent is not request and reply.stop == "max_tokens":
             # The run's budget shortened the reply, so it must not count against the trial.
-            raise Interrupted("The run's budget ran out within a reply. Raise --max-cost, then resume.")
+            raise Interrupted(_BUDGET_RAN_OUT)
         if reply.stop == "overflow":
             raise TrialEnded("context_overflow", "The reply ran into the end of the context window.")
         return reply
@@ -65,16 +77,36 @@ class LiveSession:
     def off_the_clock(self) -> AbstractContextManager[None]:
         return self.ledger.clock.paused()
 
+    def _count_tokens(self, model: Model, request: Request) -> Reply:
+        """Counting is free, and is tried once. If the provider gives no count, it is estimated."""
+        outcome = None
+        if settings_of(model.name):
+            with self.off_the_clock(), self._concurrency(model).slot(self._giving_up()):
+                outcome = _complete(model, request, self.cancel)
+        if not isinstance(outcome, Reply):
+            outcome = Reply(
+                message=Message(role="assistant", blocks=()), context_tokens=request_tokens(request)
+            )
+        self.trace.note("token_count", tokens=outcome.context_tokens, estimated=outcome.wire is None)
+        return outcome
+
+    def _concurrency(self, model: Model) -> ConcurrencyLimit:
+        return self.rate_limiter.concurrency(Spec.parse(model.name).name)
+
+    def _giving_up(self) -> Event:
+        """Ends a wait. An attempt under way is ended only by `cancel`, since its bill would be lost."""
+        return EitherEvent(self.cancel, self.ledger.closed)
+
     def _with_retries(
         self, model: Model, role: Role, request: Request, bound: CostBound
     ) -> tuple[Request, Reply, float]:
         """The request as it was sent, its reply, and the seconds of the attempt that succeeded."""
-        concurrency = self.rate_limiter.concurrency(Spec.parse(model.name).name)
+        concurrency, giving_up = self._concurrency(model), self._giving_up()
         failures: Counter[FailureKind] = Counter()
         asked_at = time.monotonic()
         while True:
-            with concurrency.slot(self.cancel):
-                reserved = self.budget.reserve(bound.most, bound.least, self.cancel)
+            with concurrency.slot(giving_up):
+                reserved = self.budget.reserve(bound.most, bound.least, giving_up)
                 sent = bound.within(reserved, request)
                 sent_at = time.monotonic()
                 outcome = self._attempt(model, sent, reserved)
@@ -85,6 +117,10 @@ class LiveSession:
                     self.ledger.clock.count_last(seconds)
                     return sent, outcome, seconds
                 self.trace.call(role, model.name, sent, outcome.bill, seconds=seconds, error=str(outcome))
+                if request.wire:
+                    outcome = blamed_on_request(outcome, concurrency.has_succeeded)
+                    if outcome.kind == "rejected" and sent is not request:  # its thinking may need more room
+                        raise Interrupted(_BUDGET_RAN_OUT)
                 failures[outcome.kind] += 1
                 delay = self.rate_limiter.retry_policy.delay(failures.total(), outcome.retry_after)
                 if outcome.kind == "rate_limit":
@@ -92,7 +128,7 @@ class LiveSession:
             concurrency.has_answered |= outcome.kind == "outage"
             if self._is_final(outcome, failures, time.monotonic() - asked_at, concurrency):
                 _give_up(model, outcome, failures.total(), concurrency)
-            self.cancel.wait(delay)
+            giving_up.wait(delay)
 
     def _attempt(self, model: Model, request: Request, reserved: float) -> Reply | CallFailed:
         bill = Bill(cost_usd=0.0)
@@ -139,13 +175,12 @@ def _complete(model: Model, request: Request, cancel: Event) -> Reply | CallFail
 
 
 def _storable(reply: Reply) -> Reply:
-    """Replace lone surrogates, which JSON allows but no UTF-8 file or later request can hold."""
     try:
         reply.model_dump_json()
     except ValueError:
-        text = json.dumps(reply.model_dump(), ensure_ascii=False, default=repr)
-        repaired = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return Reply.model_validate(json.loads(repaired))
+        return Reply.model_validate(
+            json.loads(without_surrogates({**reply.model_dump(), "wire": reply.wire}))
+        )
     return reply
 
 
@@ -161,6 +196,6 @@ def _give_up(model: Model, failure: CallFailed, attempts: int, concurrency: Conc
         case "unreachable" if not concurrency.has_answered:
             raise FatalInfraError(f"{message} Check the address and the server, then resume the run.")
         case "rejected":
-            raise LastingInfraError(message)
+            raise Rejected(message)
         case _:
             raise InfraError(f"{message} (gave up after {attempts} attempts)")

@@ -1,11 +1,12 @@
 """What can follow a model's name: `anthropic/claude-sonnet-5-5:effort=high:cache=1h`."""
 
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from scaffoldbench.config import Config, Spec, validate
+from scaffoldbench.record.wire import CHAT, MESSAGES, RESPONSES
 
 
 class Rates(NamedTuple):
@@ -33,6 +34,9 @@ def parse_rates(text: Any) -> Rates:
 class ModelSettings(Config):
     """The parameters that every provider's models take."""
 
+    paths: ClassVar[tuple[str, ...]] = ()
+    """The protocols that the provider may have."""
+
     max_tokens: int | None = Field(default=None, gt=0)
     """The longest reply, thinking included."""
     window: int | None = Field(default=None, gt=0)
@@ -58,6 +62,8 @@ class ModelSettings(Config):
 
 class AnthropicSettings(ModelSettings):
     """The parameters of `anthropic/ID`."""
+
+    paths = (MESSAGES,)
 
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     thinking: Literal["adaptive", "summarized", "disabled"] | Annotated[int, Field(ge=1024)] | None = None
@@ -89,6 +95,8 @@ class AnthropicSettings(ModelSettings):
 
 class OpenAISettings(ModelSettings):
     """The parameters of `openai/ID`."""
+
+    paths = (CHAT, RESPONSES)
 
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     temperature: float | None = Field(default=None, ge=0, le=2)

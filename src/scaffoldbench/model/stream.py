@@ -1,5 +1,6 @@
-"""Reads one streamed model response, with cancellation, and reports its cost even if it fails."""
+"""Reads one model response, with cancellation, and reports its cost even if it fails."""
 
+import json
 import re
 import threading
 import time
@@ -15,6 +16,7 @@ from scaffoldbench.model.wire import Json
 from scaffoldbench.record.messages import Message, Reply, Request
 from scaffoldbench.record.tokens import request_tokens
 from scaffoldbench.record.usage import Bill, Usage
+from scaffoldbench.record.wire import WireRequest
 
 _POLL_SECONDS = 0.1
 # Pings can keep a stalled stream from timing out, so a whole attempt is limited to this many timeouts.
@@ -28,13 +30,22 @@ _MALFORMED_CALL = re.compile(
 class StreamAccumulator(ABC):
     """Builds a reply and its bill from the events of a stream. Each provider has a subclass."""
 
-    def __init__(self, model: str, settings: ModelSettings, request: Request) -> None:
+    def __init__(
+        self, model: str, settings: ModelSettings, request: Request, forwarded: WireRequest | None
+    ) -> None:
         self.model = model
         self.settings = settings
         self.request = request
+        self.forwarded = forwarded
+        """The outside agent's request, if that is what was sent."""
+        self.cache_ttl = settings.cache_ttl
 
     @abstractmethod
     def feed(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def feed_whole(self, response: Json) -> None:
+        """Take a response that was not streamed."""
 
     @abstractmethod
     def reply(self) -> Reply | None:
@@ -45,20 +56,41 @@ class StreamAccumulator(ABC):
         """The usage and cost so far, or `None` if there is no sign that the model started."""
 
     def priced(self, usage: Usage, *, estimated: bool = False) -> Bill:
-        ttl = self.settings.cache_ttl
+        ttl = self.cache_ttl
         return Bill(usage=usage, cost_usd=price(self.model, usage, ttl), cache_ttl=ttl, estimated=estimated)
 
     def estimated_bill(self, output: int = 0) -> Bill:
         return self.priced(Usage(input=request_tokens(self.request), output=output), estimated=True)
 
 
+class TokenCount(StreamAccumulator):
+    """The answer to a request to count tokens, which is free."""
+
+    _tokens: int | None = None
+
+    def feed(self, event: Json) -> None:
+        self._tokens = int(event["input_tokens"])
+
+    def feed_whole(self, response: Json) -> None:
+        self.feed(response)
+
+    def reply(self) -> Reply | None:
+        nothing = Message(role="assistant", blocks=())
+        return None if self._tokens is None else Reply(message=nothing, context_tokens=self._tokens)
+
+    def bill(self) -> Bill:
+        return Bill(cost_usd=0.0)
+
+
 class Attempt:
-    """One attempt at a streamed call. `run` returns the reply or raises `CallFailed`."""
+    """One attempt at a call. `run` returns the reply or raises `CallFailed`."""
 
     def __init__(self, accumulator: StreamAccumulator, sdk: ModuleType) -> None:
         self._accumulator = accumulator
         self._sdk = sdk
         self._error: Exception | None = None
+        self._received: Any = []
+        self._is_accepted = False
         self._is_over = False
         self._feeding = threading.Lock()
 
@@ -72,20 +104,37 @@ class Attempt:
         with self._feeding:
             self._is_over = True
             is_abandoned = reader.is_alive()
-        return self._accumulator.reply() or self._fail(is_abandoned, cancel.is_set())
+        if reply := self._accumulator.reply():
+            return reply.model_copy(update={"wire": self._received}) if self._accumulator.forwarded else reply
+        return self._fail(is_abandoned, cancel.is_set())
 
     def _read(self, open_stream: Callable[[], Any]) -> None:
         try:
             with open_stream() as events:
                 if "html" in events.response.headers.get("content-type", ""):
                     raise CallFailed("unreachable", f"{events.response.url} answers with a web page.")
+                if (forwarded := self._accumulator.forwarded) and not forwarded.streams:
+                    return self._read_whole(events.response)
                 for event in events:
                     with self._feeding:
                         if self._is_over:
-                            return
+                            return None
                         self._accumulator.feed(event)
+                        self._received += [event] if forwarded else ()
         except Exception as error:
             self._error = error
+        return None
+
+    def _read_whole(self, response: Any) -> None:
+        self._is_accepted = True
+        received = json.loads(response.read())
+        if received.get("error"):  # as a proxy does that has sent its status early
+            self._is_accepted = False
+            raise classify_error(200, json.dumps(received["error"]), {})
+        with self._feeding:
+            if not self._is_over:
+                self._received = received
+                self._accumulator.feed_whole(received)
 
     def _fail(self, is_abandoned: bool, is_cancelled: bool) -> Reply:
         accumulator, error = self._accumulator, self._error
@@ -105,7 +154,8 @@ class Attempt:
         else:
             failure = CallFailed("outage", "The reply never ended.")
         # A server that accepted the prompt and then sent nothing may still charge for it.
-        is_silent = is_abandoned or type(error and error.__cause__).__name__ == "ReadTimeout"
+        timed_out = type(error and error.__cause__).__name__ == "ReadTimeout"
+        is_silent = is_abandoned or timed_out or self._is_accepted
         failure.bill = accumulator.bill() or (accumulator.estimated_bill() if is_silent else failure.bill)
         raise failure
 

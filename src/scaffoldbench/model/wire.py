@@ -1,18 +1,27 @@
-"""Encodes messages as JSON and parses tool calls, for both the Anthropic and the OpenAI client."""
+"""Encodes messages as JSON and parses tool calls, for every protocol."""
 
 import json
 import re
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from typing import Any
 
+from pydantic_core import to_json
+
 from scaffoldbench.record.messages import Block, Message, Text, ToolCall, ToolResult
+from scaffoldbench.record.wire import WireRequest
 
 Json = dict[str, Any]
 
 CUT_OFF = "This call was cut off by the limit on a reply's length, and did not run. Make it shorter."
 NO_OUTPUT = "(no output)"
+MAX_DEPTH = 100
+"""Of JSON from a model or an agent. A trace with much deeper values could not be read back."""
+SAMPLING = "sampling"
+"""The option that holds an outside agent's `max_tokens`, `temperature`, `top_p`, `stop`, `tool_choice` and
+`schema`, in the same form whichever protocol it used."""
 
 
 class Encoder:
@@ -40,6 +49,13 @@ def request_body(fields: Json, messages: Iterable[bytes]) -> bytes:
     return b'%s,"messages":[%s]}' % (encode(fields)[:-1], b",".join(filter(None, messages)))
 
 
+def with_fields(wire: WireRequest, fields: Json) -> bytes:
+    """The body as JSON, with some fields replaced. Encoded again, so the server reads what we have read."""
+    parts = wire.parts | {name: to_json(value) for name, value in fields.items()}
+    values = (b"[%s]" % b",".join(part) if isinstance(part, list) else part for part in parts.values())
+    return b"{%s}" % b",".join(b"%s:%s" % pair for pair in zip(map(to_json, parts), values, strict=True))
+
+
 def plain_text(block: Block) -> str | None:
     """The text of a block that is sent as text, unless it is blank, which servers refuse."""
     if isinstance(block, ToolResult) and block.call_id is None:
@@ -64,9 +80,31 @@ def parse_call(call_id: str | None, name: str, text: str, *, taken: set[str], cu
     try:
         arguments = json.loads(text if text.strip() or cut else "{}", parse_constant=_refuse)
         problem = None if isinstance(arguments, Mapping) else "The arguments must be a JSON object."
+        require_shallow(arguments)
     except (ValueError, RecursionError) as error:
         problem = CUT_OFF if cut else f"The arguments are not valid JSON ({error}): {text[:200]}"
     return ToolCall(id=call_id, name=name, arguments={} if problem else arguments, malformed=problem)
+
+
+def require_shallow(value: object) -> None:
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        children = (
+            item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)
+        )
+        if not (level := list(chain.from_iterable(children))):
+            return
+    raise ValueError(f"nested more than {MAX_DEPTH} deep")
+
+
+def without_surrogates(value: object) -> str:
+    """`value` as JSON, with lone surrogates replaced. JSON allows them, but no UTF-8 file can hold them."""
+    text = json.dumps(value, ensure_ascii=False, default=repr)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def without_none(values: Mapping[str, Any]) -> Json:
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def _refuse(constant: str) -> None:

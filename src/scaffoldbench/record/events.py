@@ -7,6 +7,7 @@ from pydantic import Field
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.messages import Message, ReplyStop, ResultKind, Text, ToolCall, ToolSpec
 from scaffoldbench.record.usage import Bill
+from scaffoldbench.record.wire import StoredRequest
 
 MAIN_SPAN = "main"
 
@@ -54,6 +55,15 @@ class MessageStored(BaseEvent):
     message: Message
 
 
+class PartStored(BaseEvent):
+    """Defines a part of an outside agent's request, once. Calls refer to it by `id`."""
+
+    event: Literal["part"] = "part"
+    id: int
+    text: str
+    """JSON."""
+
+
 class Turn(BaseEvent):
     """A message joined the history, which compaction never alters."""
 
@@ -82,6 +92,8 @@ class Call(BaseEvent):
     """Why this attempt gave no reply."""
     shared: bool = False
     """Made once for several arms: charged to this trial, but paid for by another."""
+    wire: StoredRequest | None = None
+    """The request as an outside agent sent it."""
     details: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -137,6 +149,16 @@ class Repriced(BaseEvent):
 
 
 Event = Annotated[
-    Start | PrefixStored | MessageStored | Turn | Call | ToolRun | Compaction | Note | End | Repriced,
+    Start
+    | PrefixStored
+    | MessageStored
+    | PartStored
+    | Turn
+    | Call
+    | ToolRun
+    | Compaction
+    | Note
+    | End
+    | Repriced,
     Field(discriminator="event"),
 ]

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.usage import Bill
+from scaffoldbench.record.wire import WireRequest
 
 Segment = Literal[
     "system_prompt",
@@ -125,6 +126,8 @@ class Request(Record):
     messages: tuple[Message, ...]
     options: dict[str, Any] = Field(default_factory=dict)
     """Provider features that this call asks for, such as `context_management`."""
+    wire: WireRequest | None = Field(default=None, exclude=True, repr=False)
+    """The same request as an outside agent sent it. A model with that protocol sends this instead."""
 
 
 ReplyStop = Literal["end", "tool_use", "max_tokens", "pause", "malformed", "refusal", "overflow"]
@@ -140,3 +143,5 @@ class Reply(Record):
     """The size of the prompt, where it is not `bill.usage.prompt`: a server may compact and bill for that."""
     details: dict[str, Any] = Field(default_factory=dict)
     """Facts for the trace, such as the provider's own stop reason. Never sent back."""
+    wire: Any = Field(default=None, exclude=True, repr=False)
+    """If the request's `wire` was sent: the provider's JSON, or its list of events."""

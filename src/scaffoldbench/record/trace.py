@@ -19,6 +19,7 @@ from scaffoldbench.record.events import (
     Event,
     MessageStored,
     Note,
+    PartStored,
     PrefixStored,
     Repriced,
     Role,
@@ -27,6 +28,7 @@ from scaffoldbench.record.events import (
 from scaffoldbench.record.journal import Journal, read_journal
 from scaffoldbench.record.messages import Message, Reply, Request
 from scaffoldbench.record.usage import Bill
+from scaffoldbench.record.wire import StoredRequest, WireRequest
 
 E = TypeVar("E", bound=BaseEvent)
 
@@ -38,6 +40,7 @@ class _Stored:
     journal: Journal | None
     events: list[BaseEvent] = field(default_factory=list)
     message_ids: dict[str, int] = field(default_factory=dict)
+    part_ids: dict[bytes, int] = field(default_factory=dict)
     prefixes: list[tuple[object, ...]] = field(default_factory=list)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
@@ -111,6 +114,7 @@ class TraceWriter:
                 details=reply.details if reply else {},
                 error=error,
                 shared=shared,
+                wire=StoredRequest.of(request.wire, self._part_id) if request.wire else None,
             )
             self.write(call)
 
@@ -132,6 +136,13 @@ class TraceWriter:
             ids[key] = len(ids)
             self.write(MessageStored(id=ids[key], message=message))
         return ids[key]
+
+    def _part_id(self, part: bytes) -> int:
+        ids = self._stored.part_ids
+        if part not in ids:
+            ids[part] = len(ids)
+            self.write(PartStored(id=ids[part], text=part.decode()))
+        return ids[part]
 
     def _prefix_id(self, request: Request) -> int:
         known = self._stored.prefixes
@@ -198,6 +209,11 @@ class Trace:
                 system=prefix.system, tools=prefix.tools, messages=messages, options=prefix.options
             )
             yield Exchange(call, request, None if call.reply is None else self.messages[call.reply])
+
+    def wire_request(self, call: Call) -> WireRequest | None:
+        """The HTTP request of a call that an outside agent made."""
+        parts = {part.id: part.text for part in self.all(PartStored)}
+        return call.wire.rebuilt(parts) if call.wire else None
 
     @cached_property
     def messages(self) -> dict[int, Message]:

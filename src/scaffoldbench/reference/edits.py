@@ -62,7 +62,7 @@ class Rewrite:
 
     def _replacements(self, file: TextFile, text: str, tool: str) -> list[Action] | None:
         actions, data = [], b""
-        for old, new in _unique_hunks(file.text, text):
+        for old, new in unique_hunks(file.text, text):
             if tool == "str_replace":
                 start = file.text.find(old)
                 change = TextEdit(start, start + len(old), new)
@@ -138,7 +138,7 @@ def _copy(sandbox: Sandbox, path: str, copy: Path) -> TextFile | None:
     return TextFile.decode(data)
 
 
-def _unique_hunks(before: str, after: str) -> Iterator[tuple[str, str]]:
+def unique_hunks(before: str, after: str) -> Iterator[tuple[str, str]]:
     """Old and new text, each old one found just once in the file as the earlier hunks leave it."""
     old, new = split_lines(before), split_lines(after)
     for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES):

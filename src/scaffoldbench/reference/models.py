@@ -22,7 +22,7 @@ _EDITORS = ("str_replace", "create", "write_file")
 _DEFINITION = re.compile(r"\b(?:def|class|function|func|fn|struct) +(\w+)")
 _PAGE_LINES = 100
 _PAGES = 5
-_MAX_EDIT_STEPS = 20
+MAX_EDIT_STEPS = 20
 
 Tools = Mapping[str, ToolSpec | None]
 
@@ -41,7 +41,7 @@ class Nothing:
     builtin = True
 
     def complete(self, request: Request, cancel: Event) -> Reply:
-        return _reply(request, [Text(text="I have changed nothing.")])
+        return free_reply(request, [Text(text="I have changed nothing.")])
 
 
 class Reference:
@@ -68,17 +68,19 @@ class Reference:
         if any("<<<<<<< SEARCH" in block.text for block in request.system):
             tools["search_replace"] = None
         if self._delegated_from and request.system != self._delegated_from.system:  # it is the subagent now
-            return _reply(request, [Text(text="The code that matters is in the files named in the task.")])
+            return free_reply(
+                request, [Text(text="The code that matters is in the files named in the task.")]
+            )
         self._delegated_from = None
         while self._made < len(self._moves):
             if self._made >= self._first_edit and _is_planning(tools):
-                return _reply(request, [Text(text="My plan: make the known fix, then look at the diff.")])
+                return free_reply(request, [Text(text="My plan: make the known fix, then look at the diff.")])
             actions = [action for action in self._moves[self._made](tools) if action.tool in tools]
             self._made += 1
             if actions:
                 self._delegated_from = request if actions[0].tool == "task" else None
-                return _reply(request, _blocks(actions, self._made))
-        return _reply(request, [Text(text="I have made the known fix.")])
+                return free_reply(request, _blocks(actions, self._made))
+        return free_reply(request, [Text(text="I have made the known fix.")])
 
     def _prepare(self) -> None:
         if not self._task.tests.judges_patch:
@@ -89,7 +91,7 @@ class Reference:
         parts = list(parts_of(self._task.gold_patch, self._sandbox))
         files = [rewrite for part in parts for rewrite in part.rewrites if rewrite.before]
         looking = tuple(_looking(self._task, files))
-        size = -(-len(parts) // _MAX_EDIT_STEPS) or 1
+        size = -(-len(parts) // MAX_EDIT_STEPS) or 1
         editing = (partial(_edit, parts[start : start + size]) for start in range(0, len(parts), size))
         checking = [partial(_read, file, file.first_changed_line()) for file in files[:1]]
         self._moves = (*looking, *editing, *checking, partial(_shell, "git status --short"))
@@ -174,7 +176,7 @@ def _blocks(actions: Sequence[Action], step: int) -> list[Block]:
     return [*([Text(text=written)] if written else []), *calls]
 
 
-def _reply(request: Request, blocks: Sequence[Block]) -> Reply:
+def free_reply(request: Request, blocks: Sequence[Block]) -> Reply:
     message = Message(role="assistant", blocks=tuple(blocks))
     usage = Usage(input=request_tokens(request), output=message_tokens(message))
     return Reply(

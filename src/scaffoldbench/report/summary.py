@@ -57,6 +57,7 @@ def _rates(summary: RunSummary) -> Table:
     else:
         notes[0] += " [95% confidence interval]"
     notes += by_arm((arm.arm, _missing_attempt_notes(arm, summary.tasks)) for arm in summary.arms)
+    notes += by_arm((arm.arm, _gateway_notes(arm)) for arm in summary.arms)
     return Table(
         f"{summary.name}: {plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each",
         ["arm", "solved", "k", "pass@k", "Pass^k"],
@@ -83,6 +84,13 @@ def _missing_attempt_notes(arm: ArmSummary, planned_tasks: int) -> Iterator[str]
                 return
             any_pass, all_pass = percent(rates.pass_at_k.value), percent(rates.pass_hat_k.value)
             yield f"{note} On those alone: pass@{rates.k} {any_pass}, Pass^{rates.k} {all_pass}."
+
+
+def _gateway_notes(arm: ArmSummary) -> Iterator[str]:
+    if arm.translated_calls:
+        yield "its requests were translated, since the agent and the model have different protocols."
+    if arm.refused_requests:
+        yield f"the gateway refused {plural(arm.refused_requests, 'request')}. `view` shows why."
 
 
 def _not_counted(summary: RunSummary) -> Table | None:

@@ -30,6 +30,7 @@ class EnvironmentPool:
         runner: RunnerSettings,
         cancellation: Cancellation,
         on_ready: Callable[[PreparedTask], None],
+        install_agents: Callable[[PreparedTask], PreparedTask] = lambda prepared: prepared,
     ) -> None:
         """`uses` has the tasks in the order of the work, each with how often `release` will be called."""
         self._tasks = [task for task, _ in uses]
@@ -39,6 +40,7 @@ class EnvironmentPool:
         self._runner = runner
         self._cancellation = cancellation
         self._on_ready = on_ready
+        self._install_agents = install_agents
         self._futures: dict[str, Future[PreparedTask]] = {}
         self._builds = threading.Semaphore(_BUILDS_PER_HOST * hosts.size)
         self._lock = threading.Lock()
@@ -91,4 +93,4 @@ class EnvironmentPool:
             task, host, environment, verifier, VerdictCache(enabled=self._runner.reuse_verdicts)
         )
         self._on_ready(prepared)
-        return prepared
+        return self._install_agents(prepared)

@@ -9,6 +9,7 @@ from scaffoldbench.experiment.arms import Arm
 from scaffoldbench.experiment.plan import TrialGroup
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.run.active_run import ActiveRun
+from scaffoldbench.run.agent_setup import AgentSetup
 from scaffoldbench.run.environment_pool import EnvironmentPool
 from scaffoldbench.run.grading_queue import GradingQueue
 from scaffoldbench.run.retries import is_transient, with_retries
@@ -39,7 +40,10 @@ class TaskWork:
 def schedule(run: ActiveRun, work: Sequence[TaskWork], *, done: int) -> None:
     """Do the work in its order, and return when it is finished or stopped. `done` is for the progress bar."""
     uses = [(each.task, each.size) for each in work if each.size]
-    environments = EnvironmentPool(uses, run.hosts, run.runner, run.cancellation, run.record_image)
+    agents = AgentSetup([group for each in work for group in each.to_run], run.progress.note)
+    environments = EnvironmentPool(
+        uses, run.hosts, run.runner, run.cancellation, run.record_image, agents.install
+    )
     widest = max((len(group.arms) for each in work for group in each.to_run), default=1)
     with (
         run.progress.live(done + sum(size for _, size in uses), done, run.budget),

@@ -1,7 +1,7 @@
 """What a trial is given: the state of its run, its prepared task, and its own parts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Self
 
 from scaffoldbench.agent.protocol import Agent
@@ -14,8 +14,10 @@ from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model, ModelSession
 from scaffoldbench.model.session import LiveSession
 from scaffoldbench.record.folder import RunWriter
+from scaffoldbench.record.model_names import REFERENCE
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.trial import TrialKey
+from scaffoldbench.reference.outside import OutsideReference
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.task import Task
@@ -40,6 +42,8 @@ class PreparedTask:
     environment: Environment
     verifier: Verifier
     verdicts: VerdictCache
+    with_agents: Mapping[str, Environment] = field(default_factory=dict)
+    """For each arm with an installed agent, by its id, the environment that has the agent."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +61,19 @@ class TrialContext:
     @classmethod
     def of(cls, run: RunContext, prepared: PreparedTask, arm: Arm, attempt: int) -> Self:
         def new_model(sandbox: Sandbox) -> Model:
+            if arm.scaffold.outside and arm.model.spec == REFERENCE:
+                return OutsideReference(prepared.task, sandbox)
             builtin = arm.model.builtin
             return (
                 builtin(prepared.task, attempt, sandbox) if builtin else prepared.host.model(arm.model.spec)
             )
 
-        return cls(run, prepared, arm, attempt, arm.agent_for(prepared.task), prepared.verifier, new_model)
+        agent = arm.agent_for(prepared.task, prepared.host.model)
+        return cls(run, prepared, arm, attempt, agent, prepared.verifier, new_model)
+
+    @property
+    def environment(self) -> Environment:
+        return self.prepared.with_agents.get(self.arm.info.id, self.prepared.environment)
 
     @property
     def task(self) -> Task:

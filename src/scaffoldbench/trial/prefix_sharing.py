@@ -62,7 +62,7 @@ class _SharingAgent:
     inner: Agent
     member: SharedSandbox
 
-    def run(self, statement: str, sandbox: Sandbox, session: ModelSession) -> End:
+    def run(self, statement: str, sandbox: Sandbox, session: ModelSession) -> End | None:
         self.member.off_the_clock = session.off_the_clock
         return self.inner.run(statement, sandbox, SharingSession(session, self.member))
 

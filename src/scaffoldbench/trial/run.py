@@ -31,14 +31,14 @@ CRASH_REPORT = "crash.txt"
 def run_trial(trial: TrialContext) -> TrialOutcome:
     """Start a sandbox, run the agent, collect its work and record it. A fault in starting is raised."""
     writer, fault = trial.run.writer, None
-    with closing(trial.verifier.start(trial.prepared.environment)) as sandbox:
+    with closing(trial.verifier.start(trial.environment)) as sandbox:
         folder = writer.new_trial_folder(trial.key)
         with closing(TraceWriter(writer.path / folder / TRACE)) as trace:
             window = trial.arm.context_window
             trace.write(Start(**trial.key._asdict(), context_window=window, release=this_release()))
             session = trial.open_session(sandbox, trace)
             try:
-                end = trial.agent.run(trial.task.statement, sandbox, session)
+                end = trial.agent.run(trial.task.statement, sandbox, session) or End(stop="done")
                 with session.off_the_clock():
                     end = _collect(trial, sandbox, folder, end)
             except Exception as error:

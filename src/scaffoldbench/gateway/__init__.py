@@ -1,0 +1,1 @@
+"""The model API that an outside agent calls, in three protocols."""

@@ -1,0 +1,123 @@
+"""Works out an outside agent's steps, subagents and compactions from its requests, and limits its steps."""
+
+import threading
+from collections.abc import Hashable
+from typing import Literal
+
+from scaffoldbench.errors import TrialEnded
+from scaffoldbench.gateway.headers import Caller
+from scaffoldbench.model.protocol import Model, ModelSession
+from scaffoldbench.model.session import Rejected
+from scaffoldbench.outside.history import History
+from scaffoldbench.record.events import End
+from scaffoldbench.record.messages import Reply, Request
+
+MAX_FAILURES_IN_A_ROW = 5
+"""Agents answer an overflow or a rejection by changing the request. Some just send it again for minutes."""
+
+
+class OutOfSteps(Exception):
+    """A subagent has reached the step limit, which ends the subagent but not the trial."""
+
+
+class Conversations:
+    """All the model calls of one trial's outside agent go through `ask`, from any thread."""
+
+    def __init__(self, session: ModelSession, context_window: int | None) -> None:
+        self.fault: Exception | None = None
+        """What has ended the trial: a limit, or an infrastructure fault."""
+        self._session = session
+        self._context_window = context_window
+        self._main = History(session)
+        self._subagents: dict[Hashable, History] = {}
+        self._failures: list[Exception] = []
+        """Of the main agent's latest calls, in a row."""
+        self._is_refused = False
+        self._lock = threading.Lock()
+
+    def ask(self, request: Request, caller: Caller | None = None, model: Model | None = None) -> Reply:
+        """The agent may go on after `Rejected`, `OutOfSteps` or an overflow. Any other error is `fault`."""
+        if self.fault:
+            raise self.fault
+        if request.wire and request.wire.counts_tokens:
+            return self._session.ask(request, model=model)
+        history = self._main
+        try:
+            with self._lock:
+                history, is_compaction = self._whose(request, caller)
+                request = history.before_summary(request) if is_compaction else self._step(history, request)
+            if self._context_window and (size := history.estimate(request)) > self._context_window:
+                raise TrialEnded(
+                    "context_overflow", f"prompt is too long: {size} tokens > {self._context_window} maximum"
+                )
+            role: Literal["summariser"] | None = "summariser" if is_compaction else None
+            reply = history.session.ask(request, role=role, model=model)
+        except OutOfSteps:
+            raise
+        except Exception as error:
+            self._failed(history, error)
+            raise
+        with self._lock:
+            history.answered(request, reply, is_summary=is_compaction)
+            if history is self._main:
+                self._failures, self._is_refused = [], reply.stop == "refusal"
+        return reply
+
+    def stop(self, fault: Exception) -> None:
+        self.fault = self.fault or fault
+
+    def cause_of_end(self) -> Exception | None:
+        """Once the agent has stopped: what made it, if we know. Its own exit status often says nothing."""
+        return self.fault or next(
+            reversed(self._failures), TrialEnded("refusal") if self._is_refused else None
+        )
+
+    def _step(self, history: History, request: Request) -> Request:
+        if history.steps >= (most := self._session.ledger.limits.max_steps):
+            history.add_results(request)
+            raise (
+                TrialEnded("max_steps")
+                if history is self._main
+                else OutOfSteps(f"The limit is {most} steps.")
+            )
+        return history.begin_step(request)
+
+    def _failed(self, history: History, error: Exception) -> None:
+        with self._lock:
+            history.failed()
+            if not can_recover_from(error):
+                self.stop(error)
+            elif history is self._main:
+                self._failures.append(error)
+                if len(self._failures) >= MAX_FAILURES_IN_A_ROW:
+                    self.stop(error)
+
+    def _whose(self, request: Request, caller: Caller | None) -> tuple[History, bool]:
+        """The conversation, and whether this call summarises it. What cannot be told is the main agent's."""
+        if caller:
+            return self._subagent(caller.subagent) if caller.subagent else self._main, caller.is_compaction
+        histories = [self._main, *reversed(self._subagents.values())]
+        for test in (History.is_answered_by, History.is_continued_by):
+            if continued := next((history for history in histories if test(history, request)), None):
+                return continued, False
+        if summarised := next((history for history in histories if history.is_quoted_by(request)), None):
+            return summarised, True
+        if self._main.awaits_tools:
+            return self._subagent(len(self._subagents)), False
+        return self._main, False
+
+    def _subagent(self, key: Hashable) -> History:
+        if key not in self._subagents:
+            self._subagents[key] = History(self._session.child())
+        return self._subagents[key]
+
+
+def can_recover_from(error: Exception) -> bool:
+    return isinstance(error, Rejected) or (isinstance(error, TrialEnded) and error.stop == "context_overflow")
+
+
+def end_of(cause: Exception) -> End:
+    """How a trial ended. An infrastructure fault is raised."""
+    if isinstance(cause, TrialEnded):
+        return End(stop=cause.stop, detail=cause.detail)
+    raise cause

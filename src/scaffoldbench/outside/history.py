@@ -1,0 +1,176 @@
+"""One conversation of an outside agent, written to the trace as our own loop would have written it."""
+
+import time
+from collections.abc import Hashable, Sequence
+
+from scaffoldbench.context.turns import with_blocks, with_messages
+from scaffoldbench.gateway.reasoning import fingerprint
+from scaffoldbench.model.protocol import ModelSession
+from scaffoldbench.record.events import Compaction, ToolRun
+from scaffoldbench.record.messages import Block, Message, Reply, Request, Text, ToolCall, ToolResult
+from scaffoldbench.record.tokens import request_tokens
+from scaffoldbench.record.trace import common_prefix
+
+_QUOTE_CHARS = 60
+_SHORTEST_QUOTE = 12
+
+
+class History:
+    """Compares each request with the last one, to find the new turns and any compaction. Not thread-safe."""
+
+    def __init__(self, session: ModelSession) -> None:
+        self.session = session
+        self.steps = 0
+        """Those that have a reply, or are waiting for one."""
+        self._trace = session.trace
+        self._last = Request(messages=())
+        self._reply: Message | None = None
+        self._replied_at = 0.0
+        self._unanswered: dict[str | None, ToolCall] = {}
+        self._turns: list[Message] = []
+        self._seen: set[Hashable] = set()
+        self._replies: set[Hashable] = set()
+        self._summaries: set[str] = set()
+        self._is_summarising = False
+        self._was_summarised = False
+        self._counted: tuple[Request, int] | None = None
+
+    @property
+    def awaits_tools(self) -> bool:
+        return bool(self._unanswered) and not self._was_summarised
+
+    def is_answered_by(self, request: Request) -> bool:
+        """Whether the request holds the result of a tool call in the last reply."""
+        return any(result.call_id in self._unanswered for m in request.messages for result in m.results)
+
+    def is_continued_by(self, request: Request) -> bool:
+        """Whether it has the same prompt, and the same opening or an earlier reply."""
+        last = self._last
+        if not last.messages or (request.system, request.tools) != (last.system, last.tools):
+            return False
+        return request.messages[:1] == last.messages[:1] or any(map(self._is_own_reply, request.messages))
+
+    def is_quoted_by(self, request: Request) -> bool:
+        """Whether it gives the conversation as text to a model with another prompt and no tools."""
+        if request.tools or (request.system, request.tools) == (self._last.system, self._last.tools):
+            return False
+        text = "\n".join(message.text for message in request.messages)
+        quotes = (_first_line(block) for turn in self._turns[1:] for block in turn.blocks)
+        return any(len(quote) >= _SHORTEST_QUOTE and quote in text for quote in quotes)
+
+    def estimate(self, request: Request) -> int:
+        """Its tokens, corrected by how far our count of the last request was from the provider's."""
+        counted, tokens = self._counted or (None, 0)
+        scale = tokens / max(1, request_tokens(counted)) if counted else 1
+        return round(request_tokens(request) * scale)
+
+    def before_summary(self, request: Request) -> Request:
+        self._is_summarising = True
+        self.add_results(request)
+        return request
+
+    def add_results(self, request: Request) -> None:
+        """Record the results of the last reply's calls, from a request that is not the next step."""
+        for message in request.messages:
+            if results := [result for result in message.results if result.call_id in self._unanswered]:
+                self._add_turn(with_blocks(message, results))
+                self._seen.add(fingerprint(message))
+
+    def begin_step(self, request: Request) -> Request:
+        """Record what is new in the request. Returns it with any summary marked as one, for the audit."""
+        earlier, messages = self._last.messages, self._with_summaries_marked(request.messages)
+        kept = common_prefix(earlier, messages)
+        after_reply = self._after_reply(messages, kept)
+        is_compacted = kept < len(earlier) and (
+            self._was_summarised or self._loses_work(earlier[kept:], messages)
+        )
+        if is_compacted:
+            rewritten = messages[kept:after_reply]
+            self._summaries |= {text for m in rewritten if m.role == "user" for text in self._new_texts(m)}
+            messages = self._with_summaries_marked(messages)
+        for index, message in enumerate(messages[kept:], kept):
+            is_after_reply = after_reply is not None and index >= after_reply
+            is_unseen = fingerprint(message) not in self._seen
+            is_appended = kept == len(earlier) and after_reply is None
+            if (
+                is_appended
+                or (is_after_reply and (is_unseen or not message.results))
+                or (is_unseen and not is_compacted)
+            ):
+                self._add_turn(message)
+        request = with_messages(request, messages)
+        self.steps += 1
+        self._trace.step = max(self._trace.step, self.steps)
+        if is_compacted:
+            sizes = self.estimate(self._last), self.estimate(request)
+            self._trace.write(Compaction(strategy="agent", tokens_before=sizes[0], tokens_after=sizes[1]))
+        self._last, self._reply, self._unanswered = request, None, {}
+        self._is_summarising = self._was_summarised = False
+        return request
+
+    def answered(self, request: Request, reply: Reply, *, is_summary: bool) -> None:
+        if is_summary:
+            self._is_summarising, self._was_summarised = False, True
+            return
+        self._add_turn(reply.message)
+        self._replies.add(fingerprint(reply.message))
+        self._reply, self._replied_at = reply.message, time.monotonic()
+        self._unanswered |= {call.id: call for call in reply.message.calls}
+        if tokens := reply.context_tokens or reply.bill.usage.prompt:
+            self._counted = request, tokens
+
+    def failed(self) -> None:
+        """A call that got no reply is no step."""
+        self.steps -= not self._is_summarising
+        self._is_summarising = False
+
+    def _after_reply(self, messages: Sequence[Message], start: int) -> int | None:
+        """The index that follows the last reply, if the agent has sent that back."""
+        wanted = self._reply and fingerprint(self._reply)
+        indexes = reversed(range(start, len(messages)))
+        return next((index + 1 for index in indexes if fingerprint(messages[index]) == wanted), None)
+
+    def _is_own_reply(self, message: Message) -> bool:
+        return message.role == "assistant" and fingerprint(message) in self._replies
+
+    def _loses_work(self, before: Sequence[Message], now: Sequence[Message]) -> bool:
+        """Whether a reply or a tool's result is gone. An agent may rewrite its prompts without compacting."""
+        present = set(map(fingerprint, now))
+        return any(fingerprint(m) not in present for m in before if m.results or self._is_own_reply(m))
+
+    def _new_texts(self, message: Message) -> set[str]:
+        known = {block.text for turn in self._turns for block in turn.blocks if isinstance(block, Text)}
+        return {
+            block.text for block in message.blocks if isinstance(block, Text) and not block.segment
+        } - known
+
+    def _with_summaries_marked(self, messages: Sequence[Message]) -> tuple[Message, ...]:
+        def marked(block: Block) -> Block:
+            is_summary = isinstance(block, Text) and block.text in self._summaries
+            return block.model_copy(update={"segment": "summaries_and_memory"}) if is_summary else block
+
+        return (
+            tuple(with_blocks(m, map(marked, m.blocks)) for m in messages)
+            if self._summaries
+            else tuple(messages)
+        )
+
+    def _add_turn(self, message: Message) -> None:
+        answered = [
+            (self._unanswered.pop(r.call_id), r) for r in message.results if r.call_id in self._unanswered
+        ]
+        for call, result in answered:
+            # We see only the time between two calls, which the step's tools share.
+            seconds = (time.monotonic() - self._replied_at) / len(answered)
+            run = ToolRun(
+                call=call, seconds=seconds, is_error=result.is_error, kind=result.kind, path=result.path
+            )
+            self._trace.write(run)
+        self._trace.turn(message)
+        self._turns.append(message)
+        self._seen.add(fingerprint(message))
+
+
+def _first_line(block: Block) -> str:
+    text = block.text if isinstance(block, Text | ToolResult) else ""
+    return text.strip().partition("\n")[0][:_QUOTE_CHARS]
