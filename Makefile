@@ -15,10 +15,10 @@ refuse_typos = $(if $(UNKNOWN),$(error Unknown option $(UNKNOWN). Choose from: $
 option = $(if $(value $(2)),$(1) "$$$(2)")
 PLACE = $(call option,--model,MODEL) $(call option,--workers,WORKERS) $(call option,--runner,RUNNER)
 
-.PHONY: help eval nightly test test-slow check bench pin docs lock
+.PHONY: help eval nightly test test-slow test-agents check bench pin docs lock
 
 help: ## List these targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 11
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 13
 
 eval: .venv/$(if $(EVAL),.extras,.core) ## Run an experiment: EVAL SCAFFOLD COMPACTION MODEL TASKS K WORKERS RUNNER OUT
 	$(refuse_typos)
@@ -31,10 +31,13 @@ nightly: .venv/.core ## Run evals/nightly.toml and gate it against its baseline:
 	@$(BIN)/scaffoldbench nightly $(PLACE)
 
 test: .venv/.dev ## Run the tests, except the slowest
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not agents"
 
 test-slow: .venv/.dev ## Run the slowest tests
 	$(PYTEST) -m slow
+
+test-agents: .venv/.dev ## Install the built-in outside agents, and test them
+	$(BIN)/pytest --numprocesses auto -m agents
 
 check: .venv/.dev ## Lint, check types and check the order of imports
 	$(BIN)/ruff check
@@ -44,6 +47,7 @@ check: .venv/.dev ## Lint, check types and check the order of imports
 
 bench: .venv/.dev ## Time the harness beside its peers and the floor
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.gateway
 
 pin: .venv/.dev ## Pin the engine's behaviour again, after a deliberate change
 	$(BIN)/python -m tests.release.pin

@@ -9,6 +9,7 @@ import pytest
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.hosts.dask.cluster import require_tls
+from tests.support.outside import AgentProject
 from tests.support.standin import Say, StandIn
 from tests.support.toy import FIX, LOOK, SONNET, ToyProject, task_of, until
 
@@ -58,6 +59,21 @@ def use(project, address, extra=""):
 def solve_odd_tasks(seen):
     solves = int(task_of(seen)[1:]) % 2
     return [Say(calls=[LOOK]), Say(calls=[FIX if solves else LOOK]), Say("Done.")][seen.turn]
+
+
+def test_an_outside_agent_is_installed_on_the_worker_and_uses_the_workers_key(tmp_path):
+    project = AgentProject(tmp_path)
+    project.python_agent("print(call(stream=True)[1]); fix()")
+    with StandIn(faults={0: 429}) as server, Cluster(tmp_path) as cluster:
+        cluster.start_workers([{}])
+        use(project, cluster.address)
+        project.run("--scaffold", "ours", "--model", SONNET, env={"ANTHROPIC_API_KEY": ""})
+    [trial] = project.stored().trials
+    assert (trial.resolved, trial.usage, "event: message_stop" in project.output(trial)) == (
+        True,
+        server.billed,
+        True,
+    )
 
 
 @pytest.mark.docker

@@ -47,6 +47,18 @@ _STEPS = [
     Say(calls=[("bash", {"command": "sed -i s/41/42/ answer.txt; bash run_tests.sh"})], thinking="Now."),
     Say(calls=[("bash", {"command": "echo 42 > answer.txt"})]),
 ]
+_OUTSIDE_COMMAND = """"$AGENT_PYTHON" - <<'END'
+import json, os, urllib.request
+tools = [{"name": "bash", "description": "Run it.", "input_schema": {"type": "object"}}]
+task = open(os.environ["TASK_FILE"]).read()
+messages = [dict(role="user", content=task), dict(role="system", content="Be brief.")]
+for _ in range(3):
+    body = dict(model=os.environ["MODEL"], max_tokens=900, system=[], tools=tools, messages=messages)
+    url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
+    content = json.load(urllib.request.urlopen(url, json.dumps(body).encode()))["content"]
+    results = [dict(type="tool_result", tool_use_id=b["id"], content="ok") for b in content if "id" in b]
+    messages += [dict(role="assistant", content=content), dict(role="user", content=results or "Go on.")]
+END"""
 
 
 @dataclass(frozen=True)
@@ -63,7 +75,13 @@ def _compacting(compaction):
 
 
 SCENARIOS = {
-    **{f"scaffold-{path.stem}": Scenario(path.stem) for path in sorted(ROOT.glob("scaffolds/*.toml"))},
+    **{
+        f"scaffold-{path.stem}": Scenario(path.stem)
+        for path in sorted(ROOT.glob("scaffolds/*.toml"))
+        if "[agent]" not in path.read_text()  # an outside agent's requests are its own
+    },
+    "feature-agent-unchanged": Scenario("outside"),
+    "feature-agent-translated": Scenario("outside", model="openai/stand-in:price=2/10"),
     "feature-delimit_output": Scenario("bash:delimit_output=true"),
     "feature-deferral": Scenario("bash:padding=5:deferral=true"),
     "feature-planning": Scenario("str_replace:planning.max_steps=2"),
@@ -89,6 +107,7 @@ def play(scenario, folder):
     project.write("tasks/toy/t0/problem_statement.md", "`total` is one too many.")
     project.write("tasks/toy/t0/gold.patch", _GOLD)  # tells where to plant an instruction
     project.write("scaffolds/undescribed.toml", "".join(f"[tools.{tool}]\n" for tool in TOOLS))
+    project.write("scaffolds/outside.toml", f"[agent]\ncommand = {json.dumps(_OUTSIDE_COMMAND)}")
     for name, text in _FILES.items():
         project.write(f"tasks/toy/t0/repo/{name}", text)
     with chdir(folder), StandIn(_script(scenario)) as server:

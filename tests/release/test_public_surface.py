@@ -36,6 +36,7 @@ OPTIONS = {
     "tasks new": "--repo --fix --test-command",
 }
 MEMBERS = {
+    "Agent": "run",
     "CompactionContext": "view",
     "Bill": "usage cost_usd cache_ttl estimated",
     "CallFailed": "",
@@ -48,6 +49,7 @@ MEMBERS = {
     "Interrupted": "",
     "Message": "role blocks user text calls results",
     "Model": "name complete",
+    "ModelSession": "model ask child",
     "Observation": "text is_error kind path details",
     "Reply": "message stop bill context_tokens details",
     "Request": "system tools messages options",
@@ -61,12 +63,15 @@ MEMBERS = {
     "ToolCall": "type id name arguments malformed",
     "ToolError": "",
     "ToolResult": "text is_error kind path details type call_id tool of",
+    "ToolSpec": "name description parameters",
     "Usage": "input cache_read cache_write output prompt total",
     "Verdict": "resolved resolved_official reason tests output repeatable",
     "Verifier": "start collect verify",
     "Workspace": "sandbox statement timeout cleanup own once",
 }
 PARAMETERS = {
+    "Agent.run": "self statement sandbox session",
+    "ModelSession.ask": "self request role",
     "CallFailed": "kind message bill retry_after",
     "Completed": "exit_code output timed_out omitted_bytes",
     "Grader.__call__": "self task patch environment network",

@@ -1,4 +1,4 @@
-"""A strict stand-in for both model APIs, on loopback, for the real SDKs to talk to.
+"""A strict stand-in for the three model APIs, on loopback, for the real SDKs to talk to.
 
 def script(seen):
     return Say("Done.") if seen.results else Say(calls=[("bash", {"command": "ls"})], thinking="Hm.")
@@ -19,7 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
 from scaffoldbench.record.usage import Usage, total_usage
-from tests.support import standin_anthropic, standin_openai
+from tests.support import standin_anthropic, standin_openai, standin_responses
 from tests.support.standin_common import PromptCache, Refusal, Say, Seen, count_tokens
 
 __all__ = ["KEY", "Refusal", "Say", "Seen", "StandIn", "count_tokens", "in_turn"]
@@ -34,6 +34,12 @@ _ERRORS = {
     503: ("api_error", "unavailable"),
     529: ("overloaded_error", "Overloaded"),
 }
+_PATHS = {
+    "/v1/messages": standin_anthropic.answer,
+    "/v1/messages/count_tokens": standin_anthropic.count,
+    "/v1/chat/completions": standin_openai.answer,
+    "/v1/responses": standin_responses.answer,
+}
 _BROKEN_STREAMS = ("cut", "early_end", "error_event", "cut_mid_reply", "hang", "pings")
 
 
@@ -46,6 +52,7 @@ def in_turn(*replies):
 class Served:
     body: dict
     headers: dict
+    path: str
     fault: object = None
     usage: Usage = field(default_factory=Usage)
 
@@ -124,7 +131,7 @@ class StandIn:
 
     def serve(self, handler, body):
         headers = {name.lower(): value for name, value in handler.headers.items()}
-        served = Served(body if self.keep_bodies else {}, headers)
+        served = Served(body if self.keep_bodies else {}, headers, handler.path.partition("?")[0])
         with self._lock:
             number = len(self.served)
             self.served.append(served)
@@ -134,11 +141,8 @@ class StandIn:
             admitted = served.fault is None or served.fault in _BROKEN_STREAMS
             self._in_flight += admitted
             self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
-        protocol = {"/v1/messages": standin_anthropic, "/v1/chat/completions": standin_openai}.get(
-            handler.path
-        )
         try:
-            answer = self._answer(protocol, body, served)
+            answer = self._answer(_PATHS.get(served.path), body, served)
             self._closing.wait(self.delay)
         except Refusal as refusal:
             return handler.refuse(refusal)
@@ -148,7 +152,7 @@ class StandIn:
         finally:
             with self._lock:
                 self._in_flight -= admitted
-        return self._stream(handler, answer, served)
+        return (self._stream if body.get("stream") else self._send_whole)(handler, answer, served)
 
     def _answer(self, protocol, body, served):
         fault, headers = served.fault, served.headers
@@ -163,7 +167,7 @@ class StandIn:
         if isinstance(fault, int):
             raise Refusal(_ERRORS[fault][1], fault, _ERRORS[fault][0])
         try:
-            return protocol.answer(self, body, headers, broken=fault is not None)
+            return protocol(self, body, headers, broken=fault is not None)
         except Refusal as refusal:
             with self._lock:
                 if refusal.overflow:
@@ -171,6 +175,15 @@ class StandIn:
                 else:
                     self.rejected.append(str(refusal))
             raise
+
+    def _send_whole(self, handler, answer, served):
+        if served.fault not in (None, "cut_mid_reply"):  # the connection breaks before the model has begun
+            handler.close_connection = True
+            return
+        served.usage, text = answer.usage, json.dumps(answer.whole)
+        handler.stream(
+            [text[:20] if served.fault else text], finish=not served.fault, content_type="application/json"
+        )
 
     def _stream(self, handler, answer, served):
         if served.fault is None:

@@ -15,6 +15,8 @@ from tests.support.standin_common import (
     count_tokens,
     generate,
     halves,
+    joined,
+    named_event,
     require,
 )
 
@@ -39,7 +41,13 @@ _BETAS = {
 }
 
 
+def count(server, body, headers, *, broken):
+    whole = {"input_tokens": _size(_with_system_blocks(body), _merged(body["messages"]))}
+    return Answer([], [], [], Usage(), Usage(), whole)
+
+
 def answer(server, body, headers, *, broken):
+    body = _with_system_blocks(body)
     _check_parameters(body, headers)
     messages = _merged(body["messages"])
     _check_messages(messages)
@@ -81,20 +89,41 @@ def answer(server, body, headers, *, broken):
     if edits:
         closing["context_management"] = {"applied_edits": applied}
     opening_usage = prompt + Usage(output=1)
-    start = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"], "content": []}
+    start = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "content": []}
+    start["model"] = body["model"]
     return Answer(
-        [_event("message_start", message={**start, "usage": _counts(opening_usage)}), _event("ping")],
+        [
+            named_event("message_start", message={**start, "usage": _counts(opening_usage)}),
+            named_event("ping"),
+        ],
         [event for index, block in enumerate(blocks) for event in _block_events(index, block)],
-        [_event("message_delta", **closing), _event("message_stop")],
+        [named_event("message_delta", **closing), named_event("message_stop")],
         opening_usage,
         usage,
+        {
+            **start,
+            **closing["delta"],
+            "content": [] if body.get("stream") else list(map(_whole, blocks)),
+            "usage": _counts(usage),
+        },
     )
+
+
+def _whole(block):
+    return {
+        "input" if key == "json" else key: json.loads(value) if key == "json" else value
+        for key, value in block.items()
+    }
+
+
+def _with_system_blocks(body):
+    system = body.get("system", [])
+    return {**body, "system": [{"type": "text", "text": system}]} if isinstance(system, str) else body
 
 
 def _check_parameters(body, headers):
     require(headers.get("anthropic-version"), "anthropic-version: header is required")
     require(not body.keys() - _FIELDS, f"{body.keys() - _FIELDS}: Extra inputs are not permitted")
-    require(body.get("stream") is True, "the stand-in only streams")
     require(0 < body.get("max_tokens", 0) <= 128_000, "max_tokens: out of range")
     require(body.get("tool_choice", {}).get("type", "auto") in ("auto", "none"), "tool_choice: not supported")
     thinking = body.get("thinking", {"type": "adaptive"})
@@ -117,15 +146,16 @@ def _check_parameters(body, headers):
 
 def _merged(messages):
     merged = []
+    require(not messages or messages[0]["role"] != "system", "messages: `system` cannot come first")
     for message in messages:
-        content = message["content"]
+        role, content = message["role"].replace("system", "user"), message["content"]
         content = [{"type": "text", "text": content}] if isinstance(content, str) else content
         require(content, "messages: all messages must have non-empty content")
         require(content[-1]["type"] != "thinking", "messages: the final block cannot be `thinking`")
-        if merged and merged[-1]["role"] == message["role"]:
+        if merged and merged[-1]["role"] == role:
             merged[-1]["content"] += content
         else:
-            merged.append({"role": message["role"], "content": list(content)})
+            merged.append({"role": role, "content": list(content)})
     return merged
 
 
@@ -203,7 +233,7 @@ def _text(block):
             + block.get("description", "")
             + json.dumps(block.get("input_schema") or block["input"])
         )
-    return block.get("text") or block.get("thinking") or block.get("content") or ""
+    return block.get("text") or block.get("thinking") or joined(block.get("content"))
 
 
 def _tokens(block):
@@ -287,7 +317,7 @@ def _seen(body, messages, tokens):
         tools=[tool["name"] for tool in body.get("tools", [])],
         texts=[block["text"] for role, block in blocks if role == "user" and block["type"] == "text"],
         calls=[(block["name"], block["input"]) for _, block in blocks if block["type"] == "tool_use"],
-        results=[block.get("content", "") for _, block in blocks if block["type"] == "tool_result"],
+        results=[joined(block.get("content")) for _, block in blocks if block["type"] == "tool_result"],
         turn=sum(message["role"] == "assistant" for message in messages),
         tokens=tokens,
     )
@@ -300,10 +330,6 @@ def _counts(usage):
         "cache_creation_input_tokens": usage.cache_write,
         "output_tokens": usage.output,
     }
-
-
-def _event(kind, **fields):
-    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
 
 def _block_events(index, block):
@@ -321,7 +347,7 @@ def _block_events(index, block):
         case _:
             start = {"type": "compaction", "content": None, "encrypted_content": None}
             deltas = [{**block, "type": "compaction_delta"}]
-    yield _event("content_block_start", index=index, content_block=start)
+    yield named_event("content_block_start", index=index, content_block=start)
     for delta in deltas:
-        yield _event("content_block_delta", index=index, delta=delta)
-    yield _event("content_block_stop", index=index)
+        yield named_event("content_block_delta", index=index, delta=delta)
+    yield named_event("content_block_stop", index=index)

@@ -1,4 +1,4 @@
-"""What the stand-in's two protocols share: the script's view, the tokeniser and the prompt cache."""
+"""What the stand-in's protocols share: the script's view, the tokeniser and the prompt cache."""
 
 import hashlib
 import json
@@ -79,6 +79,8 @@ class Answer:
     closing: list[str]
     opening_usage: Usage
     usage: Usage
+    whole: dict | None = None
+    """The same for a request that does not stream."""
 
 
 def generate(script, seen, limit):
@@ -93,6 +95,15 @@ def generate(script, seen, limit):
         parts.append((kind, name, text))
         used += len(tokens)
     return say, parts, used, False
+
+
+def named_event(kind, **fields):
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+
+def joined(content):
+    """The text of a string, or of a list of parts."""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
 
 
 def halves(text):

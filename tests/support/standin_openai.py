@@ -13,6 +13,7 @@ from tests.support.standin_common import (
     count_tokens,
     generate,
     halves,
+    joined,
     require,
 )
 
@@ -24,12 +25,11 @@ _FIELDS = {
 
 def answer(server, body, headers, *, broken):
     require(not body.keys() - _FIELDS, f"Unrecognized request argument: {body.keys() - _FIELDS}")
-    require(body.get("stream") is True, "the stand-in only streams")
     require(body.get("tools") != [], "'tools': empty array")
     require("max_tokens" not in body or not body["model"].startswith("gpt"), "Use 'max_completion_tokens'")
     tools = [tool["function"] for tool in body.get("tools", [])]
     require(all(TOOL_NAME.fullmatch(tool["name"]) for tool in tools), "tools: name does not match pattern")
-    messages = body["messages"]
+    messages = [{**message, "content": joined(message.get("content"))} for message in body["messages"]]
     calls = _check_messages(messages)
     positions, key, tokens = [], body["model"], 0
     for part in [*tools, *messages]:
@@ -53,7 +53,7 @@ def answer(server, body, headers, *, broken):
     seen = Seen(
         body, "".join(said_by("system")), names, said_by("user"), calls, said_by("tool"), turn, tokens
     )
-    limit = min(body.get("max_tokens") or body["max_completion_tokens"], server.window - tokens)
+    limit = min(body.get("max_tokens") or body.get("max_completion_tokens", 128_000), server.window - tokens)
     say, parts, output, cut = generate(server.script, seen, max(1, limit))
     stop = "length" if cut else say.stop or ("tool_calls" if say.calls else "stop")
     counts = {
@@ -67,7 +67,24 @@ def answer(server, body, headers, *, broken):
         closing.append(_chunk(body, choices=[], usage=counts))
     content = [_chunk(body, choices=[{"index": 0, "delta": delta}]) for delta in _deltas(parts)]
     usage = Usage(input=tokens - read, cache_read=read, output=output)
-    return Answer([], content, [*closing, "data: [DONE]\n\n"], Usage(), usage)
+    choice = {"index": 0, "message": _message(parts), "finish_reason": stop}
+    whole = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": body["model"]}
+    whole |= {"choices": [choice], "usage": counts}
+    return Answer([], content, [*closing, "data: [DONE]\n\n"], Usage(), usage, whole)
+
+
+def _message(parts):
+    calls = [
+        {
+            "id": f"call_{uuid.uuid4().hex[:20]}",
+            "type": "function",
+            "function": {"name": name, "arguments": text},
+        }
+        for kind, name, text in parts
+        if kind == "call"
+    ]
+    text = "".join(text for kind, _, text in parts if kind == "text")
+    return {"role": "assistant", "content": text or None, **({"tool_calls": calls} if calls else {})}
 
 
 def _check_messages(messages):

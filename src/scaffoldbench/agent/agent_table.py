@@ -63,7 +63,7 @@ class AgentSettings(Config):
     @field_validator("own_files")
     @classmethod
     def _are_names(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        if not all(re.fullmatch(r"[\w.*?-]+/?", pattern) for pattern in patterns):
+        if not all(re.fullmatch(r"[.*?-]*\w[\w.*?-]*/?", pattern) for pattern in patterns):
             raise ValueError('list names at the top of the repository, such as ".aider*".')
         return patterns
 

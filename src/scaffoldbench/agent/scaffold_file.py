@@ -111,9 +111,10 @@ def read_scaffold(spec: Spec) -> tuple[list[Path], ScaffoldSettings]:
         if dotted_key == "extends":
             raise InputError(f"scaffold `{spec}`: `extends` cannot be a parameter. Write it in a file.")
         value: Any = text
-        if data.get("agent") and dotted_key.partition(".")[0] not in ("agent", "task"):
-            value = _like_its_default(dotted_key, text, data["agent"].get("parameters", {}), spec)
-            dotted_key = f"agent.parameters.{dotted_key}"
+        name = dotted_key.removeprefix("agent.parameters.")
+        if data.get("agent") and name.partition(".")[0] not in ("agent", "task"):
+            value = _like_its_default(name, text, data["agent"].get("parameters", {}), spec)
+            dotted_key = f"agent.parameters.{name}"
         for key in reversed(dotted_key.split(".")):
             value = {key: value}
         _note_names(value, named, f"scaffold `{spec}`")

@@ -132,7 +132,8 @@ def private_cost(trace: Trace) -> float | None:
         if usage.prompt:
             earlier.append((call.keep + len(call.add), usage))
             first_with_prefix.setdefault((call.model, call.prefix), usage.prompt)
-        if "iterations" in call.details:  # a server-side iteration reads what the previous one cached
+        # A server-side iteration reads what the one before it cached. So does an outside agent's summariser.
+        if "iterations" in call.details or (call.wire and call.role == "summariser"):
             own = usage.cache_read
         costs.append(_repriced(call, usage.cache_read - own))
     return total_cost(costs)

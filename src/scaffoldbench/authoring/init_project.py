@@ -28,6 +28,46 @@ description = "The scaffold that we work on."
 # Whatever is set here replaces the built-in's: `system`, `task`, [tools.NAME] and so on.
 extends = "str_replace"
 """
+_AGENT = """\
+description = "An agent with a loop of its own. Try it: scaffoldbench run --scaffold our_agent"
+
+[agent]
+command = '"$AGENT_PYTHON" "$AGENT_DIR/our_agent.py"'  # run by bash in the repository
+files = ["our_agent.py"]                               # read-only under $AGENT_DIR
+pip = ["anthropic"]                                    # installed once, for $AGENT_PYTHON
+"""
+_AGENT_PROGRAM = '''\
+"""A small agent. The harness sets ANTHROPIC_BASE_URL, a key, MODEL and TASK_FILE."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import anthropic
+
+SYSTEM = "Resolve the user's issue in the repository that you are in. Say so when you are done."
+SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
+TOOLS = [{"name": "bash", "description": "Run a command.", "input_schema": SCHEMA}]
+
+
+def run(call):
+    command = ["timeout", "120", "bash", "-c", call.input.get("command", "")]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    output = f"{done.stdout}{done.stderr}"[-10_000:] + f"[exit code {done.returncode}]"
+    return {"type": "tool_result", "tool_use_id": call.id, "content": output}
+
+
+client = anthropic.Anthropic()
+messages = [{"role": "user", "content": Path(os.environ["TASK_FILE"]).read_text()}]
+while True:
+    reply = client.messages.create(
+        model=os.environ["MODEL"], max_tokens=8000, system=SYSTEM, tools=TOOLS, messages=messages
+    )
+    results = [run(block) for block in reply.content if block.type == "tool_use"]
+    if not results:
+        break
+    messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
+'''
 _RUNNER = """\
 description = "Where our trials run."
 workers = 4
@@ -41,6 +81,8 @@ _IGNORE_RUNS = "results/.gitignore"
 _FILES = {
     "evals/nightly.toml": _EXPERIMENT,
     "scaffolds/ours.toml": _SCAFFOLD,
+    "scaffolds/our_agent.toml": _AGENT,
+    "scaffolds/our_agent.py": _AGENT_PROGRAM,
     "tasks/.gitattributes": "# A checkout must not change the line ends of a patch.\n*.patch -text\n",
     "runners/ours.toml": _RUNNER,
     _IGNORE_RUNS: "# Runs stay out of git. Baselines go in.\n/*\n!/.gitignore\n!/baselines/\n",

@@ -139,7 +139,8 @@ class Gateway:
         """Raises `ApiError` unless the request stays within the run's models, at their standard prices."""
         policy = self._policy
         for name, value in body.items():
-            if value and name not in api.fields and name not in policy.extra_fields:
+            is_unset = value is None or value is False  # not `{}`, which turns a feature on
+            if not is_unset and name not in api.fields and name not in policy.extra_fields:
                 raise ApiError(
                     "forbidden", f"The field `{name:.80}` is not allowed. See `extra_fields` in [agent]."
                 )

@@ -149,7 +149,8 @@ def _define(tool: _Tool, request: RequestBuilder) -> None:
 
 
 def _read_item(item: Json, request: RequestBuilder) -> None:
-    kind, role = item.get("type") or "message", item.get("role")
+    role = item.get("role")
+    kind = item.get("type") or ("message" if role else "item_reference")
     if kind == "item_reference" or kind.startswith("mcp_"):
         raise runs_at_provider(kind)
     if kind == "additional_tools":

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Hashable
-from typing import Literal
 
 from scaffoldbench.errors import TrialEnded
 from scaffoldbench.gateway.headers import Caller
@@ -50,8 +49,7 @@ class Conversations:
                 raise TrialEnded(
                     "context_overflow", f"prompt is too long: {size} tokens > {self._context_window} maximum"
                 )
-            role: Literal["summariser"] | None = "summariser" if is_compaction else None
-            reply = history.session.ask(request, role=role, model=model)
+            reply = history.session.ask(request, role="summariser" if is_compaction else None, model=model)
         except OutOfSteps:
             raise
         except Exception as error:

@@ -81,22 +81,16 @@ class History:
         earlier, messages = self._last.messages, self._with_summaries_marked(request.messages)
         kept = common_prefix(earlier, messages)
         after_reply = self._after_reply(messages, kept)
-        is_compacted = kept < len(earlier) and (
-            self._was_summarised or self._loses_work(earlier[kept:], messages)
-        )
+        is_replaced = self._was_summarised and after_reply is None
+        is_compacted = kept < len(earlier) and (is_replaced or self._loses_work(earlier[kept:], messages))
         if is_compacted:
-            rewritten = messages[kept:after_reply]
-            self._summaries |= {text for m in rewritten if m.role == "user" for text in self._new_texts(m)}
+            self._summaries |= self._new_texts(messages[kept:after_reply])
             messages = self._with_summaries_marked(messages)
+        # What follows the reply is new. Before it, the agent may have moved, added or summarised messages.
+        first_new = after_reply or (kept if kept == len(earlier) else len(messages))
         for index, message in enumerate(messages[kept:], kept):
-            is_after_reply = after_reply is not None and index >= after_reply
             is_unseen = fingerprint(message) not in self._seen
-            is_appended = kept == len(earlier) and after_reply is None
-            if (
-                is_appended
-                or (is_after_reply and (is_unseen or not message.results))
-                or (is_unseen and not is_compacted)
-            ):
+            if (is_unseen or not message.results) if index >= first_new else (is_unseen and not is_compacted):
                 self._add_turn(message)
         request = with_messages(request, messages)
         self.steps += 1
@@ -138,11 +132,8 @@ class History:
         present = set(map(fingerprint, now))
         return any(fingerprint(m) not in present for m in before if m.results or self._is_own_reply(m))
 
-    def _new_texts(self, message: Message) -> set[str]:
-        known = {block.text for turn in self._turns for block in turn.blocks if isinstance(block, Text)}
-        return {
-            block.text for block in message.blocks if isinstance(block, Text) and not block.segment
-        } - known
+    def _new_texts(self, messages: Sequence[Message]) -> set[str]:
+        return _user_texts(messages) - _user_texts(self._turns)
 
     def _with_summaries_marked(self, messages: Sequence[Message]) -> tuple[Message, ...]:
         def marked(block: Block) -> Block:
@@ -174,3 +165,8 @@ class History:
 def _first_line(block: Block) -> str:
     text = block.text if isinstance(block, Text | ToolResult) else ""
     return text.strip().partition("\n")[0][:_QUOTE_CHARS]
+
+
+def _user_texts(messages: Sequence[Message]) -> set[str]:
+    blocks = (block for message in messages if message.role == "user" for block in message.blocks)
+    return {block.text for block in blocks if isinstance(block, Text) and not block.segment}

@@ -44,7 +44,8 @@ class ObjectAgent:
         cause = conversations.cause_of_end()
         session.ledger.closed.set()
         guard.close()
-        if cause or not (error := work.exception()):
+        error = None if cause else work.exception()
+        if error is None or (isinstance(error, SystemExit) and not error.code):
             return end_of(cause or TrialEnded("done"))
         if isinstance(error, InfraError | Interrupted):
             raise error

@@ -189,4 +189,4 @@ def _model_id(name: str) -> str:
 
 
 def _last_lines(output: str) -> str:
-    return printable(" ".join(" ".join(output.strip().splitlines()[-3:]).split())[-400:])
+    return printable(" ".join(" ".join(output.strip().splitlines()[-2:]).split())[-400:])

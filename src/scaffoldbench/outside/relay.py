@@ -4,7 +4,6 @@ import json
 import shlex
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +45,7 @@ class Relay:
         self._received = bytearray()
         self._open: set[int] = set()
         self._sending = threading.Lock()
+        self._cannot_send = False
         script = f"{folder}/relay.py"
         sandbox.write(script, Path(relay_server.__file__).read_bytes())
         # The agent is the relay's child, because each process of a bubblewrap sandbox has its own network.
@@ -58,6 +58,8 @@ class Relay:
             try:
                 data = self._process.receive(timeout)
             except TimeoutError:
+                if self._cannot_send:
+                    raise RelayLost from None
                 return None
             if not data:
                 raise RelayLost
@@ -110,5 +112,9 @@ class Relay:
         return HttpRequest(str(method), str(path), headers, body, write)
 
     def _send(self, kind: bytes, number: int, data: bytes = b"") -> None:
-        with self._sending, suppress(OSError):  # `receive` will find that the relay is gone
-            self._process.send(FRAME.pack(kind, number, len(data)) + data)
+        with self._sending:
+            try:
+                if not self._cannot_send:
+                    self._process.send(FRAME.pack(kind, number, len(data)) + data)
+            except OSError:
+                self._cannot_send = True

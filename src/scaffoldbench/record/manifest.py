@@ -59,17 +59,25 @@ class ArmInfo(Record):
         """The model that its output filter names, if any."""
         return self.content.get("scaffold", {}).get("output", {}).get("model") or None
 
+    @property
+    def models(self) -> list[str]:
+        """Its own, then its summariser or the others that an outside agent may call."""
+        listed = self.content.get("scaffold", {}).get("agent", {}).get("models", ())
+        return list(filter(None, (self.model, self.summariser, *listed)))
+
     def with_prices(self, models: Mapping[str, str]) -> Self:
         """`models` maps names without a price to names with one."""
         content = copy.deepcopy(self.content)
         for table in (content, content.get("scaffold", {}).get("output", {})):
             if table.get("model"):
                 table["model"] = models.get(without_price(table["model"]), table["model"])
+        if listed := content.get("scaffold", {}).get("agent", {}).get("models"):
+            listed[:] = (models.get(without_price(name), name) for name in list(listed))
         return self.model_copy(update={"model": content.get("model", self.model), "content": content})
 
     @property
     def unpriced_content(self) -> dict[str, Any]:
-        names = (without_price(model) for model in (self.model, self.summariser or ""))
+        names = (without_price(model) for model in self.models)
         return self.with_prices({name: name for name in names}).content
 
     @property

@@ -20,11 +20,11 @@ from scaffoldbench.trial.result import costs_of
 
 def prices_in(arms: Iterable[ArmInfo]) -> dict[str, str]:
     """The models that the arms call, from their names without a price to their names as written."""
-    return {without_price(model): model for arm in arms for model in (arm.summariser, arm.model) if model}
+    return {without_price(model): model for arm in arms for model in reversed(arm.models)}
 
 
 def same_prices(one: ArmInfo, other: ArmInfo) -> bool:
-    return (one.model, one.summariser) == (other.model, other.summariser)
+    return one.models == other.models
 
 
 def reprice(run: Run, arm: ArmInfo) -> list[Trial]:
@@ -63,7 +63,7 @@ def _repriced_trace(path: Path, arm: ArmInfo) -> Trace:
 
 
 def _model_and_cost(call: Call, arm: ArmInfo) -> tuple[str, float | None]:
-    names = (arm.summariser, arm.model) if call.role == "summariser" else (arm.model,)
+    names = [arm.summariser, *arm.models] if call.role == "summariser" else arm.models
     model = next(
         (name for name in names if name and without_price(name) == without_price(call.model)), call.model
     )
