@@ -50,7 +50,8 @@ def step(number):
 seconds = []
 for number in range({CALLS}):
     steps = [message for n in (*range(9), 9 + number) for message in step(n)]
-    data = json.dumps(body | {{"tools": tools, "messages": [{{"role": "user", "content": "Go."}}, *steps]}}).encode()
+    messages = [{{"role": "user", "content": "Go."}}, *steps]
+    data = json.dumps(body | {{"tools": tools, "messages": messages}}).encode()
     started = time.perf_counter()
     connection.request("POST", "/v1/messages", data)
     assert b"message_stop" in connection.getresponse().read() and len(data) >= 50_000, len(data)

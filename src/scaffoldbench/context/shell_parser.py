@@ -1,6 +1,7 @@
 """Splits a shell command line into simple commands, and detects test runs. It expands and runs nothing."""
 
 import re
+from functools import lru_cache
 
 # `shlex` cannot be used: it gives the same token for the operator ( and for the argument "(".
 _QUOTED = r"""'[^']*+'|"(?:\\.|[^"\\])*+"|\\."""
@@ -38,6 +39,7 @@ def split_commands(command: str) -> list[list[str]]:
     return [words for words in commands if words]
 
 
+@lru_cache(maxsize=4096)  # each request of an outside agent repeats all its commands
 def runs_tests(command: str) -> bool:
     """Whether a well-known test runner is among the programs that a command starts."""
     return any(map(_is_test_run, split_commands(command)))

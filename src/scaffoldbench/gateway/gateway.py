@@ -1,8 +1,8 @@
 """`Gateway`: checks each of an agent's requests, asks the model, and answers in the agent's protocol."""
 
 import json
-import threading
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -27,6 +27,7 @@ from scaffoldbench.record.wire import CHAT, MESSAGES, RESPONSES, TOKEN_COUNTS, W
 MAX_STORED_BYTES = 128 << 20
 """Of the distinct parts of a trial's requests, all of which go into its trace."""
 
+_THREADS = 32  # at most; the relay has fewer requests open
 _PART_OVERHEAD = 500  # what a part takes in memory beyond its text
 _APIS: dict[str, Api] = {MESSAGES: MessagesApi(), CHAT: ChatApi(), RESPONSES: ResponsesApi()}
 _STANDARD_TIERS = (None, "auto", "default", "standard_only")
@@ -65,29 +66,28 @@ class Gateway:
         self._trace = trace
         self._end_trial = end_trial
         self._reasoning = Reasoning()
-        self._sizes: dict[int, int] = {}
-        self._open: dict[Response, threading.Thread] = {}
+        self._parts: set[bytes] = set()
+        self._stored_bytes = 0
+        self._open: set[Response] = set()
+        self._threads = ThreadPoolExecutor(_THREADS, "gateway")
 
     def handle(self, http: HttpRequest) -> None:
         """Returns at once."""
         self.requests += 1
         if self.requests > (most := self._policy.max_requests):
-            return self._end_trial(TrialEnded("max_requests", f"The agent made over {most:,} requests."))
-        response = Response(http)
-        thread = self._open[response] = threading.Thread(
-            target=self._serve, args=(http, response), daemon=True
-        )
-        return thread.start()
+            self._end_trial(TrialEnded("max_requests", f"The agent made over {most:,} requests."))
+        else:
+            self._open.add(response := Response(http))
+            self._threads.submit(self._serve, http, response)
 
     def keep_alive(self) -> None:
         """Call it a few times a second."""
         for response in list(self._open):
             response.keep_alive()
 
-    def wait(self) -> None:
+    def close(self) -> None:
         """Wait for the calls under way, so that all are in the trace."""
-        for thread in list(self._open.values()):
-            thread.join()
+        self._threads.shutdown()
 
     def _serve(self, http: HttpRequest, response: Response) -> None:
         # The SDKs differ on whether the base URL ends in /v1.
@@ -107,7 +107,7 @@ class Gateway:
         except Exception as error:  # the agent gets no answer, so it cannot react before it is stopped
             self._end_trial(error)
         finally:
-            del self._open[response]
+            self._open.remove(response)
 
     def _read(self, http: HttpRequest, path: str, api: Api) -> tuple[WireRequest, Request, Model]:
         try:
@@ -116,24 +116,21 @@ class Gateway:
                 raise ApiError(
                     "not_found", f"{http.method:.10} {http.path:.80} is not served. POST to {served}."
                 )
-            builder = RequestBuilder(self._policy.workdir, self._policy.headings)
-            try:
-                body = _parsed(http.body)
-                model = self._permitted_model(body, api)
-                api.read(body, builder)
-                wire = WireRequest.model_construct(
-                    path=path, headers=headers.forwarded(http.headers), body=body
-                )
-                request = builder.build(wire)
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-                problem = f"{type(error).__name__}: {error!s:.200}"
-                raise ApiError("invalid", f"The body is no valid request to {path} ({problem}).") from error
+            body, builder = _parsed(http.body), RequestBuilder(self._policy.workdir, self._policy.headings)
+            model = self._permitted_model(body, api)
+            api.read(body, builder)
+            wire = WireRequest.model_construct(path=path, headers=headers.forwarded(http.headers), body=body)
+            self._check_new_parts(wire)
+            return wire, builder.build(wire), model
         except ApiError as error:
-            reason = str(error).encode(errors="replace").decode()
-            self._trace.note("refused_request", reason=reason)
-            raise ApiError(error.kind, reason) from error
-        self._check_size(wire)
-        return wire, request, model
+            kind, reason = error.kind, str(error)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            kind, reason = (
+                "invalid",
+                f"The body is no request to {path} ({type(error).__name__}: {error!s:.200}).",
+            )
+        self._trace.note("refused_request", reason=(reason := reason.encode(errors="replace").decode()))
+        raise ApiError(kind, reason)
 
     def _permitted_model(self, body: Json, api: Api) -> Model:
         """Raises `ApiError` unless the request stays within the run's models, at their standard prices."""
@@ -154,20 +151,20 @@ class Gateway:
             )
         return policy.models[name]
 
-    def _check_size(self, wire: WireRequest) -> None:
-        parts = (to_json(wire.headers), *wire.all_parts)
-        self._sizes |= {hash(part): len(part) + _PART_OVERHEAD for part in parts}
-        if sum(list(self._sizes.values())) > MAX_STORED_BYTES:
+    def _check_new_parts(self, wire: WireRequest) -> None:
+        new = {to_json(wire.headers), *wire.all_parts} - self._parts
+        require_shallow(list(map(from_json, new)))
+        self._parts |= new
+        self._stored_bytes += sum(map(len, new)) + _PART_OVERHEAD * len(new)
+        if self._stored_bytes > MAX_STORED_BYTES:
             raise TrialEnded("max_requests", f"The agent's requests hold over {MAX_STORED_BYTES >> 20} MiB.")
 
 
 def _parsed(data: bytes) -> Json:
     with suppress(ValueError):
-        require_shallow(body := from_json(data, allow_inf_nan=False))
-        return dict(body)
+        return dict(from_json(data, allow_inf_nan=False))
     # JavaScript that cuts a string in the middle of a character sends a lone surrogate.
-    require_shallow(body := from_json(without_surrogates(json.loads(data)), allow_inf_nan=False))
-    return dict(body)
+    return dict(from_json(without_surrogates(json.loads(data)), allow_inf_nan=False))
 
 
 def _encoded(reply: Reply, wire: WireRequest, api: Api) -> bytes:

@@ -45,7 +45,7 @@ class Conversations:
             with self._lock:
                 history, is_compaction = self._whose(request, caller)
                 request = history.before_summary(request) if is_compaction else self._step(history, request)
-            if self._context_window and (size := history.estimate(request)) > self._context_window:
+            if self._context_window and (size := history.estimator.tokens(request)) > self._context_window:
                 raise TrialEnded(
                     "context_overflow", f"prompt is too long: {size} tokens > {self._context_window} maximum"
                 )

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Hashable, Sequence
 
-from scaffoldbench.context.turns import with_blocks, with_messages
+from scaffoldbench.context.turns import with_blocks
 from scaffoldbench.gateway.reasoning import fingerprint
 from scaffoldbench.model.protocol import ModelSession
+from scaffoldbench.outside.estimator import Estimator
 from scaffoldbench.record.events import Compaction, ToolRun
 from scaffoldbench.record.messages import Block, Message, Reply, Request, Text, ToolCall, ToolResult
-from scaffoldbench.record.tokens import request_tokens
 from scaffoldbench.record.trace import common_prefix
 
 _QUOTE_CHARS = 60
@@ -33,7 +33,7 @@ class History:
         self._summaries: set[str] = set()
         self._is_summarising = False
         self._was_summarised = False
-        self._counted: tuple[Request, int] | None = None
+        self.estimator = Estimator()
 
     @property
     def awaits_tools(self) -> bool:
@@ -58,12 +58,6 @@ class History:
         quotes = (_first_line(block) for turn in self._turns[1:] for block in turn.blocks)
         return any(len(quote) >= _SHORTEST_QUOTE and quote in text for quote in quotes)
 
-    def estimate(self, request: Request) -> int:
-        """Its tokens, corrected by how far our count of the last request was from the provider's."""
-        counted, tokens = self._counted or (None, 0)
-        scale = tokens / max(1, request_tokens(counted)) if counted else 1
-        return round(request_tokens(request) * scale)
-
     def before_summary(self, request: Request) -> Request:
         self._is_summarising = True
         self.add_results(request)
@@ -80,6 +74,7 @@ class History:
         """Record what is new in the request. Returns it with any summary marked as one, for the audit."""
         earlier, messages = self._last.messages, self._with_summaries_marked(request.messages)
         kept = common_prefix(earlier, messages)
+        messages = earlier[:kept] + messages[kept:]  # the same objects, which compare quickly from now on
         after_reply = self._after_reply(messages, kept)
         is_replaced = self._was_summarised and after_reply is None
         is_compacted = kept < len(earlier) and (is_replaced or self._loses_work(earlier[kept:], messages))
@@ -92,11 +87,12 @@ class History:
             is_unseen = fingerprint(message) not in self._seen
             if (is_unseen or not message.results) if index >= first_new else (is_unseen and not is_compacted):
                 self._add_turn(message)
-        request = with_messages(request, messages)
+        tools = self._last.tools if request.tools == self._last.tools else request.tools
+        request = request.model_copy(update={"messages": messages, "tools": tools})
         self.steps += 1
         self._trace.step = max(self._trace.step, self.steps)
         if is_compacted:
-            sizes = self.estimate(self._last), self.estimate(request)
+            sizes = self.estimator.tokens(self._last), self.estimator.tokens(request)
             self._trace.write(Compaction(strategy="agent", tokens_before=sizes[0], tokens_after=sizes[1]))
         self._last, self._reply, self._unanswered = request, None, {}
         self._is_summarising = self._was_summarised = False
@@ -110,8 +106,7 @@ class History:
         self._replies.add(fingerprint(reply.message))
         self._reply, self._replied_at = reply.message, time.monotonic()
         self._unanswered |= {call.id: call for call in reply.message.calls}
-        if tokens := reply.context_tokens or reply.bill.usage.prompt:
-            self._counted = request, tokens
+        self.estimator.observe(request, reply)
 
     def failed(self) -> None:
         """A call that got no reply is no step."""

@@ -67,7 +67,7 @@ class ProgramAgent:
         finally:
             cause = conversations.cause_of_end()
             session.ledger.closed.set()
-            gateway.wait()
+            gateway.close()
         if isinstance(conversations.fault, FatalInfraError):
             raise conversations.fault
         try:

@@ -14,8 +14,8 @@ import struct
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 FRAME = struct.Struct(">cII")
 START, DATA, LAST_DATA, STOP = b"s", b"d", b"l", b"x"  # from the harness
@@ -23,50 +23,62 @@ STARTED, REQUEST, EXITED = b"S", b"R", b"E"  # to the harness
 MAX_BODY_BYTES = 32 << 20
 MAX_OPEN_REQUESTS = 16
 
+_MAX_HEADERS = 100
+_MAX_LINE_BYTES = 1 << 14
 _writing = threading.Lock()
 _slots = threading.Semaphore(MAX_OPEN_REQUESTS)
 _numbers = itertools.count()
 _responses: "dict[int, queue.SimpleQueue[tuple[bytes, bytes]]]" = {}
 
 
-class _Server(ThreadingHTTPServer):
+class _Server(ThreadingTCPServer):
+    daemon_threads = True
     request_queue_size = 256
 
-    def server_bind(self) -> None:
-        self.socket.bind(self.server_address)  # without looking up the host's name, which can be slow
 
+class _Handler(StreamRequestHandler):
+    """Reads just enough HTTP to find where each request ends, which is quicker than `http.server`."""
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def do_POST(self) -> None:
-        body = self._body()
-        if body is None:
-            return self.send_error(413)
-        head = json.dumps([self.command, self.path, dict(self.headers)]).encode()
+    def handle(self) -> None:
+        while line := self._line():
+            method, path, version = line.split()
+            fields = (field.partition(":") for field in iter(self._line, ""))
+            headers = {
+                name.lower(): value.strip() for name, _, value in itertools.islice(fields, _MAX_HEADERS)
+            }
+            if headers.get("expect") == "100-continue":
+                self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            if (body := self._body(headers)) is None:
+                self.wfile.write(b"HTTP/1.1 413 Content Too Large\r\ncontent-length: 0\r\n\r\n")
+                return
+            self._forward(json.dumps([method, path, headers]).encode() + b"\n" + body)
+            if (method, version) != ("POST", "HTTP/1.1") or headers.get("connection", "").lower() == "close":
+                return
+
+    def _forward(self, request: bytes) -> None:
         number, kind = next(_numbers), DATA
         response = _responses[number] = queue.SimpleQueue()
         _slots.acquire()
-        _send(REQUEST, number, head + b"\n" + body)
+        _send(REQUEST, number, request)
         while kind != LAST_DATA:
             kind, data = response.get()
             self.wfile.write(data)  # a client that stops reading blocks only this thread
-        self.close_connection |= self.command != "POST"
-        return None
 
-    do_GET = do_HEAD = do_PUT = do_PATCH = do_DELETE = do_CONNECT = do_POST  # noqa: N815
+    def _line(self) -> str:
+        return self.rfile.readline(_MAX_LINE_BYTES).decode("latin-1").strip()
 
-    def _body(self) -> "bytes | None":
-        if "chunked" not in self.headers.get("transfer-encoding", ""):
-            size = int(self.headers.get("content-length", 0))
+    def _body(self, headers: "dict[str, str]") -> "bytes | None":
+        if "chunked" not in headers.get("transfer-encoding", ""):
+            size = int(headers.get("content-length", 0))
             return self.rfile.read(size) if 0 <= size <= MAX_BODY_BYTES else None
         body = bytearray()
-        while size := int(self.rfile.readline().partition(b";")[0], 16):
+        while size := int(self._line().partition(";")[0], 16):
             if not 0 < size <= MAX_BODY_BYTES - len(body):
                 return None
             body += self.rfile.read(size + 2)[:-2]
-        self.rfile.readline()
+        self._line()
         return bytes(body)
 
 

@@ -39,6 +39,7 @@ class _Stored:
 
     journal: Journal | None
     events: list[BaseEvent] = field(default_factory=list)
+    unwritten: list[BaseEvent] = field(default_factory=list)
     message_ids: dict[str, int] = field(default_factory=dict)
     part_ids: dict[bytes, int] = field(default_factory=dict)
     prefixes: list[tuple[object, ...]] = field(default_factory=list)
@@ -72,9 +73,14 @@ class TraceWriter:
         with self._stored.lock:
             event = event.model_copy(update={"at": time.time(), "span": self.span, "step": self.step})
             self._stored.events.append(event)
+            self._stored.unwritten.append(event)
+            # A definition goes to the disk in one write with the event that uses it, which always follows.
+            if isinstance(event, MessageStored | PartStored | PrefixStored):
+                return
+            events, self._stored.unwritten = self._stored.unwritten, []
             if self._stored.journal:
                 # What was paid for must outlive even a power cut.
-                self._stored.journal.append(event, sync=isinstance(event, Call | End))
+                self._stored.journal.append(*events, sync=isinstance(event, Call | End))
 
     def note(self, kind: str, **details: Any) -> None:
         self.write(Note(kind=kind, details=details))

@@ -17,6 +17,9 @@ from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.image_builder import Builder
 from scaffoldbench.task.pypi import without_passwords
 
+INSTALL_VERSION = 1
+"""Part of every installation's key. Increase it when a change to install_agent.sh makes old ones wrong."""
+
 _PREFIX = "/opt/agent/prefix"
 _FILES = "/opt/agent/files"
 
@@ -67,9 +70,10 @@ class AgentInstaller:
 
     def install(self, recipe: AgentRecipe) -> InstalledAgent:
         """Quick if an earlier run installed the same packages. The user's files are copied in every run."""
-        script = resources.files(__package__).joinpath("install_agent.sh").read_text()
         base = self._backend.base()
-        key = "agent-" + content_hash(base, script, recipe.python, recipe.pip, recipe.conda, recipe.commands)
+        key = "agent-" + content_hash(
+            base, INSTALL_VERSION, recipe.python, recipe.pip, recipe.conda, recipe.commands
+        )
         with locked(key):
             if self._failure:  # it ends the run, so the tasks that were waiting need not try again
                 raise self._failure
@@ -82,7 +86,7 @@ class AgentInstaller:
                 installed = InstalledAgent((prefix, files), env | {"AGENT_DIR": files.path})
                 with self._writing_to(installed, base) as sandbox:
                     if not sandbox.run('test -f "$AGENT_PREFIX/installed"', timeout=60).ok:
-                        self._install_packages(sandbox, recipe, script)
+                        self._install_packages(sandbox, recipe)
                     self._builder.unpack(sandbox, recipe.files, files.path)
                 self._installed[recipe] = installed
             return self._installed[recipe]
@@ -97,7 +101,8 @@ class AgentInstaller:
             except (SandboxBroken, OSError) as error:
                 raise InfraError(f"The agent cannot be installed: {error}") from error
 
-    def _install_packages(self, sandbox: Sandbox, recipe: AgentRecipe, script: str) -> None:
+    def _install_packages(self, sandbox: Sandbox, recipe: AgentRecipe) -> None:
+        script = resources.files(__package__).joinpath("install_agent.sh").read_text()
         conda = recipe.conda
         if not _has_python(sandbox, recipe.python):
             conda += (

@@ -78,5 +78,5 @@ for command in "${commands[@]}"; do
 done
 ((portable == 0)) || copy_system_libraries
 write_launcher
-"$AGENT_PYTHON" -c 'import http.server, json, subprocess'
+"$AGENT_PYTHON" -c 'import json, socketserver, subprocess'
 touch "$AGENT_PREFIX/installed"
