@@ -150,7 +150,7 @@ def test_every_token_of_a_troubled_trial_is_booked(tmp_path, scaffold, model, tr
     calls = trace.all(Call)
     roles = Counter(call.role for call in calls if call.reply is not None)
     assert (roles["subagent"], bool(roles["summariser"])) == (2 * delegates, compacts)
-    assert bool(trace.all(Compaction)) == compacts
+    assert len(trace.all(Compaction)) == (compacts and name != "aider")  # it discards these summaries
     assert name == "aider" or FIX in json.dumps(trace.all(ToolRun)[-1].call.arguments)
     assert bool(trial.counts.get("translated_calls")) == translated
 

@@ -74,7 +74,7 @@ def _edits(trace: Trace) -> Iterator[str]:
     """Yield a key for each edit outcome. A failed edit is recovered if a later reply edits that file."""
     failed: list[ToolRun] = []
     for run in trace.all(ToolRun):
-        if run.kind != "edit":
+        if run.kind != "edit" or run.details.get("inferred"):  # few outside agents say that an edit failed
             continue
         yield (key := _edit_key(run))
         if run.is_error:

@@ -148,10 +148,8 @@ class History:
         for call, result in answered:
             # We see only the time between two calls, which the step's tools share.
             seconds = (time.monotonic() - self._replied_at) / len(answered)
-            run = ToolRun(
-                call=call, seconds=seconds, is_error=result.is_error, kind=result.kind, path=result.path
-            )
-            self._trace.write(run)
+            fields = result.model_dump(include={"is_error", "kind", "path"})
+            self._trace.write(ToolRun(call=call, seconds=seconds, details={"inferred": True}, **fields))
         self._trace.turn(message)
         self._turns.append(message)
         self._seen.add(fingerprint(message))
