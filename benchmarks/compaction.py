@@ -9,7 +9,6 @@ import argparse
 import importlib
 import sys
 
-from scaffoldbench import lookup
 from scaffoldbench.analysis.whatif import Simulation
 from scaffoldbench.context.load import load_compactor
 
@@ -21,7 +20,7 @@ sandboxes = importlib.import_module("tests.support.sandboxes")
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--scaffolds", default=",".join(lookup.names("scaffolds")))
+    parser.add_argument("--scaffolds", default=",".join(trials.SCAFFOLDS))
     parser.add_argument("--no-whatif", action="store_true", help="skip the uncompacted trial, the slowest")
     options = parser.parse_args()
     print("scaffold", "compaction", "stop", "rejected", "compactions", "peak", "bill", "whatif", sep="\t")

@@ -4,7 +4,6 @@ from itertools import cycle
 
 import pytest
 
-from scaffoldbench import lookup
 from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.analysis.audit.trial import TrialAudit
 from scaffoldbench.analysis.whatif import Simulation
@@ -12,10 +11,10 @@ from scaffoldbench.context.load import load_compactor
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.events import Call, Compaction
 from tests.support.conversation import LOCAL
-from tests.support.long_trial import FILES, STRATEGIES, WINDOW, long_trial
+from tests.support.long_trial import FILES, SCAFFOLDS, STRATEGIES, WINDOW, long_trial
 from tests.support.sandboxes import sandbox_with
 
-PAIRS = list(zip(lookup.names("scaffolds"), cycle(STRATEGIES)))
+PAIRS = list(zip(SCAFFOLDS, cycle(STRATEGIES)))
 
 
 @pytest.fixture(scope="module")

@@ -91,6 +91,13 @@ def test_a_flood_cannot_pass_the_runs_budget(tmp_path, fields):
     assert {trial.resolved for trial in project.stored().trials} == {None}
 
 
+def test_requests_that_the_provider_rejects_do_not_stop_a_run_that_has_money_left(tmp_path):
+    project = AgentProject(tmp_path, workers=1)
+    project.python_agent("call(max_tokens=128_000, temperature=0); call(system='-' * 4_000_000); call()")
+    with StandIn(script) as server:
+        assert beside_bash(project, server, max_cost_usd=5).stop == "done"
+
+
 def test_huge_requests_cannot_fill_the_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(gateway, "MAX_STORED_BYTES", 1 << 20)
     project = AgentProject(tmp_path)

@@ -2,12 +2,16 @@
 
 import json
 
+from scaffoldbench import lookup
+from scaffoldbench.agent.scaffold_file import read_scaffold
+from scaffoldbench.config import Spec
 from scaffoldbench.model.load import load_model
 from tests.support.agents import play
 from tests.support.conversation import CLAUDE
 from tests.support.standin import Say, StandIn
 
 WINDOW = 32_000
+SCAFFOLDS = [name for name in lookup.names("scaffolds") if not read_scaffold(Spec(name, {}))[1].agent]
 STRATEGIES = ("fifo", "mask", "selective", "summary", "hybrid", "state", "server")
 STATEMENT = "The ledger's total is wrong after a refund. Find out why, and fix it. " * 30
 NOTES = json.dumps({"goal": "Fix the total.", "done": ["Read the ledger, and ran the tests."] * 50})

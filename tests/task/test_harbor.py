@@ -176,3 +176,9 @@ def test_rewards(runnable):
         assert verdict.resolved == (not reason), script
         assert reason in verdict.reason
     sandbox.close()
+
+
+@pytest.mark.docker
+def test_a_service_that_an_outside_agent_started_is_still_there_for_the_verifier(runnable, tmp_path):
+    (tmp_path / "ours.toml").write_text(f"[agent]\ncommand = {json.dumps(SOLVE)}")
+    assert [trial.resolved for trial in run(runnable, "nothing", tmp_path / "ours.toml").trials] == [True]

@@ -91,7 +91,8 @@ class ScaffoldSettings(Config):
 
 def read_scaffold(spec: Spec) -> tuple[list[Path], ScaffoldSettings]:
     """The files read, parents first, and their merged settings with parameters like `repomap.tokens=1024`."""
-    if is_import_path(spec.name) and not spec.name.endswith(".toml"):
+    is_file = spec.name.endswith(".toml") or spec.name.partition(":")[0] in lookup.names("scaffolds")
+    if is_import_path(spec.name) and not is_file:
         table = {"agent": {"use": spec.name, "parameters": spec.parameters}}
         return [], validate(ScaffoldSettings, table, f"scaffold `{spec}`")
     path = lookup.find("scaffolds", spec.name)

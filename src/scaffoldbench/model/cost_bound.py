@@ -19,6 +19,8 @@ _HIDDEN_PROMPT_TOKENS = 1000
 _PROMPT_STEP = 256
 # For an outside agent that sets no limit. No provider allows a longer reply.
 _LONGEST_REPLY = 128_000
+# A longer prompt is refused, for free. Or one huge request would stop a run that has money left.
+_LONGEST_PROMPT = 1_050_000
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,9 @@ class CostBounder:
         settings = settings_of(model)
         if settings is None:
             return CostBound(self._highest_cost, self._highest_cost)
-        prompt = self._prompt_bound(request)
+        prompt = min(self._prompt_bound(request), max(_LONGEST_PROMPT, settings.window or 0))
         longest = request.options.get("max_tokens") or _longest_reply(settings, request)
-        shortest = min(longest, settings.min_output)
+        shortest = min(longest, settings.min_output + _thinking_budget(request))
         # A server that compacts reads the prompt and writes once for that, and then again for the reply.
         fields = request.wire.body if request.wire else request.options
         passes = 2 if "compact" in str(fields.get("context_management", "")) else 1
@@ -94,6 +96,15 @@ def _longest_reply(settings: ModelSettings, request: Request) -> int:
         return settings.max_output
     asked: int = request.options.get(SAMPLING, {}).get("max_tokens") or _LONGEST_REPLY
     return settings.max_tokens or min(asked, max(_LONGEST_REPLY, settings.window or 0))
+
+
+def _thinking_budget(request: Request) -> int:
+    """An outside agent's. The provider refuses a lower limit on the reply."""
+    match request.wire.body if request.wire else None:
+        case {"thinking": {"budget_tokens": int(tokens)}}:
+            return max(0, tokens)
+        case _:
+            return 0
 
 
 @lru_cache(maxsize=4096)

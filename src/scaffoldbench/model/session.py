@@ -32,8 +32,6 @@ from scaffoldbench.record.tokens import request_tokens
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.usage import Bill
 
-_BUDGET_RAN_OUT = "The run's budget ran out within a reply. Raise --max-cost, then resume."
-
 
 class Rejected(LastingInfraError):
     """The provider will not take this request, however often it is sent."""
@@ -66,7 +64,7 @@ class LiveSession:
         bounder.observe(request, reply)
         if sent is not request and reply.stop == "max_tokens":
             # The run's budget shortened the reply, so it must not count against the trial.
-            raise Interrupted(_BUDGET_RAN_OUT)
+            raise Interrupted("The run's budget ran out within a reply. Raise --max-cost, then resume.")
         if reply.stop == "overflow":
             raise TrialEnded("context_overflow", "The reply ran into the end of the context window.")
         return reply
@@ -119,8 +117,6 @@ class LiveSession:
                 self.trace.call(role, model.name, sent, outcome.bill, seconds=seconds, error=str(outcome))
                 if request.wire:
                     outcome = blamed_on_request(outcome, concurrency.has_succeeded)
-                    if outcome.kind == "rejected" and sent is not request:  # its thinking may need more room
-                        raise Interrupted(_BUDGET_RAN_OUT)
                 failures[outcome.kind] += 1
                 delay = self.rate_limiter.retry_policy.delay(failures.total(), outcome.retry_after)
                 if outcome.kind == "rate_limit":

@@ -36,27 +36,26 @@ class Conversations:
 
     def ask(self, request: Request, caller: Caller | None = None, model: Model | None = None) -> Reply:
         """The agent may go on after `Rejected`, `OutOfSteps` or an overflow. Any other error is `fault`."""
-        if self.fault:
-            raise self.fault
         if request.wire and request.wire.counts_tokens:
             return self._session.ask(request, model=model)
-        history = self._main
+        with self._lock:
+            if self.fault:
+                raise self.fault
+            history, is_summary = self._whose(request, caller)
+            if is_summary:
+                history.add_results(request)
+            else:
+                request = self._begin_step(history, request)
         try:
-            with self._lock:
-                history, is_compaction = self._whose(request, caller)
-                request = history.before_summary(request) if is_compaction else self._step(history, request)
-            if self._context_window and (size := history.estimator.tokens(request)) > self._context_window:
-                raise TrialEnded(
-                    "context_overflow", f"prompt is too long: {size} tokens > {self._context_window} maximum"
-                )
-            reply = history.session.ask(request, role="summariser" if is_compaction else None, model=model)
-        except OutOfSteps:
-            raise
+            self._check_window(history, request)
+            reply = history.session.ask(request, role="summariser" if is_summary else None, model=model)
         except Exception as error:
-            self._failed(history, error)
+            with self._lock:
+                history.steps -= not is_summary  # a call that got no reply is no step
+                self._failed(history, error)
             raise
         with self._lock:
-            history.answered(request, reply, is_summary=is_compaction)
+            history.answered(request, reply, is_summary=is_summary)
             if history is self._main:
                 self._failures, self._is_refused = [], reply.stop == "refusal"
         return reply
@@ -70,25 +69,24 @@ class Conversations:
             reversed(self._failures), TrialEnded("refusal") if self._is_refused else None
         )
 
-    def _step(self, history: History, request: Request) -> Request:
-        if history.steps >= (most := self._session.ledger.limits.max_steps):
-            history.add_results(request)
-            raise (
-                TrialEnded("max_steps")
-                if history is self._main
-                else OutOfSteps(f"The limit is {most} steps.")
-            )
-        return history.begin_step(request)
+    def _begin_step(self, history: History, request: Request) -> Request:
+        if history.steps < (most := self._session.ledger.limits.max_steps):
+            return history.begin_step(request)
+        history.add_results(request)
+        if history is not self._main:
+            raise OutOfSteps(f"The subagent has reached the limit of {most} steps.")
+        self.stop(ended := TrialEnded("max_steps"))
+        raise ended
+
+    def _check_window(self, history: History, request: Request) -> None:
+        if (most := self._context_window) and (size := history.estimator.tokens(request)) > most:
+            raise TrialEnded("context_overflow", f"prompt is too long: {size} tokens > {most} maximum")
 
     def _failed(self, history: History, error: Exception) -> None:
-        with self._lock:
-            history.failed()
-            if not can_recover_from(error):
-                self.stop(error)
-            elif history is self._main:
-                self._failures.append(error)
-                if len(self._failures) >= MAX_FAILURES_IN_A_ROW:
-                    self.stop(error)
+        if history is self._main:
+            self._failures.append(error)
+        if not can_recover_from(error) or len(self._failures) >= MAX_FAILURES_IN_A_ROW:
+            self.stop(error)
 
     def _whose(self, request: Request, caller: Caller | None) -> tuple[History, bool]:
         """The conversation, and whether this call summarises it. What cannot be told is the main agent's."""

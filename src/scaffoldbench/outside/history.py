@@ -31,7 +31,6 @@ class History:
         self._seen: set[Hashable] = set()
         self._replies: set[Hashable] = set()
         self._summaries: set[str] = set()
-        self._is_summarising = False
         self._was_summarised = False
         self.estimator = Estimator()
 
@@ -57,11 +56,6 @@ class History:
         text = "\n".join(message.text for message in request.messages)
         quotes = (_first_line(block) for turn in self._turns[1:] for block in turn.blocks)
         return any(len(quote) >= _SHORTEST_QUOTE and quote in text for quote in quotes)
-
-    def before_summary(self, request: Request) -> Request:
-        self._is_summarising = True
-        self.add_results(request)
-        return request
 
     def add_results(self, request: Request) -> None:
         """Record the results of the last reply's calls, from a request that is not the next step."""
@@ -95,23 +89,18 @@ class History:
             sizes = self.estimator.tokens(self._last), self.estimator.tokens(request)
             self._trace.write(Compaction(strategy="agent", tokens_before=sizes[0], tokens_after=sizes[1]))
         self._last, self._reply, self._unanswered = request, None, {}
-        self._is_summarising = self._was_summarised = False
+        self._was_summarised = False
         return request
 
     def answered(self, request: Request, reply: Reply, *, is_summary: bool) -> None:
         if is_summary:
-            self._is_summarising, self._was_summarised = False, True
+            self._was_summarised = True
             return
         self._add_turn(reply.message)
         self._replies.add(fingerprint(reply.message))
         self._reply, self._replied_at = reply.message, time.monotonic()
         self._unanswered |= {call.id: call for call in reply.message.calls}
         self.estimator.observe(request, reply)
-
-    def failed(self) -> None:
-        """A call that got no reply is no step."""
-        self.steps -= not self._is_summarising
-        self._is_summarising = False
 
     def _after_reply(self, messages: Sequence[Message], start: int) -> int | None:
         """The index that follows the last reply, if the agent has sent that back."""

@@ -189,4 +189,5 @@ def _model_id(name: str) -> str:
 
 
 def _last_lines(output: str) -> str:
-    return printable(" ".join(" ".join(output.strip().splitlines()[-2:]).split())[-400:])
+    lines = [line for line in output.splitlines() if line.strip() and not line.startswith("Traceback")]
+    return printable(" ".join(" ".join(lines[-4:]).split())[-400:])

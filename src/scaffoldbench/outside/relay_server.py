@@ -124,9 +124,10 @@ def _kill_tree(root: int) -> None:
     tree = [root]
     for pid in tree:
         tree += [child for child, parent in parents.items() if parent == pid]
-    for target in (*tree, *(-pid for pid in tree)):
-        with contextlib.suppress(OSError):
-            os.kill(target, signal.SIGKILL)
+    for pid in reversed(tree):  # the agent last, since this process exits when the agent does
+        for kill in (os.killpg, os.kill):
+            with contextlib.suppress(OSError):
+                kill(pid, signal.SIGKILL)
 
 
 def main() -> None:
