@@ -88,11 +88,12 @@ def test_it_gets_the_tasks_environment_and_leaves_nothing_in_the_patch(tmp_path,
     project.write("scaffolds/lib/helper.py", "import json; print('imported', json.dumps(1))")
     show = 'echo "$PATH $PYTHONPATH $(type -P python) ${LC_CTYPE-}"'
     script = f"""{show}; cat "$TASK_FILE"; echo; echo "$AGENT_SIZE $AGENT_NOTE"; "$AGENT_PYTHON" -m lib.helper
+        "$AGENT_PYTHON" "$AGENT_DIR/lib/helper.py"
         mkdir .ours.cache; touch .ours.cache/file "$AGENT_HOME/file"; {FIX}"""
     project.agent(script, 'files = ["lib"]\nown_files = [".ours*"]\nparameters = { size = 1, note = "" }')
     trial = project.trial("ours:size=7:note=$(touch oops)", "nothing")
     ours = project.output(trial).splitlines()
-    assert ours[1:] == ["Task t0: the answer is wrong.", "7 $(touch oops)", "imported 1"]
+    assert ours[1:] == ["Task t0: the answer is wrong.", "7 $(touch oops)", "imported 1", "imported 1"]
     assert (trial.resolved, project.patch(trial).count("diff --git")) == (True, 1)
 
     project.out = tmp_path / "loop"
