@@ -6,7 +6,9 @@ import pytest
 
 from scaffoldbench import Message, Reply, Request, Text, ToolCall, ToolResult, ToolSpec
 from scaffoldbench.analysis.audit.trial import TrialAudit
+from scaffoldbench.errors import TrialEnded
 from scaffoldbench.gateway.request_builder import Headings
+from scaffoldbench.model.session import Rejected
 from scaffoldbench.outside.conversations import Conversations, OutOfSteps
 from scaffoldbench.record.events import Call, Compaction, ToolRun
 from scaffoldbench.reference.models import free_reply
@@ -25,6 +27,8 @@ class Busy:
         self.numbers = count()
 
     def complete(self, request, cancel) -> Reply:
+        if request.messages[0].text == "Reject this.":
+            raise ValueError("bad request")
         number = next(self.numbers)
         call = ToolCall(id=f"call{number}", name="bash", arguments={"command": "ls"})
         return free_reply(request, [call if request.tools else Text(text=f"This is reply number {number}.")])
@@ -33,7 +37,7 @@ class Busy:
 class Agent:
     def __init__(self, **limits):
         self.session = session_with(Busy(), **limits)
-        self.conversations = Conversations(self.session, None)
+        self.conversations = Conversations(self.session, None, TASK.text)
 
     def ask(self, *messages, tools=TOOLS, system="Work."):
         """The messages, then the reply and its result."""
@@ -98,6 +102,48 @@ def test_a_subagent_that_runs_out_of_steps_does_not_end_the_trial():
         agent.ask(*errand)
     agent.ask(*main)
     assert agent.conversations.cause_of_end() is None
+
+
+@pytest.mark.parametrize("tools", [TOOLS, ()])
+@pytest.mark.parametrize("system", ["Work.", "Work with care. This is step {}.", "Step {}. Work with care."])
+@pytest.mark.parametrize("has_scratchpad", [False, True])
+def test_no_way_of_prompting_escapes_the_step_limit(tools, system, has_scratchpad):
+    agent, messages = Agent(max_steps=3), (TASK,)
+    for step in range(3):
+        messages = agent.ask(*messages, tools=tools, system=system.format(step))
+        if has_scratchpad:
+            messages = (Message.user("\n".join(message.text for message in messages) + " and more"),)
+    with pytest.raises(TrialEnded):
+        agent.ask(*messages, tools=tools, system=system.format(3))
+    assert (agent.calls, agent.trace.all(Compaction)) == ([("main", "agent", n) for n in (1, 2, 3)], [])
+
+
+def test_a_conversation_that_goes_on_under_another_prompt_is_the_same_one():
+    agent = Agent()
+    agent.ask(*agent.ask(TASK, tools=(), system="Plan."), tools=(), system="Now write the code.")
+    assert agent.calls == [("main", "agent", 1), ("main", "agent", 2)]
+
+
+def test_a_question_on_the_side_is_a_step_and_no_compaction():
+    agent, messages = Agent(), (TASK,)
+    for number in range(3):
+        messages = agent.ask(*messages, tools=())
+        agent.ask(Message.user(f"cat {number}"), tools=(), system="Is this command safe?")
+    assert (agent.calls, agent.trace.all(Compaction)) == ([("main", "agent", n) for n in range(1, 7)], [])
+    assert not any(split.get("summaries_and_memory") for split in TrialAudit(agent.trace).main.splits)
+
+
+def test_the_last_call_says_why_an_agent_stopped_whoever_made_it():
+    agent = Agent(max_steps=1)
+    agent.ask(TASK)
+    with pytest.raises(Rejected):
+        agent.ask(Message.user("Reject this."))
+    assert isinstance(agent.conversations.cause_of_end(), Rejected)
+    errand = agent.ask(Message.user("Look."))
+    assert agent.conversations.cause_of_end() is None
+    with pytest.raises(OutOfSteps):
+        agent.ask(*errand)
+    assert agent.conversations.cause_of_end().stop == "max_steps"
 
 
 def test_headings_split_a_prompt_into_segments_and_lose_nothing():

@@ -39,6 +39,13 @@ def test_the_example_in_the_docs_is_an_arm(tmp_path, scaffold):
     project.assert_booked(server)
 
 
+def test_run_can_be_async(tmp_path):
+    project = project_with(tmp_path, "sandbox.write('answer.txt', b'42\\n')")
+    code = tmp_path / "scaffolds/mine.py"
+    code.write_text(code.read_text().replace("def run", "async def run"))
+    assert project.trial(model="nothing").resolved
+
+
 def test_subagents_and_summaries_are_marked(tmp_path):
     project = project_with(
         tmp_path, "session.ask(HELLO); session.child().ask(HELLO); session.ask(HELLO, role='summariser')"

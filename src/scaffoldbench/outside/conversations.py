@@ -1,6 +1,7 @@
 """Works out an outside agent's steps, subagents and compactions from its requests, and limits its steps."""
 
 import threading
+from collections import Counter
 from collections.abc import Hashable
 
 from scaffoldbench.errors import TrialEnded
@@ -8,7 +9,7 @@ from scaffoldbench.gateway.headers import Caller
 from scaffoldbench.model.protocol import Model, ModelSession
 from scaffoldbench.model.session import Rejected
 from scaffoldbench.outside.history import History
-from scaffoldbench.record.events import End
+from scaffoldbench.record.events import MAIN_SPAN, End
 from scaffoldbench.record.messages import Reply, Request
 
 MAX_FAILURES_IN_A_ROW = 5
@@ -22,16 +23,21 @@ class OutOfSteps(Exception):
 class Conversations:
     """All the model calls of one trial's outside agent go through `ask`, from any thread."""
 
-    def __init__(self, session: ModelSession, context_window: int | None) -> None:
+    def __init__(self, session: ModelSession, context_window: int | None, statement: str) -> None:
         self.fault: Exception | None = None
         """What has ended the trial: a limit, or an infrastructure fault."""
         self._session = session
         self._context_window = context_window
-        self._main = History(session)
+        self._statement = statement.strip()
+        self._main = [History(session)]
+        """The main agent has a conversation for each of its prompts. The latest is first."""
         self._subagents: dict[Hashable, History] = {}
-        self._failures: list[Exception] = []
-        """Of the main agent's latest calls, in a row."""
-        self._is_refused = False
+        self._steps: Counter[str] = Counter()
+        """By span: the steps that have a reply, or are waiting for one."""
+        self._failures = 0
+        """Of the main agent's calls, in a row."""
+        self._last_trouble: Exception | None = None
+        """What went wrong with the last call, if anything did."""
         self._lock = threading.Lock()
 
     def ask(self, request: Request, caller: Caller | None = None, model: Model | None = None) -> Reply:
@@ -51,13 +57,14 @@ class Conversations:
             reply = history.session.ask(request, role="summariser" if is_summary else None, model=model)
         except Exception as error:
             with self._lock:
-                history.steps -= not is_summary  # a call that got no reply is no step
+                self._steps[history.span] -= not is_summary  # a call that got no reply is no step
                 self._failed(history, error)
             raise
         with self._lock:
             history.answered(request, reply, is_summary=is_summary)
-            if history is self._main:
-                self._failures, self._is_refused = [], reply.stop == "refusal"
+            self._last_trouble = TrialEnded("refusal") if reply.stop == "refusal" else None
+            if history.span == MAIN_SPAN:
+                self._failures = 0
         return reply
 
     def stop(self, fault: Exception) -> None:
@@ -65,17 +72,19 @@ class Conversations:
 
     def cause_of_end(self) -> Exception | None:
         """Once the agent has stopped: what made it, if we know. Its own exit status often says nothing."""
-        return self.fault or next(
-            reversed(self._failures), TrialEnded("refusal") if self._is_refused else None
-        )
+        return self.fault or self._last_trouble
 
     def _begin_step(self, history: History, request: Request) -> Request:
-        if history.steps < (most := self._session.ledger.limits.max_steps):
-            return history.begin_step(request)
+        if history.span == MAIN_SPAN:
+            self._main = [history, *(other for other in self._main if other is not history)]
+        if self._steps[history.span] < (most := self._session.ledger.limits.max_steps):
+            self._steps[history.span] += 1
+            return history.begin_step(request, self._steps[history.span])
         history.add_results(request)
-        if history is not self._main:
+        self._last_trouble = ended = TrialEnded("max_steps")
+        if history.span != MAIN_SPAN:
             raise OutOfSteps(f"The subagent has reached the limit of {most} steps.")
-        self.stop(ended := TrialEnded("max_steps"))
+        self.stop(ended)
         raise ended
 
     def _check_window(self, history: History, request: Request) -> None:
@@ -83,24 +92,27 @@ class Conversations:
             raise TrialEnded("context_overflow", f"prompt is too long: {size} tokens > {most} maximum")
 
     def _failed(self, history: History, error: Exception) -> None:
-        if history is self._main:
-            self._failures.append(error)
-        if not can_recover_from(error) or len(self._failures) >= MAX_FAILURES_IN_A_ROW:
+        self._last_trouble = error
+        self._failures += history.span == MAIN_SPAN
+        if not can_recover_from(error) or self._failures >= MAX_FAILURES_IN_A_ROW:
             self.stop(error)
 
     def _whose(self, request: Request, caller: Caller | None) -> tuple[History, bool]:
         """The conversation, and whether this call summarises it. What cannot be told is the main agent's."""
         if caller:
-            return self._subagent(caller.subagent) if caller.subagent else self._main, caller.is_compaction
-        histories = [self._main, *reversed(self._subagents.values())]
-        for test in (History.is_answered_by, History.is_continued_by):
+            return self._subagent(caller.subagent) if caller.subagent else self._main[0], caller.is_compaction
+        histories = [*self._main, *reversed(self._subagents.values())]
+        for test in (History.is_answered_by, History.is_continued_by, History.is_handed_over_by):
             if continued := next((history for history in histories if test(history, request)), None):
                 return continued, False
+        if restated := next((h for h in self._main if h.is_restated_by(request, self._statement)), None):
+            return restated, False
         if summarised := next((history for history in histories if history.is_quoted_by(request)), None):
             return summarised, True
-        if self._main.awaits_tools:
+        if self._main[0].awaits_tools:
             return self._subagent(len(self._subagents)), False
-        return self._main, False
+        restarted = next((history for history in self._main if history.can_start_over_with(request)), None)
+        return restarted or History(self._session), False
 
     def _subagent(self, key: Hashable) -> History:
         if key not in self._subagents:

@@ -20,8 +20,7 @@ class History:
 
     def __init__(self, session: ModelSession) -> None:
         self.session = session
-        self.steps = 0
-        """Those that have a reply, or are waiting for one."""
+        self.span = session.trace.span
         self._trace = session.trace
         self._last = Request(messages=())
         self._reply: Message | None = None
@@ -44,18 +43,31 @@ class History:
 
     def is_continued_by(self, request: Request) -> bool:
         """Whether it has the same prompt, and the same opening or an earlier reply."""
-        last = self._last
-        if not last.messages or (request.system, request.tools) != (last.system, last.tools):
+        if not self._has_prompt_of(request):
             return False
-        return request.messages[:1] == last.messages[:1] or any(map(self._is_own_reply, request.messages))
+        return request.messages[:1] == self._last.messages[:1] or any(
+            map(self._is_own_reply, request.messages)
+        )
+
+    def is_handed_over_by(self, request: Request) -> bool:
+        """Whether it holds the last reply, under another prompt with the same tools."""
+        return request.tools == self._last.tools and self._after_reply(request.messages, 0) is not None
+
+    def is_restated_by(self, request: Request, statement: str) -> bool:
+        """Whether it has the same prompt and the whole task, as when an agent keeps a scratchpad."""
+        parts = (*request.system, *request.messages)
+        return self._has_prompt_of(request) and any(statement in part.text for part in parts)
 
     def is_quoted_by(self, request: Request) -> bool:
         """Whether it gives the conversation as text to a model with another prompt and no tools."""
-        if request.tools or (request.system, request.tools) == (self._last.system, self._last.tools):
+        if request.tools or self._has_prompt_of(request):
             return False
         text = "\n".join(message.text for message in request.messages)
         quotes = (_first_line(block) for turn in self._turns[1:] for block in turn.blocks)
         return any(len(quote) >= _SHORTEST_QUOTE and quote in text for quote in quotes)
+
+    def can_start_over_with(self, request: Request) -> bool:
+        return not self._last.messages or self._was_summarised or self._has_prompt_of(request)
 
     def add_results(self, request: Request) -> None:
         """Record the results of the last reply's calls, from a request that is not the next step."""
@@ -64,7 +76,7 @@ class History:
                 self._add_turn(with_blocks(message, results))
                 self._seen.add(fingerprint(message))
 
-    def begin_step(self, request: Request) -> Request:
+    def begin_step(self, request: Request, step: int) -> Request:
         """Record what is new in the request. Returns it with any summary marked as one, for the audit."""
         earlier, messages = self._last.messages, self._with_summaries_marked(request.messages)
         kept = common_prefix(earlier, messages)
@@ -83,8 +95,7 @@ class History:
                 self._add_turn(message)
         tools = self._last.tools if request.tools == self._last.tools else request.tools
         request = request.model_copy(update={"messages": messages, "tools": tools})
-        self.steps += 1
-        self._trace.step = max(self._trace.step, self.steps)
+        self._trace.step = max(self._trace.step, step)
         if is_compacted:
             sizes = self.estimator.tokens(self._last), self.estimator.tokens(request)
             self._trace.write(Compaction(strategy="agent", tokens_before=sizes[0], tokens_after=sizes[1]))
@@ -101,6 +112,10 @@ class History:
         self._reply, self._replied_at = reply.message, time.monotonic()
         self._unanswered |= {call.id: call for call in reply.message.calls}
         self.estimator.observe(request, reply)
+
+    def _has_prompt_of(self, request: Request) -> bool:
+        last = self._last
+        return bool(last.messages) and request.tools == last.tools and _are_alike(request.system, last.system)
 
     def _after_reply(self, messages: Sequence[Message], start: int) -> int | None:
         """The index that follows the last reply, if the agent has sent that back."""
@@ -142,6 +157,14 @@ class History:
         self._trace.turn(message)
         self._turns.append(message)
         self._seen.add(fingerprint(message))
+
+
+def _are_alike(one: Sequence[Text], other: Sequence[Text]) -> bool:
+    """Whether two system prompts share half of the shorter. Some hold a date, a step's number or notes."""
+    if one == other:
+        return True
+    a, b = ("".join(block.text for block in blocks) for blocks in (one, other))
+    return 2 * (common_prefix(a, b) + common_prefix(a[::-1], b[::-1])) > min(len(a), len(b))
 
 
 def _first_line(block: Block) -> str:

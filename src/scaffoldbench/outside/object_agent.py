@@ -1,5 +1,6 @@
 """The `Agent` that runs a user's own `Agent` on the host, under the limits that every arm has."""
 
+import inspect
 import threading
 import traceback
 from collections.abc import Iterator
@@ -33,11 +34,12 @@ class ObjectAgent:
 
     def run(self, statement: str, sandbox: Sandbox, session: ModelSession) -> End:
         assert self.scaffold.outside
-        agent, conversations = self.scaffold.outside.new_object(), Conversations(session, self.context_window)
+        agent = self.scaffold.outside.new_object()
+        conversations = Conversations(session, self.context_window, statement)
         task, guard = self.scaffold.task(statement, sandbox.workdir), _Guard(conversations)
         own_sandbox, own_session = _Sandbox(sandbox, session.ledger, guard), _Session(session, guard)
         # A thread cannot be killed. One that outlives its trial is left with nothing that it can use.
-        work = in_background(lambda: agent.run(task, own_sandbox, own_session))
+        work = in_background(lambda: _finish(agent.run(task, own_sandbox, own_session)))
         while not wait([work], POLL_SECONDS).done and not conversations.fault:
             if not session.ledger.seconds_left:
                 conversations.stop(session.ledger.out_of_time())
@@ -152,6 +154,14 @@ class _Sandbox:
             except (InfraError, Interrupted, TrialEnded) as error:
                 self.guard.conversations.stop(error)
                 raise
+
+
+def _finish(result: object) -> None:
+    """An `async def run` has not started yet."""
+    if inspect.iscoroutine(result):
+        import asyncio
+
+        asyncio.run(result)
 
 
 def _storable(text: str) -> str:

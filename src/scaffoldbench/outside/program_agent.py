@@ -50,7 +50,7 @@ class ProgramAgent:
 
     def run(self, statement: str, sandbox: Sandbox, session: ModelSession) -> End:
         folder = f"{sandbox.tmpdir}/agent"
-        conversations = Conversations(session, self.context_window)
+        conversations = Conversations(session, self.context_window, statement)
         gateway = Gateway(
             self._policy(sandbox, session), partial(_ask, conversations), session.trace, conversations.stop
         )

@@ -226,8 +226,8 @@ class Trace:
         return {stored.id: stored.message for stored in self.all(MessageStored)}
 
 
-def common_prefix(earlier: Sequence[Message], later: Sequence[Message]) -> int:
-    """How many messages two requests begin with in common."""
+def common_prefix(earlier: Sequence[object], later: Sequence[object]) -> int:
+    """How many items, such as the messages of two requests, they begin with in common."""
     for index, (one, other) in enumerate(zip(earlier, later, strict=False)):
         if one is not other and one != other:
             return index
