@@ -32,15 +32,17 @@ class Served:
     def calls(self):
         return self.trace.all(Call)
 
-    def anthropic(self, **options):
+    def anthropic(self, max_retries=0, **options):
         import anthropic
 
-        return anthropic.Anthropic(base_url=self.url, api_key="worthless", max_retries=0, **options)
+        return anthropic.Anthropic(base_url=self.url, api_key="worthless", max_retries=max_retries, **options)
 
-    def openai(self, **options):
+    def openai(self, max_retries=0, **options):
         import openai
 
-        return openai.OpenAI(base_url=f"{self.url}/v1", api_key="worthless", max_retries=0, **options)
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1", api_key="worthless", max_retries=max_retries, **options
+        )
 
     def post(self, path, body=None, **options):
         import httpx2

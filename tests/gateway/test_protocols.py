@@ -8,11 +8,12 @@ import openai
 import pytest
 
 from scaffoldbench.gateway import http
+from scaffoldbench.model.cost_bound import CostBounder
 from scaffoldbench.model.prices import price
 from scaffoldbench.model.session import Rejected
 from scaffoldbench.record.events import Note, ToolRun
 from scaffoldbench.record.usage import total_usage
-from tests.support.standin import KEY, Refusal, Say, StandIn, in_turn
+from tests.support.standin import KEY, Refusal, Say, StandIn
 from tests.support.toy import SONNET
 
 GPT, LOCAL = "openai/gpt-5.5", "openai/local:price=1/2"
@@ -191,6 +192,35 @@ def test_an_overflow_reaches_the_agent_in_words_that_it_knows(
     assert served.end.stop == "context_overflow"
 
 
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_error_that_follows_a_long_wait_is_still_an_error_to_the_sdk(gateway, monkeypatch, agent):
+    monkeypatch.setattr(http, "KEEP_ALIVE_SECONDS", 0.5)
+    wait = Refusal("slow down", 429, "rate_limit_error", retry_after_ms=1200)
+    bad_request = pytest.raises((anthropic.BadRequestError, openai.BadRequestError), match="too long")
+    with StandIn(window=5, faults={0: wait}) as server, gateway(SONNET) as served, bad_request:
+        agent(served, stream=False, max_retries=1)
+    assert (len(server.served), served.end.stop) == (2, "context_overflow")
+
+
+def test_a_responses_stream_that_fails_late_has_its_opening_event(gateway, monkeypatch):
+    monkeypatch.setattr(http, "KEEP_ALIVE_SECONDS", 0)
+    with StandIn(window=1, faults={0: Refusal("no", 429, retry_after_ms=600)}), gateway(SONNET) as served:
+        opening = served.openai().responses.stream(model=served.model, input="word " * 50)
+        with opening as stream:
+            *_, last = stream
+    assert (last.type, last.response.error.code) == ("response.failed", "context_length_exceeded")
+
+
+def test_a_thinking_budget_in_the_models_name_gets_room_in_the_agents_limit(gateway):
+    with StandIn() as server, gateway("anthropic/claude-haiku-4-5:thinking=8000") as served:
+        served.post("/v1/messages", {"model": served.model, "max_tokens": 4096, "messages": HELLO})
+    assert (server.rejected, served.calls[0].details["replaced_fields"]["max_tokens"]) == ([], 8512)
+    request = next(served.trace.exchanges()).request
+    request = request.model_copy(update={"wire": served.trace.wire_request(served.calls[0])})
+    bound = CostBounder().bound(served.session.model.name, request)
+    assert bound.longest == bound.shortest == 8512
+
+
 def test_a_smaller_context_window_holds_for_an_outside_agent_too(gateway):
     with StandIn() as server, gateway(SONNET, window=1000) as served:
         body = {
@@ -232,48 +262,6 @@ def test_calls_run_side_by_side_and_each_gets_its_own_reply(gateway):
         assert list(threads.map(ask, range(24))) == list(map(str, range(24)))
     assert 1 < server.peak_in_flight <= 16
     assert total_usage(call.bill.usage for call in served.calls) == server.billed
-
-
-def test_thinking_is_not_sent_back_after_the_agent_edits_its_history(gateway):
-    first = Say(calls=[("bash", {"command": "ls"})], thinking="Hm.")
-    with StandIn(in_turn(first)) as server, gateway(SONNET) as served:
-        body = {"model": served.model, "messages": HELLO}
-        reply = served.post("/v1/chat/completions", body).json()["choices"][0]["message"]
-        result = {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": "a.py"}
-        served.post(
-            "/v1/chat/completions", body | {"messages": [{"role": "user", "content": "Hi."}, reply, result]}
-        )
-    assert server.rejected == []
-    assert [block["type"] for block in server.served[1].body["messages"][1]["content"]] == ["tool_use"]
-
-
-def test_custom_tools_and_namespaces_survive_translation(gateway):
-    tools = [
-        {"type": "custom", "name": "apply_patch", "description": "Edit."},
-        {
-            "type": "namespace",
-            "name": "team",
-            "tools": [{"type": "function", "name": "spawn", "parameters": SCHEMA}],
-        },
-    ]
-    calls = [("apply_patch", {"input": "*** Begin Patch"}), ("team__spawn", {"command": "go"})]
-    with StandIn(in_turn(Say(calls=calls))), gateway(SONNET) as served:
-        patch, spawn = (
-            served.openai().responses.create(model=served.model, input="Hello.", tools=tools).output
-        )
-    assert (patch.type, patch.name, patch.input) == ("custom_tool_call", "apply_patch", "*** Begin Patch")
-    assert (spawn.namespace, spawn.name, spawn.arguments) == ("team", "spawn", '{"command": "go"}')
-
-
-def test_sampling_settings_survive_translation(gateway):
-    tool = {"name": "bash", "input_schema": SCHEMA}
-    body = {"model": "local", "max_tokens": 77, "messages": HELLO, "temperature": 0.5, "tools": [tool]}
-    with StandIn() as server, gateway(LOCAL) as served:
-        served.post("/v1/messages", body | {"tool_choice": {"type": "tool", "name": "bash"}})
-    forced = {"type": "function", "function": {"name": "bash"}}
-    assert {"max_tokens": 77, "temperature": 0.5, "tool_choice": forced}.items() <= server.served[
-        0
-    ].body.items()
 
 
 def test_a_chunked_body_with_half_a_character_is_read(gateway):

@@ -166,7 +166,7 @@ def test_no_malformed_body_breaks_the_trial(gateway):
             "[" * 10**6,
         ):
             assert served.post(MESSAGES, content=text).status_code == 400
-    assert served.end.stop == "done"
+    assert isinstance(served.end, Rejected)  # from its last call, and not from a fault of ours
 
 
 @given(st.lists(st.dictionaries(WORDS, VALUES), max_size=6))

@@ -147,3 +147,10 @@ def test_one_that_breaks_its_relay_counts(tmp_path, harm):
     with StandIn(script) as server:
         trial = beside_bash(project, server, limits={"max_seconds": 20})
     assert (trial.stop, trial.resolved) == ("agent_failed", True)
+
+
+def test_a_command_that_ends_every_python_does_not_end_the_relay(tmp_path):
+    project = AgentProject(tmp_path)
+    project.agent("kill $PPID; sleep 0.5; sleep 9 & kill $!; wait $!; echo $?")
+    trial = project.trial(model="nothing")
+    assert (trial.stop, project.output(trial)) == ("done", "143\n")

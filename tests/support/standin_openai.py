@@ -20,6 +20,7 @@ from tests.support.standin_common import (
 _FIELDS = {
     *("model", "messages", "tools", "tool_choice", "stream", "stream_options", "max_tokens"),
     *("max_completion_tokens", "reasoning_effort", "temperature", "top_p"),
+    *("parallel_tool_calls", "response_format"),
 }
 
 

@@ -1,13 +1,12 @@
 """OpenAI's Chat Completions API."""
 
-import json
 import time
 import uuid
 from collections.abc import Iterable, Iterator
 
 from pydantic_core import to_json
 
-from scaffoldbench.gateway.protocol import ApiError, openai_error, runs_at_provider
+from scaffoldbench.gateway.protocol import ApiError, arguments_text, openai_error, runs_at_provider
 from scaffoldbench.gateway.request_builder import ATTACHMENT, RequestBuilder
 from scaffoldbench.model.wire import Json, parse_call
 from scaffoldbench.record.messages import Block, Reply, Text, Thinking
@@ -67,6 +66,7 @@ class ChatApi:
             stop=[stop] if isinstance(stop, str) else stop,
             tool_choice=choice.get("function") if isinstance(choice, dict) else choice,
             schema=((body.get("response_format") or {}).get("json_schema") or {}).get("schema"),
+            parallel_tool_calls=body.get("parallel_tool_calls"),
         )
 
     def response(self, reply: Reply, body: Json) -> Json:
@@ -75,7 +75,7 @@ class ChatApi:
             {
                 "id": c.id,
                 "type": "function",
-                "function": {"name": c.name, "arguments": json.dumps(c.arguments)},
+                "function": {"name": c.name, "arguments": arguments_text(c)},
             }
             for c in reply.message.calls
         ]

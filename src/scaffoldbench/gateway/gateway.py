@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pydantic_core import from_json, to_json
 
 from scaffoldbench.errors import TrialEnded
+from scaffoldbench.files import content_hash
 from scaffoldbench.gateway import headers
 from scaffoldbench.gateway.chat_api import ChatApi
 from scaffoldbench.gateway.headers import Caller
@@ -68,6 +69,7 @@ class Gateway:
         self._reasoning = Reasoning()
         self._parts: set[bytes] = set()
         self._stored_bytes = 0
+        self._late_errors: dict[str, ApiError] = {}
         self._open: set[Response] = set()
         self._threads = ThreadPoolExecutor(_THREADS, "gateway")
 
@@ -94,6 +96,8 @@ class Gateway:
         path = "/v1/" + http.path.partition("?")[0].removeprefix("/v1/").removeprefix("v1/").lstrip("/")
         api, streams = _APIS.get(TOKEN_COUNTS.get(path, path), _APIS[MESSAGES]), False
         try:
+            if self._late_errors and (late := self._late_errors.pop(content_hash(http.body), None)):
+                raise late
             wire, request, model = self._read(http, path, api)
             if streams := wire.streams:
                 response.expect_stream(api.ping)
@@ -102,8 +106,15 @@ class Gateway:
             self._reasoning.keep(request, reply)
             response.finish(200, EVENT_STREAM if streams else JSON, _encoded(reply, wire, api))
         except ApiError as error:
-            event = api.error_event(error) if streams else b""
-            response.finish(error.status, JSON, to_json(api.error(error)), if_begun=event)
+            if not response.stop_filler():
+                response.finish(error.status, JSON, to_json(api.error(error)))
+                return
+            # An SDK would take an error with status 200 for a reply. Its retry gets the status at once.
+            self._late_errors[content_hash(http.body)] = ApiError(error.kind, str(error))
+            if streams:
+                response.finish(200, EVENT_STREAM, api.error_event(error))
+            else:
+                response.break_off()
         except Exception as error:  # the agent gets no answer, so it cannot react before it is stopped
             self._end_trial(error)
         finally:

@@ -22,7 +22,7 @@ class HttpRequest:
     headers: Mapping[str, str]
     body: bytes
     write: Callable[[bytes, bool], None]
-    """Sends bytes to the client, and says whether they end the response."""
+    """Sends bytes to the client, and says whether they end the response. To end with none breaks it off."""
 
 
 class Response:
@@ -47,14 +47,22 @@ class Response:
                 self._has_begun, self._last_sent = True, time.monotonic()
                 self._write(head + _chunk(filler), False)
 
-    def finish(self, status: int, content_type: str, body: bytes, *, if_begun: bytes = b"") -> None:
-        """Once filler has been sent the status is 200 for good, and `if_begun` replaces an error's body."""
+    def stop_filler(self) -> bool:
+        """Returns whether any was sent, in which case the status is 200 for good."""
         with self._lock:
             self._is_over = True
-            if self._has_begun:
-                self._write(_chunk(if_begun or body) + _chunk(b""), True)
-            else:
-                self._write(_head(status, content_type, f"content-length: {len(body)}") + body, True)
+            return self._has_begun
+
+    def finish(self, status: int, content_type: str, body: bytes) -> None:
+        if self.stop_filler():
+            self._write(_chunk(body) + _chunk(b""), True)
+        else:
+            self._write(_head(status, content_type, f"content-length: {len(body)}") + body, True)
+
+    def break_off(self) -> None:
+        """Close the connection with the response unfinished."""
+        self.stop_filler()
+        self._write(b"", True)
 
 
 def _head(status: int, content_type: str, length: str) -> bytes:

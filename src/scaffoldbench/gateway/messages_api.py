@@ -58,6 +58,7 @@ class MessagesApi:
             stop=body.get("stop_sequences"),
             tool_choice=choices.get(choice.get("type", "")),
             schema=output_format.get("schema"),
+            parallel_tool_calls=not choice.get("disable_parallel_tool_use"),
         )
 
     def response(self, reply: Reply, body: Json) -> Json:

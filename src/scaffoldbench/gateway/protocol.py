@@ -1,5 +1,6 @@
 """The `Api` protocol, which each of the gateway's three model APIs implements, and its errors."""
 
+import json
 from collections.abc import Iterable
 from typing import Literal, Protocol
 
@@ -7,7 +8,7 @@ from pydantic_core import to_json
 
 from scaffoldbench.gateway.request_builder import RequestBuilder
 from scaffoldbench.model.wire import Json
-from scaffoldbench.record.messages import Reply
+from scaffoldbench.record.messages import Reply, ToolCall
 
 ErrorKind = Literal["invalid", "overflow", "forbidden", "not_found"]
 
@@ -49,6 +50,11 @@ class Api(Protocol):
 def runs_at_provider(what: object) -> ApiError:
     message = f"`{what!s:.80}` would run or fetch something at the provider, and the agent has no network."
     return ApiError("forbidden", message)
+
+
+def arguments_text(call: ToolCall) -> str:
+    """Arguments that were cut off or invalid stay invalid, so that the agent does not run the call."""
+    return "(not valid JSON)" if call.malformed else json.dumps(call.arguments)
 
 
 def named_event(event: Json) -> bytes:

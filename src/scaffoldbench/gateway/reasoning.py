@@ -1,9 +1,10 @@
 """Keeps a model's thinking between translated calls, since the agent's protocol has no place for it."""
 
+import json
 from collections.abc import Hashable, Iterator
 
-from scaffoldbench.context.turns import with_messages
-from scaffoldbench.record.messages import Message, ProviderBlock, Reply, Request, Thinking
+from scaffoldbench.context.turns import with_blocks, with_messages
+from scaffoldbench.record.messages import Block, Message, ProviderBlock, Reply, Request, Thinking
 
 
 def fingerprint(message: Message) -> Hashable:
@@ -21,20 +22,37 @@ class Reasoning:
 
     def keep(self, request: Request, reply: Reply) -> None:
         message = reply.message
-        if reply.wire is None and any(
-            isinstance(block, Thinking | ProviderBlock) for block in message.blocks
-        ):
-            *_, key = _prefix_keys(with_messages(request, (*request.messages, message)))
+        if reply.wire is None and _thinking(message):
+            *_, key = _keys(with_messages(request, (*request.messages, message)))
             self._replies[key] = message
 
     def restored(self, request: Request) -> Request:
         if not self._replies:
             return request
-        return with_messages(request, map(self._replies.get, _prefix_keys(request), request.messages))
+        return with_messages(request, map(self._with_thinking, _keys(request), request.messages))
+
+    def _with_thinking(self, key: int, sent: Message) -> Message:
+        if (original := self._replies.get(key)) is None:
+            return sent
+        if _content(original) == _content(sent):
+            return original
+        own = (block for block in sent.blocks if not isinstance(block, Thinking | ProviderBlock))
+        return with_blocks(sent, (*_thinking(original), *own))
 
 
-def _prefix_keys(request: Request) -> Iterator[int]:
-    """For each message, a hash of the request up to and including it."""
+def _thinking(message: Message) -> list[Block]:
+    return [block for block in message.blocks if isinstance(block, Thinking | ProviderBlock)]
+
+
+def _content(message: Message) -> Hashable:
+    """All that the agent can change in a message."""
+    calls = ((call.name, json.dumps(call.arguments, sort_keys=True)) for call in message.calls)
+    return fingerprint(message), message.text.strip(), *calls
+
+
+def _keys(request: Request) -> Iterator[int]:
+    """For each message, a hash of its fingerprint and of all that comes before it."""
     key = hash(repr((request.system, request.tools)))
     for message in request.messages:
-        yield (key := hash((key, fingerprint(message))))
+        yield hash((key, fingerprint(message)))
+        key = hash((key, _content(message)))

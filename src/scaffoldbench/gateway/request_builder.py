@@ -98,6 +98,8 @@ class RequestBuilder:
     def build(self, wire: WireRequest) -> Request:
         if not self._tools or self._sampling.get("tool_choice") == "auto":
             self._sampling.pop("tool_choice", None)
+        if not self._tools or self._sampling.get("parallel_tool_calls"):
+            self._sampling.pop("parallel_tool_calls", None)
         return Request.model_construct(
             system=tuple(self._system),
             tools=tuple(self._tools.values()),

@@ -6,10 +6,16 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from scaffoldbench.gateway.protocol import ApiError, named_event, openai_error, runs_at_provider
+from scaffoldbench.gateway.protocol import (
+    ApiError,
+    arguments_text,
+    named_event,
+    openai_error,
+    runs_at_provider,
+)
 from scaffoldbench.gateway.request_builder import ATTACHMENT, RequestBuilder
 from scaffoldbench.model.responses import CUSTOM_INPUT, output_blocks, tool_name
-from scaffoldbench.model.wire import Json, without_none
+from scaffoldbench.model.wire import CUT_OFF, Json, without_none
 from scaffoldbench.record.messages import Reply, Text, ToolCall
 
 _CUSTOM_PARAMETERS = {
@@ -58,7 +64,7 @@ class ResponsesApi:
         request.system(_texts(body.get("instructions")))
         for item in _items(body):
             _read_item(item, request)
-        choice = body.get("tool_choice")
+        choice, text_format = body.get("tool_choice"), (body.get("text") or {}).get("format") or {}
         request.sampling(
             body.get("max_output_tokens"),
             temperature=body.get("temperature"),
@@ -66,12 +72,18 @@ class ResponsesApi:
             tool_choice=choice.get("name") and {"name": choice["name"]}
             if isinstance(choice, dict)
             else choice,
-            schema=((body.get("text") or {}).get("format") or {}).get("schema"),
+            schema=text_format.get("schema"),
+            json_mode=text_format.get("type") == "json_object" or None,
+            parallel_tool_calls=body.get("parallel_tool_calls"),
         )
 
     def response(self, reply: Reply, body: Json) -> Json:
         message, usage, tools = reply.message, reply.bill.usage, {tool.name: tool for tool in _tools(body)}
-        output = [_call_item(call, tools.get(call.name)) for call in message.calls]
+        output = [
+            _call_item(call, tools.get(call.name))
+            | ({"status": "incomplete"} if call.malformed == CUT_OFF else {})
+            for call in message.calls
+        ]
         if message.text.strip():
             content = [{"type": "output_text", "text": message.text, "annotations": []}]
             output.insert(0, {"type": "message", "id": _id("msg"), "role": "assistant", "content": content})
@@ -83,7 +95,7 @@ class ResponsesApi:
             "model": body["model"],
             "status": "incomplete" if reason else "completed",
             "incomplete_details": reason and {"reason": reason},
-            "output": [item | {"status": "completed"} for item in output],
+            "output": [{"status": "completed"} | item for item in output],
             "usage": {
                 "input_tokens": usage.prompt,
                 "input_tokens_details": {"cached_tokens": usage.cache_read},
@@ -111,8 +123,12 @@ class ResponsesApi:
     def error_event(self, error: ApiError) -> bytes:
         details = self.error(error)["error"]
         details["code"] = details["code"] or "invalid_prompt"
-        failed = {"id": _id("resp"), "object": "response", "status": "failed", "output": [], "error": details}
-        return named_event({"type": "response.failed", "sequence_number": 0, "response": failed})
+        opening = {"id": _id("resp"), "object": "response", "status": "in_progress", "output": []}
+        failed = opening | {"status": "failed", "error": details}
+        return b"".join(
+            named_event({"type": f"response.{kind}", "sequence_number": number, "response": response})
+            for number, (kind, response) in enumerate([("created", opening), ("failed", failed)])
+        )
 
 
 def _items(body: Json) -> list[Json]:
@@ -198,7 +214,7 @@ def _call_item(call: ToolCall, tool: _Tool | None) -> Json:
         text = str(call.arguments.get(CUSTOM_INPUT, ""))
         return without_none({"type": "custom_tool_call", "id": _id("ctc"), "input": text, **named})
     return without_none(
-        {"type": "function_call", "id": _id("fc"), "arguments": json.dumps(call.arguments), **named}
+        {"type": "function_call", "id": _id("fc"), "arguments": arguments_text(call), **named}
     )
 
 

@@ -103,6 +103,8 @@ class AnthropicModel(SdkModel[AnthropicSettings]):
     def overrides(self, wire: WireRequest, max_tokens: int | None) -> Json:
         effort, thinking = self.settings.effort, self.settings.thinking
         output_config = effort and (wire.body.get("output_config") or {}) | {"effort": effort}
+        if not max_tokens and type(asked := wire.body.get("max_tokens")) is int:
+            max_tokens = max(asked, self.settings.room_for_thinking)
         fields = {"max_tokens": max_tokens, "output_config": output_config}
         return without_none(fields | {"thinking": thinking and _thinking(thinking)})
 
@@ -120,10 +122,17 @@ class AnthropicModel(SdkModel[AnthropicSettings]):
             {
                 "max_tokens": settings.max_tokens or min(asked, settings.max_output),
                 "stop_sequences": sampling.get("stop"),
-                "tool_choice": {"type": "none"} if sampling.get("tool_choice") == "none" else None,
+                "tool_choice": _tool_choice(sampling),
                 "output_config": schema and fields.get("output_config", {}) | output_format,
             }
         )
+
+
+def _tool_choice(sampling: Json) -> Json | None:
+    if sampling.get("tool_choice") == "none":
+        return {"type": "none"}
+    is_serial = sampling.get("parallel_tool_calls") is False
+    return {"type": "auto", "disable_parallel_tool_use": True} if is_serial else None
 
 
 def _thinking(setting: str | int) -> Json:

@@ -95,6 +95,7 @@ def _longest_reply(settings: ModelSettings, request: Request) -> int:
     if request.wire is None or request.wire.path not in settings.paths:
         return settings.max_output
     asked: int = request.options.get(SAMPLING, {}).get("max_tokens") or _LONGEST_REPLY
+    asked = max(asked, settings.room_for_thinking)
     return settings.max_tokens or min(asked, max(_LONGEST_REPLY, settings.window or 0))
 
 

@@ -115,13 +115,15 @@ def _alternating(messages: Sequence[Message]) -> list[Message]:
 
 
 def _translated(sampling: Json) -> Json:
-    choice, schema = sampling.get("tool_choice"), sampling.get("schema")
+    choice, fields = sampling.get("tool_choice"), ("temperature", "top_p", "stop", "parallel_tool_calls")
+    response_format: Json | None = {"type": "json_object"} if sampling.get("json_mode") else None
+    if schema := sampling.get("schema"):
+        response_format = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
     return without_none(
         {
-            **{key: sampling.get(key) for key in ("temperature", "top_p", "stop")},
+            **{key: sampling.get(key) for key in fields},
             "tool_choice": {"type": "function", "function": choice} if isinstance(choice, dict) else choice,
-            "response_format": schema
-            and {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
+            "response_format": response_format,
         }
     )
 

@@ -56,6 +56,11 @@ class ModelSettings(Config):
         return min(self.max_output, 512)
 
     @property
+    def room_for_thinking(self) -> int:
+        """An outside agent's limit on a reply is raised to this."""
+        return 0
+
+    @property
     def cache_ttl(self) -> Literal["5m", "1h"] | None:
         return None
 
@@ -77,6 +82,10 @@ class AnthropicSettings(ModelSettings):
     @property
     def min_output(self) -> int:
         return min(self.max_output, super().min_output + self._thinking_budget)
+
+    @property
+    def room_for_thinking(self) -> int:
+        return self.min_output if self._thinking_budget else 0
 
     @property
     def cache_ttl(self) -> Literal["5m", "1h"] | None:

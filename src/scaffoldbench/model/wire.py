@@ -20,8 +20,8 @@ NO_OUTPUT = "(no output)"
 MAX_DEPTH = 100
 """Of JSON from a model or an agent. A trace with much deeper values could not be read back."""
 SAMPLING = "sampling"
-"""The option that holds an outside agent's `max_tokens`, `temperature`, `top_p`, `stop`, `tool_choice` and
-`schema`, in the same form whichever protocol it used."""
+"""The option that holds an outside agent's `max_tokens`, `temperature`, `top_p`, `stop`, `tool_choice`,
+`parallel_tool_calls`, `schema` and `json_mode`, in the same form whichever protocol it used."""
 
 
 class Encoder:

@@ -53,11 +53,13 @@ class _Handler(StreamRequestHandler):
             if (body := self._body(headers)) is None:
                 self.wfile.write(b"HTTP/1.1 413 Content Too Large\r\ncontent-length: 0\r\n\r\n")
                 return
-            self._forward(json.dumps([method, path, headers]).encode() + b"\n" + body)
+            if not self._forward(json.dumps([method, path, headers]).encode() + b"\n" + body):
+                return
             if (method, version) != ("POST", "HTTP/1.1") or headers.get("connection", "").lower() == "close":
                 return
 
-    def _forward(self, request: bytes) -> None:
+    def _forward(self, request: bytes) -> bool:
+        """Returns whether the response is whole. The harness breaks one off with an empty last frame."""
         number, kind = next(_numbers), DATA
         response = _responses[number] = queue.SimpleQueue()
         _slots.acquire()
@@ -65,6 +67,7 @@ class _Handler(StreamRequestHandler):
         while kind != LAST_DATA:
             kind, data = response.get()
             self.wfile.write(data)  # a client that stops reading blocks only this thread
+        return bool(data)
 
     def _line(self) -> str:
         return self.rfile.readline(_MAX_LINE_BYTES).decode("latin-1").strip()
@@ -131,6 +134,8 @@ def _kill_tree(root: int) -> None:
 
 
 def main() -> None:
+    # Models run `pkill -f python`. Unlike SIG_IGN, a handler is not inherited by the agent.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     server = _Server(("127.0.0.1", 0), _Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     agent = _start_agent(
