@@ -109,3 +109,34 @@ def test_a_file_with_the_real_key_never_enters_a_sandbox(tmp_path, monkeypatch):
     project.agent("true", 'files = ["app"]')
     with pytest.raises(InputError, match=r"app/\.env holds your API key"):
         arm_of(project)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("mine/task.toml", ""), ("runs/one/trials.jsonl", ""), ("rows.jsonl", '{"FAIL_TO_PASS": []}')],
+)
+def test_tasks_and_runs_never_enter_a_sandbox_among_its_files(tmp_path, name, text):
+    project = AgentProject(tmp_path)
+    project.write(f"scaffolds/app/{name}", text)
+    project.agent("true", 'files = ["app"]')
+    with pytest.raises(InputError, match=rf"ours\.toml.*app/{name}, so the agent could read the fixes"):
+        arm_of(project)
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [("Short", "needs a method `run("), ("instance", "each trial needs an object of its own")],
+)
+def test_an_object_that_cannot_be_an_agent_is_refused(tmp_path, name, says):
+    project = AgentProject(tmp_path)
+    classes = "class Short:\n    def run(self, statement): ...\nclass Whole:\n    def run(self, *all): ..."
+    project.write("mine.py", f"{classes}\ninstance = Whole()")
+    with pytest.raises(InputError, match=re.escape(says)):
+        arm_of(project, f"mine.py:{name}")
+
+
+@pytest.mark.parametrize("name", ["model_config", "json", "schema"])
+def test_a_parameter_can_have_any_name(tmp_path, name):
+    project = AgentProject(tmp_path)
+    project.agent("true", f"parameters.{name} = 1")
+    assert arm_of(project, f"ours:{name}=2").scaffold.outside.settings.parameters == {name: 2}

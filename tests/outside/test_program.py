@@ -143,6 +143,14 @@ def test_one_that_could_not_start_is_an_infrastructure_error(project, command, s
     assert says in trial.error
 
 
+@pytest.mark.parametrize(("code", "is_noted"), [("import absent", True), ("call()", False)])
+def test_the_report_says_when_it_never_called_the_model(project, code, is_noted):
+    project.python_agent(code)
+    project.agent('"$AGENT_PYTHON" "$AGENT_DIR/ours.py" 2>&1 | cat', 'files = ["ours.py"]')
+    said = project.run("--scaffold", "ours", "--model", "nothing").stdout
+    assert ("never called the model in 1 trial" in " ".join(said.split())) == is_noted
+
+
 def test_where_it_cannot_run_no_arm_spends_anything(project):
     project.agent(FIX, "check = 'echo GLIBC_9 not found; false'")
     with StandIn() as server:
@@ -158,6 +166,7 @@ def test_a_failed_installation_stops_the_run_and_says_why(tmp_path):
     with StandIn() as server:
         said = project.run("--scaffold", "bash,ours", "--model", SONNET, expect=3).stderr
     assert (said.count("Installing for an agent"), "no such release" in said, server.served) == (1, True, [])
+    assert "Installing what `install` makes failed" in said
 
 
 def test_it_is_installed_once_for_each_version(project, monkeypatch):

@@ -1,6 +1,7 @@
 """A scaffold's `[agent]` table, which names an agent with a loop of its own."""
 
 import codecs
+import inspect
 import os
 import re
 import shlex
@@ -15,8 +16,10 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from scaffoldbench.config import Config
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, read_text
+from scaffoldbench.record import folder as run_folder
 from scaffoldbench.record.messages import Segment
 from scaffoldbench.record.model_names import without_price
+from scaffoldbench.task import folder as task_folder
 from scaffoldbench.task.agent_installer import AgentRecipe
 from scaffoldbench.task.file_tree import TreeEntry, entries, file_entry, pack
 from scaffoldbench.user_code import UserCode, construct, without_comments
@@ -108,10 +111,7 @@ class OutsideAgent:
             if extra := sorted(settings.model_dump(exclude_defaults=True).keys() - _KEYS_OF_AN_OBJECT):
                 raise InputError(f"{source}: `{extra[0]}` is for a `command`, not for `use`. Remove it.")
             agent = cls(settings, code=UserCode.load(settings.use, source))
-            if not callable(getattr(agent.new_object(), "run", None)):
-                raise InputError(
-                    f"{source}: `{settings.use}` needs a method `run(statement, sandbox, session)`."
-                )
+            agent._check_object(source)
             return agent
         read = {settings.folder / name: list(_read(settings.folder, name, source)) for name in settings.files}
         archive = pack(entry for listed in read.values() for entry in listed)
@@ -126,6 +126,18 @@ class OutsideAgent:
     def new_object(self) -> Any:
         assert self.code
         return construct(self.code.found, self.settings.parameters, f"`{self.settings.use}`")
+
+    def _check_object(self, source: str) -> None:
+        assert self.code
+        made, name = self.new_object(), f"{source}: `{self.settings.use}`"
+        try:
+            inspect.signature(made.run).bind("statement", "sandbox", "session")
+        except (AttributeError, TypeError):
+            raise InputError(f"{name} needs a method `run(statement, sandbox, session)`.") from None
+        if made is self.code.found:
+            raise InputError(
+                f"{name} is an instance, but each trial needs an object of its own. Name its class."
+            )
 
     def content(self, *, for_id: bool) -> dict[str, Any]:
         """What decides its behaviour, wherever its files are."""
@@ -167,7 +179,17 @@ def _read(folder: Path, name: str, source: str) -> Iterator[TreeEntry]:
             raise InputError(
                 f"{file} holds your API key, which must not enter a sandbox. Remove it, or unlist it."
             )
+        if _is_task_or_run(entry):
+            raise InputError(
+                f"{source}: `files` includes {file}, so the agent could read the fixes. "
+                "List only the agent's own files."
+            )
         yield _runnable(file, entry)
+
+
+def _is_task_or_run(entry: TreeEntry) -> bool:
+    is_rows = entry.name.endswith((".json", ".jsonl", ".parquet")) and b"FAIL_TO_PASS" in entry.content
+    return is_rows or Path(entry.name).name in (task_folder.SETTINGS, run_folder.TRIALS)
 
 
 def _runnable(path: Path, entry: TreeEntry) -> TreeEntry:

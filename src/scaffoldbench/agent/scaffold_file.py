@@ -128,8 +128,8 @@ def _like_its_default(name: str, text: str, defaults: dict[str, Any], spec: Spec
     """The value of an outside agent's parameter."""
     if name not in defaults:
         raise InputError(f"scaffold `{spec}`: there is no parameter `{name}`. {suggest(name, defaults)}")
-    fields: dict[str, Any] = {name: type(defaults[name])}
-    return getattr(validate(create_model("Parameter", **fields), {name: text}, f"scaffold `{spec}`"), name)
+    parameter = create_model("Parameter", value=(type(defaults[name]), Field(alias=name)))
+    return validate(parameter, {name: text}, f"scaffold `{spec}`").model_dump()["value"]
 
 
 def _note_names(changes: dict[str, Any], named: dict[str, set[str]], source: object) -> None:

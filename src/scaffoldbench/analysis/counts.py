@@ -25,6 +25,8 @@ def count_events(trace: Trace) -> dict[str, int]:
         if isinstance(event, Note) and event.kind == "skill":
             counts.setdefault(f"skill_step.{event.details['name']}", step)
     counts["subagents"] = len({turn.span for turn in trace.all(Turn)} - {MAIN_SPAN})
+    is_outside = any(note.kind == "agent_exit" for note in trace.all(Note))
+    counts["never_called_model"] = int(is_outside and not trace.all(Call))
     return {key: count for key, count in sorted(counts.items()) if count}
 
 

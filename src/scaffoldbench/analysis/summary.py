@@ -62,6 +62,8 @@ class ArmSummary(Record):
     translated_calls: int
     """An outside agent's calls to a model that has another protocol."""
     refused_requests: int
+    never_called_model: int
+    """Graded trials in which an outside agent made no call."""
     errors: dict[str, int]
     """The error messages of the trials that were not graded, with their counts."""
 
@@ -163,6 +165,7 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
         alerts=sum(trial.counts.get("alerts", 0) for trial in counted),
         translated_calls=sum(trial.counts.get("translated_calls", 0) for trial in trials),
         refused_requests=sum(trial.counts.get("refused_requests", 0) for trial in trials),
+        never_called_model=sum(trial.counts.get("never_called_model", 0) for trial in counted),
         errors=dict(Counter(t.error for t in trials if t.error and t.status != "graded").most_common()),
     )
 

@@ -91,6 +91,9 @@ def _gateway_notes(arm: ArmSummary) -> Iterator[str]:
         yield "its requests were translated, since the agent and the model have different protocols."
     if arm.refused_requests:
         yield f"the gateway refused {plural(arm.refused_requests, 'request')}. `view` shows why."
+    if arm.never_called_model:
+        trials = plural(arm.never_called_model, "trial")
+        yield f"the agent never called the model in {trials}. If it could not start, `view` shows why."
 
 
 def _not_counted(summary: RunSummary) -> Table | None:

@@ -109,7 +109,8 @@ class AgentInstaller:
                 "python " + re.sub(r"==(?=[^,]*\*)", "", recipe.python),
                 "pip",
             )  # conda has no `==3.12.*`
-        what = " ".join([*recipe.pip, *recipe.conda]) or "a Python"
+        parts = " ".join([*recipe.pip, *recipe.conda]), "what `install` makes" if recipe.commands else ""
+        what = " and ".join(filter(None, parts)) or "a Python"
         self._progress(f"Installing for an agent: {what}. This happens once.")
         scratch = f"{sandbox.tmpdir}/install"
         variables = (
