@@ -55,8 +55,8 @@ class History:
 
     def is_restated_by(self, request: Request, statement: str) -> bool:
         """Whether it has the same prompt and the whole task, as when an agent keeps a scratchpad."""
-        parts = (*request.system, *request.messages)
-        return self._has_prompt_of(request) and any(statement in part.text for part in parts)
+        texts = [block.text for block in request.system] + [message.text for message in request.messages]
+        return self._has_prompt_of(request) and any(statement in text for text in texts)
 
     def is_quoted_by(self, request: Request) -> bool:
         """Whether it gives the conversation as text to a model with another prompt and no tools."""
