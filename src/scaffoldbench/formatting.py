@@ -40,3 +40,8 @@ def some(names: Sequence[str], limit: int = 10) -> str:
 def printable(text: str) -> str:
     """The text with what a terminal would obey spelled out instead."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def encodable(text: str) -> str:
+    """The text with `?` for each lone surrogate, which UTF-8 cannot hold."""
+    return text.encode(errors="replace").decode()

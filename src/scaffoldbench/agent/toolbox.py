@@ -7,6 +7,7 @@ from functools import partial
 from scaffoldbench.agent.features.base import REFUSED_BY, Feature, Proceed
 from scaffoldbench.agent.tool_def import ToolDef
 from scaffoldbench.config import suggest
+from scaffoldbench.formatting import encodable
 from scaffoldbench.record.messages import Message, Observation, Request, Text, ToolCall, ToolResult
 from scaffoldbench.sandbox.protocol import SandboxBroken
 from scaffoldbench.tools.protocol import ToolError, Workspace
@@ -104,7 +105,7 @@ class Toolbox:
             result = Observation(text=str(error), is_error=True, details=error.details)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
             result = Observation(text=str(error), is_error=True)
-        text = result.text.encode(errors="replace").decode() if result.text.strip() else "[no output]"
+        text = encodable(result.text) if result.text.strip() else "[no output]"
         if not tool_def.edit_format:
             return result.model_copy(update={"text": text})
         details = {"format": tool_def.edit_format, **result.details}

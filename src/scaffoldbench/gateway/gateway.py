@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 
 from scaffoldbench.errors import TrialEnded
 from scaffoldbench.files import content_hash
+from scaffoldbench.formatting import encodable
 from scaffoldbench.gateway import headers
 from scaffoldbench.gateway.chat_api import ChatApi
 from scaffoldbench.gateway.headers import Caller
@@ -106,19 +107,24 @@ class Gateway:
             self._reasoning.keep(request, reply)
             response.finish(200, EVENT_STREAM if streams else JSON, _encoded(reply, wire, api))
         except ApiError as error:
-            if not response.stop_filler():
-                response.finish(error.status, JSON, to_json(api.error(error)))
-                return
-            # An SDK would take an error with status 200 for a reply. Its retry gets the status at once.
-            self._late_errors[content_hash(http.body)] = ApiError(error.kind, str(error))
-            if streams:
-                response.finish(200, EVENT_STREAM, api.error_event(error))
-            else:
-                response.break_off()
+            self._send_error(http, response, api, error, streams=streams)
         except Exception as error:  # the agent gets no answer, so it cannot react before it is stopped
             self._end_trial(error)
         finally:
             self._open.remove(response)
+
+    def _send_error(
+        self, http: HttpRequest, response: Response, api: Api, error: ApiError, *, streams: bool
+    ) -> None:
+        if not response.stop_filler():
+            response.finish(error.status, JSON, to_json(api.error(error)))
+            return
+        # An SDK would take an error with status 200 for a reply. Its retry gets the status at once.
+        self._late_errors[content_hash(http.body)] = ApiError(error.kind, str(error))
+        if streams:
+            response.finish(200, EVENT_STREAM, api.error_event(error))
+        else:
+            response.break_off()
 
     def _read(self, http: HttpRequest, path: str, api: Api) -> tuple[WireRequest, Request, Model]:
         try:
@@ -140,7 +146,7 @@ class Gateway:
                 "invalid",
                 f"The body is no request to {path} ({type(error).__name__}: {error!s:.200}).",
             )
-        self._trace.note("refused_request", reason=(reason := reason.encode(errors="replace").decode()))
+        self._trace.note("refused_request", reason=(reason := encodable(reason)))
         raise ApiError(kind, reason)
 
     def _permitted_model(self, body: Json, api: Api) -> Model:

@@ -21,7 +21,6 @@ from scaffoldbench.model.wire import (
     request_body,
     result_text,
     sendable_name,
-    with_fields,
     without_none,
 )
 from scaffoldbench.record.messages import (
@@ -188,7 +187,7 @@ class _Accumulator(StreamAccumulator):
     ) -> None:
         super().__init__(model, settings, request, forwarded)
         if forwarded:
-            self.cache_ttl = "1h" if b'"ttl":"1h"' in with_fields(forwarded, {}) else "5m"
+            self.cache_ttl = "1h" if any(b'"ttl":"1h"' in part for part in forwarded.all_parts) else "5m"
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[int, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._usage: Json | None = None

@@ -28,7 +28,7 @@ from scaffoldbench.model.wire import (
 )
 from scaffoldbench.record.messages import Block, Message, Reply, ReplyStop, Request, Text, Thinking
 from scaffoldbench.record.tokens import text_tokens
-from scaffoldbench.record.usage import Bill, Usage
+from scaffoldbench.record.usage import Bill, Usage, split_prompt
 from scaffoldbench.record.wire import CHAT, RESPONSES, WireRequest
 
 _STOPS: dict[str, ReplyStop] = {"length": "max_tokens", "content_filter": "refusal"}
@@ -253,9 +253,8 @@ class _Accumulator(StreamAccumulator):
 def usage_of(counts: Json) -> Usage:
     """Convert the API's usage. `prompt_tokens` includes cached tokens, reported under several names."""
     prompt, parts = counts.get("prompt_tokens") or 0, counts.get("prompt_tokens_details") or {}
-    read = min(prompt, parts.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0)
+    read = parts.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0
     written = parts.get("cache_write_tokens") or counts.get("cache_creation_input_tokens") or 0
-    written = min(prompt - read, written)
     # Gemini leaves reasoning out of `completion_tokens`, but not out of the total.
     output = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt)
-    return Usage(input=prompt - read - written, cache_read=read, cache_write=written, output=output)
+    return split_prompt(prompt, read, written, output)

@@ -18,7 +18,7 @@ from scaffoldbench.record.messages import (
     ToolCall,
 )
 from scaffoldbench.record.tokens import text_tokens
-from scaffoldbench.record.usage import Bill, Usage
+from scaffoldbench.record.usage import Bill, split_prompt
 from scaffoldbench.record.wire import WireRequest
 
 CUSTOM_INPUT = "input"
@@ -84,11 +84,8 @@ class ResponsesAccumulator(StreamAccumulator):
     def bill(self) -> Bill | None:
         if counts := self._response.get("usage"):
             prompt, parts = counts.get("input_tokens") or 0, counts.get("input_tokens_details") or {}
-            read = min(prompt, parts.get("cached_tokens") or 0)
-            written = min(prompt - read, parts.get("cache_write_tokens") or 0)
-            output = counts.get("output_tokens") or 0
-            usage = Usage(input=prompt - read - written, cache_read=read, cache_write=written, output=output)
-            return self.priced(usage)
+            read, written = parts.get("cached_tokens") or 0, parts.get("cache_write_tokens") or 0
+            return self.priced(split_prompt(prompt, read, written, counts.get("output_tokens") or 0))
         # A rate limit or an overflow comes as a failed response, before the model has read anything.
         is_refused = self._response.get("error") and not self._streamed
         if not self._has_begun or is_refused:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
+from scaffoldbench.formatting import encodable
 
 _MAX_TOKENS = 256
 _loading = threading.Lock()
@@ -36,7 +37,7 @@ class Embedder:
 
     def embed(self, text: str) -> NDArray[np.float32]:
         """The mean-pooled, normalised embedding. Texts are not batched, so that none affects another."""
-        ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], dtype=np.int64)
+        ids = np.array([self._tokenizer.encode(encodable(text)).ids], dtype=np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         feed = {name: known.get(name, np.zeros_like(ids)) for name in self._inputs}
         output = self._session.run(None, feed)[0]

@@ -5,7 +5,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Self
@@ -13,13 +13,14 @@ from typing import Self
 from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.cancellation import POLL_SECONDS, in_background
 from scaffoldbench.errors import InfraError, Interrupted, TrialEnded
+from scaffoldbench.formatting import encodable
 from scaffoldbench.gateway.headers import Caller
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model, ModelSession
+from scaffoldbench.model.session_wrapper import SessionWrapper
 from scaffoldbench.outside.conversations import Conversations, end_of
 from scaffoldbench.record.events import End, Role
 from scaffoldbench.record.messages import Reply, Request
-from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, Process, Sandbox
 
 _subagent_numbers = count()
@@ -51,8 +52,8 @@ class ObjectAgent:
             return end_of(cause or TrialEnded("done"))
         if isinstance(error, InfraError | Interrupted):
             raise error
-        session.trace.note("agent_exit", output=_storable("".join(traceback.format_exception(error))))
-        return End(stop="agent_failed", detail=_storable(f"{type(error).__name__}: {error}")[:400])
+        session.trace.note("agent_exit", output=encodable("".join(traceback.format_exception(error))))
+        return End(stop="agent_failed", detail=encodable(f"{type(error).__name__}: {error}")[:400])
 
 
 class _Guard:
@@ -84,22 +85,9 @@ class _Guard:
 
 
 @dataclass(frozen=True)
-class _Session:
-    inner: ModelSession
+class _Session(SessionWrapper):
     guard: _Guard
     subagent: str = ""
-
-    @property
-    def model(self) -> Model:
-        return self.inner.model
-
-    @property
-    def ledger(self) -> Ledger:
-        return self.inner.ledger
-
-    @property
-    def trace(self) -> TraceWriter:
-        return self.inner.trace
 
     def ask(self, request: Request, *, role: Role | None = None, model: Model | None = None) -> Reply:
         with self.guard.call():
@@ -107,9 +95,6 @@ class _Session:
 
     def child(self) -> Self:
         return replace(self, subagent=str(next(_subagent_numbers)))
-
-    def off_the_clock(self) -> AbstractContextManager[None]:
-        return self.inner.off_the_clock()
 
 
 @dataclass(frozen=True)
@@ -162,7 +147,3 @@ def _finish(result: object) -> None:
         import asyncio
 
         asyncio.run(result)
-
-
-def _storable(text: str) -> str:
-    return text.encode(errors="replace").decode()

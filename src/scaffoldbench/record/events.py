@@ -148,17 +148,10 @@ class Repriced(BaseEvent):
     """The model's name with its new price, and the cost, for each call in order."""
 
 
+Definition = PrefixStored | MessageStored | PartStored
+"""An event that only defines something for later ones to refer to."""
+
 Event = Annotated[
-    Start
-    | PrefixStored
-    | MessageStored
-    | PartStored
-    | Turn
-    | Call
-    | ToolRun
-    | Compaction
-    | Note
-    | End
-    | Repriced,
+    Start | Definition | Turn | Call | ToolRun | Compaction | Note | End | Repriced,
     Field(discriminator="event"),
 ]

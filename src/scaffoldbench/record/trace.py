@@ -15,6 +15,7 @@ from scaffoldbench.record.events import (
     MAIN_SPAN,
     BaseEvent,
     Call,
+    Definition,
     End,
     Event,
     MessageStored,
@@ -75,7 +76,7 @@ class TraceWriter:
             self._stored.events.append(event)
             self._stored.unwritten.append(event)
             # A definition goes to the disk in one write with the event that uses it, which always follows.
-            if isinstance(event, MessageStored | PartStored | PrefixStored):
+            if isinstance(event, Definition):
                 return
             events, self._stored.unwritten = self._stored.unwritten, []
             if self._stored.journal:

@@ -40,6 +40,13 @@ class Bill(Record):
     """The counts are ours, because no provider gave any."""
 
 
+def split_prompt(prompt: int, read: int, written: int, output: int) -> Usage:
+    """From a count of the whole prompt, which includes what was read from the cache and written to it."""
+    read = min(prompt, read)
+    written = min(prompt - read, written)
+    return Usage(input=prompt - read - written, cache_read=read, cache_write=written, output=output)
+
+
 def total_usage(usages: Iterable[Usage]) -> Usage:
     parts = list(usages)
     return Usage(

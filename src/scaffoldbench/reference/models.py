@@ -17,12 +17,14 @@ from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.task import Task
 from scaffoldbench.tools.textfile import split_lines
 
+DONE = "I have made the known fix."
+
 _FINDERS = ("grep", "search_code", "read_symbol", "find_definition", "find_references", "show_type")
 _EDITORS = ("str_replace", "create", "write_file")
 _DEFINITION = re.compile(r"\b(?:def|class|function|func|fn|struct) +(\w+)")
 _PAGE_LINES = 100
 _PAGES = 5
-MAX_EDIT_STEPS = 20
+_MAX_EDIT_STEPS = 20
 
 Tools = Mapping[str, ToolSpec | None]
 
@@ -80,19 +82,17 @@ class Reference:
             if actions:
                 self._delegated_from = request if actions[0].tool == "task" else None
                 return free_reply(request, _blocks(actions, self._made))
-        return free_reply(request, [Text(text="I have made the known fix.")])
+        return free_reply(request, [Text(text=DONE)])
 
     def _prepare(self) -> None:
         if not self._task.tests.judges_patch:
-            solution = self._task.solution
-            solve = install_solution(solution, self._sandbox) if solution else ": no solve.sh"
+            solve = solve_command(self._task, self._sandbox)
             self._moves, self._first_edit = (_load_tools, partial(_shell, solve)), 1
             return
         parts = list(parts_of(self._task.gold_patch, self._sandbox))
         files = [rewrite for part in parts for rewrite in part.rewrites if rewrite.before]
         looking = tuple(_looking(self._task, files))
-        size = -(-len(parts) // MAX_EDIT_STEPS) or 1
-        editing = (partial(_edit, parts[start : start + size]) for start in range(0, len(parts), size))
+        editing = (partial(_edit, group) for group in in_steps(parts))
         checking = [partial(_read, file, file.first_changed_line()) for file in files[:1]]
         self._moves = (*looking, *editing, *checking, partial(_shell, "git status --short"))
         self._first_edit = len(looking)
@@ -174,6 +174,17 @@ def _blocks(actions: Sequence[Action], step: int) -> list[Block]:
         if action.tool != "search_replace"
     )
     return [*([Text(text=written)] if written else []), *calls]
+
+
+def solve_command(task: Task, sandbox: Sandbox) -> str:
+    """For a task whose solution is a script: puts it in the sandbox, and returns the command that runs it."""
+    return install_solution(task.solution, sandbox) if task.solution else ": no solve.sh"
+
+
+def in_steps(parts: Sequence[Part]) -> list[Sequence[Part]]:
+    """The parts of a fix, in few enough groups to make one at each step."""
+    size = -(-len(parts) // _MAX_EDIT_STEPS) or 1
+    return [parts[start : start + size] for start in range(0, len(parts), size)]
 
 
 def free_reply(request: Request, blocks: Sequence[Block]) -> Reply:

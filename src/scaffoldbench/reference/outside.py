@@ -9,16 +9,14 @@ from itertools import count
 from threading import Event, Lock
 from typing import Any
 
-from scaffoldbench.grading.harbor import install_solution
 from scaffoldbench.record.messages import Block, Reply, Request, Text, ToolCall, ToolSpec
 from scaffoldbench.record.model_names import REFERENCE
 from scaffoldbench.reference.edits import Action, Part, parts_of, unique_hunks
-from scaffoldbench.reference.models import MAX_EDIT_STEPS, free_reply
+from scaffoldbench.reference.models import DONE, free_reply, in_steps, solve_command
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.task import Task
 from scaffoldbench.tools.textfile import TextFile, split_lines
 
-_DONE = "I have made the known fix."
 _SUBMIT = re.compile(r"echo [A-Z_]{16,}")
 # For each of our actions, the names that agents give to each of its arguments.
 _ARGUMENTS = {
@@ -56,12 +54,12 @@ class OutsideReference:
                 self._steps = self._with_tools(request) if request.tools else self._in_text(request)
             is_side_call = self._first.tools and not request.tools
             blocks = None if is_side_call else next(self._steps, None)
-        return free_reply(request, blocks or [Text(text=_DONE)])
+        return free_reply(request, blocks or [Text(text=DONE)])
 
     def _with_tools(self, request: Request) -> Iterator[list[ToolCall]]:
         tools, ids = _Tools(request.tools, self._sandbox.workdir), count(1)
         submit = _SUBMIT.search(_prompt(request).replace(self._task.statement.strip(), ""))
-        ending = _shell(submit[0]) if submit else Action("finish", {"message": _DONE})
+        ending = _shell(submit[0]) if submit else Action("finish", {"message": DONE})
         for actions in (
             [_shell("git log --oneline | head -n 3")],
             *self._fix(tools),
@@ -75,12 +73,9 @@ class OutsideReference:
 
     def _fix(self, tools: "_Tools") -> Iterator[list[Action]]:
         if not self._task.tests.judges_patch:
-            yield [_shell(self._solution())]
+            yield [_shell(solve_command(self._task, self._sandbox))]
             return
-        parts = list(parts_of(self._task.gold_patch, self._sandbox))
-        size = -(-len(parts) // MAX_EDIT_STEPS) or 1
-        for start in range(0, len(parts), size):
-            group = parts[start : start + size]
+        for group in in_steps(list(parts_of(self._task.gold_patch, self._sandbox))):
             # Some agents refuse to edit a file that the model has not read.
             yield [Action("read_file", {"path": r.path}) for part in group for r in part.rewrites if r.before]
             yield [action for part in group for action in tools.edits(part)]
@@ -90,17 +85,17 @@ class OutsideReference:
         parts = list(parts_of(self._task.gold_patch, self._sandbox))
         if "<<<<<<< SEARCH" not in _prompt(request):
             commands = [action.arguments["command"] for part in parts for action in part.actions(())]
-            script = "\n".join(commands) if self._task.tests.judges_patch else self._solution()
+            script = (
+                "\n".join(commands)
+                if self._task.tests.judges_patch
+                else solve_command(self._task, self._sandbox)
+            )
             yield [Text(text=f"```bash\n{script}\n```")]
             return
         # Aider sends a file only when it is named, and drops the edits of a reply that names a new one.
         if paths := [rewrite.path for part in parts for rewrite in part.rewrites if rewrite.before]:
             yield [Text(text=f"Please add these files to the chat: {' '.join(paths)}")]
-        yield [Text(text="\n\n".join(block for part in parts for block in _edit_blocks(part)) or _DONE)]
-
-    def _solution(self) -> str:
-        solution = self._task.solution
-        return install_solution(solution, self._sandbox) if solution else ": no solve.sh"
+        yield [Text(text="\n\n".join(block for part in parts for block in _edit_blocks(part)) or DONE)]
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class EnvironmentPool:
         runner: RunnerSettings,
         cancellation: Cancellation,
         on_ready: Callable[[PreparedTask], None],
-        install_agents: Callable[[PreparedTask], PreparedTask] = lambda prepared: prepared,
+        install_agents: Callable[[PreparedTask], PreparedTask],
     ) -> None:
         """`uses` has the tasks in the order of the work, each with how often `release` will be called."""
         self._tasks = [task for task, _ in uses]

@@ -16,6 +16,7 @@ from pydantic import (
 
 from scaffoldbench.config import suggest, validate
 from scaffoldbench.errors import InputError
+from scaffoldbench.formatting import encodable
 from scaffoldbench.task.hidden_tests import SwebenchTests
 from scaffoldbench.task.recipe import Recipe
 from scaffoldbench.task.rows import LocatedRow
@@ -111,7 +112,7 @@ def completed(
 def _task(row: SwebenchRow, timeout: float | None = None) -> Task:
     return Task(
         id=row.instance_id,
-        statement=row.problem_statement.encode(errors="replace").decode(),
+        statement=encodable(row.problem_statement),
         recipe=Recipe(image=row.image or "unknown", activate=_ACTIVATE),
         tests=SwebenchTests(row.eval_script, row.log_parser, row.eval_type, timeout),
         gold_patch=row.patch.encode(errors="replace"),

@@ -5,18 +5,17 @@ It wraps each trial's verifier, agent and session, and `run_trial` knows nothing
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
 from scaffoldbench.agent.protocol import Agent
 from scaffoldbench.grading.protocol import Submission, Verdict, Verifier
 from scaffoldbench.hosts.protocol import Host
-from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model, ModelSession
+from scaffoldbench.model.session_wrapper import SessionWrapper
 from scaffoldbench.record.events import Call, End, Role
 from scaffoldbench.record.messages import Reply, Request
-from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.trial.context import TrialContext
@@ -75,29 +74,13 @@ class _Answer:
 
 
 @dataclass(frozen=True)
-class SharingSession:
+class SharingSession(SessionWrapper):
     """A `ModelSession` that is charged for every call as if it were alone, but pays only for its own."""
 
-    inner: ModelSession
     member: SharedSandbox
-
-    @property
-    def model(self) -> Model:
-        return self.inner.model
-
-    @property
-    def ledger(self) -> Ledger:
-        return self.inner.ledger
-
-    @property
-    def trace(self) -> TraceWriter:
-        return self.inner.trace
 
     def child(self) -> "SharingSession":
         return replace(self, inner=self.inner.child())
-
-    def off_the_clock(self) -> AbstractContextManager[None]:
-        return self.inner.off_the_clock()
 
     def ask(self, request: Request, *, role: Role | None = None, model: Model | None = None) -> Reply:
         model = model or self.model

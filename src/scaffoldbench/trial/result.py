@@ -10,6 +10,7 @@ from typing import Any
 from scaffoldbench.analysis.counts import count_events
 from scaffoldbench.analysis.prompt_cache import private_cost
 from scaffoldbench.errors import InfraError, InputError, Interrupted
+from scaffoldbench.formatting import encodable
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.record.events import MAIN_SPAN, Call, End, Start
 from scaffoldbench.record.trace import Trace
@@ -108,4 +109,4 @@ def without_verdict(trial: Trial) -> Trial:
 
 def error_message(error: Exception) -> str:
     expected = isinstance(error, InfraError | InputError | Interrupted)
-    return (str(error) if expected else f"{type(error).__name__}: {error}").encode(errors="replace").decode()
+    return encodable(str(error) if expected else f"{type(error).__name__}: {error}")

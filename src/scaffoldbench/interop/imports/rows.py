@@ -14,6 +14,7 @@ from typing import Any
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import parse_json, read_text
+from scaffoldbench.formatting import encodable
 
 MAX_TABLE_BYTES = 256 << 20
 MAX_LINES_ABOVE_HEADER = 50
@@ -99,7 +100,7 @@ def _json_items(path: Path, text: str) -> Iterator[tuple[str, Any]]:
 
 def _json_text(value: Any) -> str | None:
     if isinstance(value, str):
-        return _clean(value.encode(errors="replace").decode())
+        return _clean(encodable(value))
     if isinstance(value, dict | list):
         return None
     return "" if value is None else json.dumps(value)

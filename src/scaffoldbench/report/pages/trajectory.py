@@ -6,16 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
-from scaffoldbench.record.events import (
-    BaseEvent,
-    Call,
-    Compaction,
-    MessageStored,
-    PartStored,
-    PrefixStored,
-    Start,
-    Turn,
-)
+from scaffoldbench.record.events import BaseEvent, Call, Compaction, Definition, Start, Turn
 from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, Run
 from scaffoldbench.record.messages import Block, Message
 from scaffoldbench.record.trace import Exchange, Trace
@@ -56,11 +47,7 @@ class TrajectoryView:
 
     @cached_property
     def steps(self) -> list[Step]:
-        shown = (
-            e
-            for e in self.trace.events
-            if not isinstance(e, Start | MessageStored | PartStored | PrefixStored)
-        )
+        shown = (e for e in self.trace.events if not isinstance(e, Start | Definition))
         return [Step(*key, list(events)) for key, events in groupby(shown, lambda e: (e.span, e.step))]
 
     @property
