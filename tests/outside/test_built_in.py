@@ -157,6 +157,7 @@ def test_every_token_of_a_troubled_trial_is_booked(tmp_path, scaffold, model, tr
     made = [served for served in server.served if not served.path.endswith("count_tokens")]
     sent = [trace.wire_request(call) for call in calls]
     assert len(sent) == len(made)
+    assert name != "aider" or not any(wire.streams for wire in sent)  # or it may deadlock
     faults = sum(served.fault is not None for served in made)
     assert sum(call.error is not None for call in calls) - recovers == faults >= 4
     if not translated:
