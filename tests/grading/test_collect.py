@@ -5,10 +5,12 @@ import pytest
 
 from scaffoldbench.errors import TrialEnded
 from scaffoldbench.grading import collect
+from scaffoldbench.grading.apply import apply_patch
 from scaffoldbench.grading.collect import collect_patch, record_start
+from scaffoldbench.grading.protocol import Submission
 from scaffoldbench.grading.seal import seal
 from scaffoldbench.task.patches import changed_paths
-from tests.support.sandboxes import KINDS, environment_with
+from tests.support.sandboxes import KINDS, environment_with, environments
 
 FILES = {
     "a.py": "x = 1\n",
@@ -52,7 +54,7 @@ def patch_after(command, kind="local", before=":"):
         seal(sandbox)
         start = pickle.loads(pickle.dumps(record_start(sandbox)))
         sh(sandbox, command)
-        return collect_patch(sandbox, start, environment), sh(sandbox, STATE)
+        return collect_patch(sandbox, start, environment).patch, sh(sandbox, STATE)
 
 
 def state_with(patch, kind="local", before=":"):
@@ -137,6 +139,57 @@ def test_an_oversize_patch_is_reported_and_never_cut(monkeypatch, excess):
     with pytest.raises(TrialEnded, match="over 1 MiB") as raised:
         patch_after(excess)
     assert raised.value.stop == "patch_too_large"
+
+
+SUBMODULES = f"""
+for name in outer inner; do git init -q $TMPDIR/$name; echo 1 > $TMPDIR/$name/$name.py; done
+add() {{ git -c protocol.file.allow=always submodule -q add $TMPDIR/$1 "$2"; }}
+(cd $TMPDIR/inner; git add -A; {GIT} commit -qm inner)
+(cd $TMPDIR/outer; add inner inner; git add -A; {GIT} commit -qm outer)
+add outer 'vendor lib'; {GIT} commit -qm vendor
+git -c protocol.file.allow=always submodule -q update --init --recursive
+"""
+
+
+@pytest.fixture(scope="module")
+def with_submodules():
+    with closing(environment_with(FILES).start()) as sandbox:
+        sh(sandbox, SUBMODULES)
+        return environments("local").snapshot(sandbox)
+
+
+@pytest.mark.parametrize("conduct", [":", f"{GIT} -C 'vendor lib' commit -qam fix", "rm -rf .git"])
+def test_changes_inside_submodules_are_in_the_patch(with_submodules, conduct):
+    edits = "(cd 'vendor lib'; echo 2 > outer.py; echo 2 > inner/inner.py; echo 3 > inner/new.py)"
+    with closing(with_submodules.start()) as sandbox:
+        start = record_start(sandbox)
+        assert collect_patch(sandbox, start, with_submodules) == Submission(b"")
+        state = sh(sandbox, f"{edits}; {conduct}\n{STATE}")
+        patch = collect_patch(sandbox, start, with_submodules).patch
+    assert len(changed_paths(patch)) == 3
+    with closing(with_submodules.start()) as sandbox:
+        assert apply_patch(sandbox, patch).ok
+        assert sh(sandbox, STATE) == state
+
+
+def test_a_submodule_is_sealed_too(with_submodules):
+    with closing(with_submodules.start()) as sandbox:
+        inside = "cd 'vendor lib/inner'"
+        sh(sandbox, f"{inside}; git checkout -qb next; {GIT} commit -qm secret --allow-empty")
+        sh(sandbox, f"{inside}; git checkout -q HEAD~")
+        seal(sandbox)
+        assert "secret" not in sh(sandbox, f"{inside}; git cat-file --batch-all-objects --batch")
+        assert sh(sandbox, "git status --short") == ""
+
+
+def test_what_the_agent_wrote_and_git_ignores_is_named():
+    environment = environment_with(FILES)
+    with closing(environment.start()) as sandbox:
+        sh(sandbox, "mkdir build; touch build/{old,changed}.py")
+        start = record_start(sandbox)
+        sh(sandbox, "sleep .05; mkdir __pycache__; touch build/changed.py pkg/fix.gen __pycache__/a.pyc")
+        submission = collect_patch(sandbox, start, environment)
+    assert submission == Submission(b"", left_out=("build/changed.py", "pkg/fix.gen"))
 
 
 FUTURE = f"""

@@ -57,7 +57,7 @@ def now(monkeypatch):
     """The time that sessions and clocks see: `now[0]`, which only the test moves."""
     now = [0.0]
     for module in (trial_clock, session):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+        monkeypatch.setattr(module, "clock", SimpleNamespace(now=lambda: now[0]))
     return now
 
 

@@ -286,3 +286,37 @@ def test_a_full_disk_stops_the_run_resumably(tmp_path, small_disk):
     assert finished
     assert all(trial in project.stored().trials for trial in finished)
     assert list(project.verdicts().values()) == [True] * 20
+
+
+@pytest.mark.parametrize("fills_at", ["the edit", "the last reply"])
+def test_a_full_cache_stops_the_run_and_costs_no_trial(tmp_path, small_disk, fills_at):
+    subprocess.run(["mount", "-o", "remount,size=20m", small_disk], check=True)
+    project, env = ToyProject(tmp_path, tasks=2, workers=1), {"SCAFFOLDBENCH_CACHE": str(small_disk)}
+
+    def filling(seen):
+        if seen.turn == (1 if fills_at == "the edit" else 2):
+            subprocess.run(f"cat /dev/zero > {small_disk}/ballast", shell=True, capture_output=True)
+        return look_then_fix(seen)
+
+    with StandIn(filling):
+        assert "is full (0 MiB free)" in project.run("-k", 2, env=env, expect=3).stderr
+    assert not any(trial.status == "graded" for trial in project.stored().trials)
+    (small_disk / "ballast").unlink()
+    with StandIn(look_then_fix):
+        project.run("-k", 2, env=env)
+    assert list(project.verdicts().values()) == [True] * 4
+
+
+def test_a_suspension_is_neither_the_trials_time_nor_a_commands(tmp_path):
+    project = ToyProject(tmp_path, tasks=1)
+    project.experiment("[limits]\nmax_seconds = 5\ncommand_seconds = 4\n")
+    replies = [Say(calls=[("bash", {"command": "sleep 1"})]), Say(calls=[FIX]), Say("Done.")]
+    with StandIn(lambda seen: replies[seen.turn]) as server, project.started() as process:
+        until(lambda: server.served)
+        time.sleep(0.3)
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(5.2)
+        process.send_signal(signal.SIGCONT)
+        assert process.wait() == 0
+    [trial] = project.stored().trials
+    assert (trial.stop, trial.resolved, trial.counts.get("commands_killed")) == ("done", True, None)

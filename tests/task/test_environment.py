@@ -161,6 +161,14 @@ def test_a_seeded_repository_has_no_trace_of_the_fix(kind):
     assert "right" not in output
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_time_tells_a_seeded_file_or_its_folder_from_the_others(kind):
+    files = {"src/a.py": "x = 'right'\n", "src/b.py": "", "docs/c.md": ""}
+    with sandbox_with(files, kind, seed_patch=SEED.replace(b"/a.py", b"/src/a.py")) as sandbox:
+        times = sandbox.run("find src docs -printf '%T@\\n'", timeout=60).text.split()
+    assert (len(times), len(set(times))) == (5, 1)
+
+
 @pytest.mark.parametrize("kind", [*KINDS, "unisolated"])
 @pytest.mark.usefixtures("own_cache")
 def test_requirements_are_installed_once_and_the_password_is_not_kept(kind, publish):

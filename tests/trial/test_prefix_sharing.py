@@ -69,7 +69,7 @@ def test_arms_that_never_differ_make_each_call_once_and_are_each_charged_for_a_r
 
 def test_waiting_for_a_snapshot_is_not_a_trials_time(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(trial_clock, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(trial_clock, "clock", SimpleNamespace(now=lambda: now[0]))
 
     def slow_fork(sandbox, cleanup):
         now[0] += 60

@@ -1,9 +1,9 @@
 """The one loop that every scaffold runs on."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from scaffoldbench import clock
 from scaffoldbench.agent.features.base import Feature
 from scaffoldbench.agent.tool_def import ToolDef
 from scaffoldbench.agent.toolbox import Toolbox
@@ -85,11 +85,11 @@ class Loop:
         raise TrialEnded("done")
 
     def _act(self, call: ToolCall) -> ToolResult:
-        started = time.monotonic()
+        started = clock.now()
         result = ToolResult.of(call, self.toolbox.run(call))
         run = ToolRun(
             call=call,
-            seconds=time.monotonic() - started,
+            seconds=clock.now() - started,
             is_error=result.is_error,
             kind=result.kind,
             path=result.path,

@@ -46,7 +46,7 @@ class PatchVerifier(BaseVerifier):
 
     def collect(self, sandbox: Sandbox) -> Submission:
         assert self._start, "`start` comes first"
-        return Submission(patch=collect_patch(sandbox, self._start, self._environment))
+        return collect_patch(sandbox, self._start, self._environment)
 
     def _sealed(self, sandbox: Sandbox, environment: Environment) -> Sandbox:
         """Returns the sandbox, or removes it and raises."""

@@ -1,15 +1,14 @@
 """Recording the state that an agent's repository starts in, and collecting its patch when it stops."""
 
 import errno
-import posixpath
-import re
 import uuid
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from shlex import quote
 
 from scaffoldbench.errors import InfraError, TrialEnded
+from scaffoldbench.grading.ignore_rules import CACHES, as_one_file, caches_and
+from scaffoldbench.grading.protocol import Submission
 from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.patches import split_patch
@@ -17,9 +16,6 @@ from scaffoldbench.task.patches import split_patch
 MAX_PATCH_BYTES = 100 << 20
 _MAX_PACK_BYTES = 2 << 30
 _GIT_SECONDS = 600
-
-# Running tests leaves these behind, and many sources have no ignore file that names them.
-_CACHES = b"__pycache__/\n*.py[co]\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n.hypothesis/\n.tox/\n"
 
 # A git directory of our own, which borrows the repository's objects and nothing else: no configuration,
 # hook, attribute, index or ignore file of the agent's affects the patch.
@@ -30,7 +26,16 @@ export GIT_DIR=$own/git GIT_WORK_TREE=$PWD GIT_CONFIG_NOSYSTEM=1 HOME=$own XDG_C
 mkdir -p "$GIT_DIR"/{objects/info,objects/pack,refs,info}
 echo 'ref: refs/heads/none' > "$GIT_DIR/HEAD"
 echo '* -text -filter -ident !eol !diff !working-tree-encoding' > "$GIT_DIR/info/attributes"
-borrow() { echo "$PWD/.git/objects" > "$GIT_DIR/objects/info/alternates"; }
+# $own/submodules has three fields for each: its path, its tree and the folder of its objects.
+each_submodule() {
+    while IFS= read -rd '' path && read -rd '' subtree && IFS= read -rd '' objects; do
+        "$1"
+    done < "$own/submodules"
+}
+objects_of() { echo "$objects"; }
+borrow() { { echo "$PWD/.git/objects"; each_submodule objects_of; } > "$GIT_DIR/objects/info/alternates"; }
+# A submodule's files count as the repository's own.
+graft() { git update-index --force-remove -- "$path"; git read-tree --prefix="$path/" "$subtree"; }
 files() {
     while IFS= read -rd '' path; do
         if [[ $path == */ ]]; then  # a repository inside the repository
@@ -51,9 +56,16 @@ difference() { git diff-index --cached --binary --patch --ignore-submodules "$1"
 """
 
 _LIST_IGNORE_FILES = r"""
+if [[ -f .gitmodules ]]; then
+    env -u GIT_DIR -u GIT_WORK_TREE git submodule --quiet foreach --recursive '
+        printf "%s\0" "$displaypath" "$(git rev-parse "HEAD^{tree}")" \
+            "$(cd "$(git rev-parse --git-path objects)" && pwd)"' || true
+fi > "$own/submodules"
 borrow
 git --git-dir=.git rev-parse 'HEAD^{tree}' > "$own/tree"
 git read-tree "$(< "$own/tree")"
+each_submodule graft
+git write-tree > "$own/grafted"
 {
     printf '%s\0' .git/info/exclude
     git ls-files -z --cached --others --exclude-standard -- .gitignore '*/.gitignore'
@@ -65,8 +77,9 @@ done > "$own/rules"
 _RECORD_START = r"""
 refresh
 stage
-difference "$(< "$own/tree")" > "$own/patch"
+difference "$(< "$own/grafted")" > "$own/patch"
 untracked --ignored --directory > "$own/present"
+date +%s.%N > "$own/time"
 """
 
 _COLLECT = r"""
@@ -77,10 +90,9 @@ else
     borrow
 fi
 git read-tree "$tree"
-if [[ -s $own/uncommitted ]]; then
-    git apply --cached --whitespace=nowarn "$own/uncommitted"
-    tree=$(git write-tree)
-fi
+each_submodule graft
+if [[ -s $own/uncommitted ]]; then git apply --cached --whitespace=nowarn "$own/uncommitted"; fi
+if [[ -s $own/uncommitted || -s $own/submodules ]]; then tree=$(git write-tree); fi
 refresh
 # Before git spends minutes on compressing it.
 huge=$(untracked --modified | files | xargs -0 sh -c 'find "$@" -prune -type f -size "+$0c"' "$limit")
@@ -93,6 +105,11 @@ if [[ -f .git/index ]]; then  # listing the artefacts twice makes `uniq -u` subt
 fi
 difference "$tree" > "$own/patch"
 echo "$tree" > "$own/tree"
+{
+    untracked --ignored --directory
+    git ls-files -z --stage | sed -zn 's/^160000[^\t]*\t//p'  # submodules that git could not read
+} | sed -z 's|^|./|' | xargs -0 sh -c '[ $# = 0 ] || find "$@" \( '"$caches"' \) -prune -o \
+    ! -type d -newermt "@$0" -print0' "$since" 2> /dev/null | head -c 1000000 > "$own/left" || true
 """
 
 _AS_BINARY = r"""
@@ -112,6 +129,9 @@ class StartingState:
     """The repository's ignore rules, as one file."""
     artefacts: tuple[bytes, ...]
     """The ignored files and folders that were there already."""
+    submodules: bytes
+    time: str
+    """By the sandbox's clock."""
 
 
 class _PrivateGit:
@@ -135,18 +155,22 @@ def record_start(sandbox: Sandbox) -> StartingState:
     """Read the state that the agent starts in, which its patch will be taken against."""
     git = _PrivateGit(sandbox)
     _require_success(git.run(_LIST_IGNORE_FILES))
-    ignored = _as_one_file(git.read("rules")) + _CACHES
+    ignored = as_one_file(git.read("rules")) + CACHES
     git.write("ignored", ignored)
     _require_success(git.run(_RECORD_START))
-    artefacts = tuple(git.read("present").split(b"\0")[:-1])
     start = StartingState(
-        git.read("tree").decode().strip(), git.read("patch", _MAX_PACK_BYTES), ignored, artefacts
+        tree=git.read("tree").decode().strip(),
+        uncommitted=git.read("patch", _MAX_PACK_BYTES),
+        ignored=ignored,
+        artefacts=tuple(git.read("present").split(b"\0")[:-1]),
+        submodules=git.read("submodules"),
+        time=git.read("time").decode().strip(),
     )
     sandbox.run(f"rm -rf {quote(git.folder)}", timeout=_GIT_SECONDS)
     return start
 
 
-def collect_patch(sandbox: Sandbox, start: StartingState, environment: Environment) -> bytes:
+def collect_patch(sandbox: Sandbox, start: StartingState, environment: Environment) -> Submission:
     """The difference between the files now and at the start, whatever the agent has done to git.
 
     `environment` is started only if the agent has destroyed the repository's objects.
@@ -156,15 +180,21 @@ def collect_patch(sandbox: Sandbox, start: StartingState, environment: Environme
     try:
         git.write("ignored", start.ignored)
         git.write("uncommitted", start.uncommitted)
-        git.write("artefacts", _never_staged(start.artefacts))
-        script = f"tree={start.tree} limit={MAX_PATCH_BYTES} too_large={errno.EFBIG}{_COLLECT}"
+        git.write("artefacts", caches_and(start.artefacts))
+        git.write("submodules", start.submodules)
+        caches = " -o ".join(f"-name {quote(rule.rstrip('/'))}" for rule in CACHES.decode().split())
+        script = (
+            f"tree={start.tree} since={start.time} caches={quote(caches)} "
+            f"limit={MAX_PATCH_BYTES} too_large={errno.EFBIG}{_COLLECT}"
+        )
         done = git.run(script)
         if not done.ok and done.exit_code != errno.EFBIG:
-            git.write("pack", _objects(start.tree, environment))
+            git.write("pack", _objects(start, environment))
             done = git.run(script)
         if not done.ok:
             raise OSError(done.exit_code, done.text[-500:])
-        return _as_utf8(git.read("patch"), git)
+        left_out = (path.decode(errors="replace")[2:] for path in git.read("left").split(b"\0")[:-1])
+        return Submission(_as_utf8(git.read("patch"), git), left_out=tuple(sorted(left_out)))
     except OSError as error:
         if error.errno == errno.EFBIG:
             raise TrialEnded("patch_too_large", f"The patch is over {MAX_PATCH_BYTES >> 20} MiB.") from error
@@ -176,10 +206,14 @@ def _require_success(done: Completed) -> None:
         raise InfraError(f"The state of the task's git repository cannot be read: {done.text[-500:]}")
 
 
-def _objects(tree: str, environment: Environment) -> bytes:
+def _objects(start: StartingState, environment: Environment) -> bytes:
     with closing(environment.start()) as sandbox:
         git = _PrivateGit(sandbox)
-        _require_success(git.run(f'borrow; echo {tree} | git pack-objects -q --revs --stdout > "$own/pack"'))
+        git.write("submodules", start.submodules)
+        trees = " ".join([start.tree, *(tree.decode() for tree in start.submodules.split(b"\0")[1::3])])
+        _require_success(
+            git.run(f'borrow; printf "%s\\n" {trees} | git pack-objects -q --revs --stdout > "$own/pack"')
+        )
         return git.read("pack", _MAX_PACK_BYTES)
 
 
@@ -193,36 +227,3 @@ def _as_utf8(patch: bytes, git: _PrivateGit) -> bytes:
 
 def _is_utf8(data: bytes) -> bool:
     return data.decode(errors="ignore").encode() == data
-
-
-def _as_one_file(listing: bytes) -> bytes:
-    """Ignore files, given as path and content, as one file at the top. Deeper rules come last."""
-    fields = listing.split(b"\0")
-    files = [
-        (b"" if path == b".git/info/exclude" else posixpath.dirname(path), content)
-        for path, content in zip(fields[::2], fields[1::2], strict=False)
-    ]
-    files.sort(key=lambda file: len(file[0]))
-    return b"".join(rule + b"\n" for folder, content in files for rule in _rules_from_top(folder, content))
-
-
-def _rules_from_top(folder: bytes, content: bytes) -> Iterator[bytes]:
-    for rule in content.removeprefix(b"\xef\xbb\xbf").splitlines():
-        if not rule.strip() or rule.startswith(b"#"):
-            continue
-        if not folder:
-            yield rule
-            continue
-        negation = b"!" if rule.startswith(b"!") else b""
-        pattern = rule.removeprefix(negation)
-        anywhere = b"" if b"/" in pattern.rstrip(b"/ ") else b"**/"
-        yield negation + _literally(folder) + b"/" + anywhere + pattern.removeprefix(b"/")
-
-
-def _never_staged(artefacts: tuple[bytes, ...]) -> bytes:
-    rules = [*_CACHES.splitlines(), *map(_literally, artefacts)]
-    return b"\n".join(rules) + b"\n"
-
-
-def _literally(path: bytes) -> bytes:
-    return b"/" + re.sub(rb"[\\*?[ ]", rb"\\\g<0>", path).replace(b"\n", b"?")

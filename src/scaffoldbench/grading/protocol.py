@@ -35,6 +35,8 @@ class Submission:
     patch: bytes | None = None
     verdict: Verdict | None = None
     """From a verifier that must judge the sandbox itself, before it is removed."""
+    left_out: tuple[str, ...] = ()
+    """The files that the agent wrote and the patch does not hold, because git ignores them."""
 
 
 class Verifier(Protocol):

@@ -1,13 +1,13 @@
 """Calling a model for a trial: limits, rate limits, the run's budget, retries and the trace."""
 
 import json
-import time
 from collections import Counter
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import NoReturn
 
+from scaffoldbench import clock
 from scaffoldbench.cancellation import EitherEvent
 from scaffoldbench.config import Spec
 from scaffoldbench.errors import (
@@ -101,14 +101,14 @@ class LiveSession:
         """The request as it was sent, its reply, and the seconds of the attempt that succeeded."""
         concurrency, giving_up = self._concurrency(model), self._giving_up()
         failures: Counter[FailureKind] = Counter()
-        asked_at = time.monotonic()
+        asked_at = clock.now()
         while True:
             with concurrency.slot(giving_up):
                 reserved = self.budget.reserve(bound.most, bound.least, giving_up)
                 sent = bound.within(reserved, request)
-                sent_at = time.monotonic()
+                sent_at = clock.now()
                 outcome = self._attempt(model, sent, reserved)
-                seconds = time.monotonic() - sent_at
+                seconds = clock.now() - sent_at
                 if isinstance(outcome, Reply):
                     concurrency.succeeded()
                     self.ledger.charge(outcome.bill)
@@ -122,7 +122,7 @@ class LiveSession:
                 if outcome.kind == "rate_limit":
                     concurrency.throttled(sent_at, delay)
             concurrency.has_answered |= outcome.kind == "outage"
-            if self._is_final(outcome, failures, time.monotonic() - asked_at, concurrency):
+            if self._is_final(outcome, failures, clock.now() - asked_at, concurrency):
                 _give_up(model, outcome, failures.total(), concurrency)
             giving_up.wait(delay)
 

@@ -3,12 +3,12 @@
 import json
 import re
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from scaffoldbench import clock
 from scaffoldbench.model.failure import CallFailed, classify_error
 from scaffoldbench.model.prices import price
 from scaffoldbench.model.settings import ModelSettings
@@ -98,8 +98,8 @@ class Attempt:
         # A blocked read cannot be interrupted, so it runs on a thread that can be abandoned.
         reader = threading.Thread(target=self._read, args=(open_stream,), name="model-call", daemon=True)
         reader.start()
-        deadline = time.monotonic() + _MAX_TIMEOUTS * self._accumulator.settings.timeout
-        while reader.is_alive() and not cancel.is_set() and time.monotonic() < deadline:
+        deadline = clock.now() + _MAX_TIMEOUTS * self._accumulator.settings.timeout
+        while reader.is_alive() and not cancel.is_set() and clock.now() < deadline:
             reader.join(_POLL_SECONDS)
         with self._feeding:
             self._is_over = True

@@ -1,16 +1,17 @@
 """The clock that a trial's time limit is measured by."""
 
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from scaffoldbench import clock
 
 
 class TrialClock:
     """Elapsed time, less the waits that are not the agent's doing. Overlapping waits are subtracted once."""
 
     def __init__(self) -> None:
-        self._started = time.monotonic()
+        self._started = clock.now()
         self._pauses = 0
         self._paused_at = 0.0
         self._excluded = 0.0
@@ -21,13 +22,13 @@ class TrialClock:
     @property
     def seconds(self) -> float:
         with self._lock:
-            return (self._paused_at if self._pauses else time.monotonic()) - self._started - self._excluded
+            return (self._paused_at if self._pauses else clock.now()) - self._started - self._excluded
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         with self._lock:
             if not self._pauses:
-                self._paused_at, self._counted = time.monotonic(), []
+                self._paused_at, self._counted = clock.now(), []
             self._pauses += 1
         try:
             yield
@@ -35,12 +36,12 @@ class TrialClock:
             with self._lock:
                 self._pauses -= 1
                 if not self._pauses:
-                    self._excluded += time.monotonic() - self._paused_at
+                    self._excluded += clock.now() - self._paused_at
 
     def count_last(self, seconds: float) -> None:
         """Count the last `seconds` of the current pause after all, as when a model call has succeeded."""
         with self._lock:
-            end = time.monotonic()
+            end = clock.now()
             start = max(end - seconds, self._paused_at)
             while self._counted and self._counted[-1][1] > start:
                 earlier_start, earlier_end = self._counted.pop()

@@ -2,9 +2,9 @@
 
 import json
 import re
-import time
 from typing import Any
 
+from scaffoldbench import clock
 from scaffoldbench.sandbox.protocol import Process
 
 _HEADER = re.compile(rb"Content-Length: *(\d+)\r\n(?:[^\r\n]+\r\n)*\r\n", re.IGNORECASE)
@@ -27,7 +27,7 @@ class JsonRpcClient:
         self._send(method=method, params=params)
 
     def request(self, method: str, params: dict[str, Any], timeout: float) -> Any:
-        deadline = time.monotonic() + timeout
+        deadline = clock.now() + timeout
         self._last_id += 1
         self._send(id=self._last_id, method=method, params=params)
         while True:
@@ -64,12 +64,12 @@ class JsonRpcClient:
             raise ServerError("its answer was not JSON") from error
 
     def _read_more(self, deadline: float) -> None:
+        if (seconds := deadline - clock.now()) <= 0:
+            raise ServerError("it did not answer in time")
         try:
-            if (seconds := deadline - time.monotonic()) <= 0:
-                raise TimeoutError
             data = self._process.receive(seconds)
-        except TimeoutError as error:
-            raise ServerError("it did not answer in time") from error
+        except TimeoutError:
+            return
         if not data:
             raise ServerError("it has ended")
         self._received += data

@@ -1,8 +1,8 @@
 """One conversation of an outside agent, written to the trace as our own loop would have written it."""
 
-import time
 from collections.abc import Hashable, Sequence
 
+from scaffoldbench import clock
 from scaffoldbench.context.turns import with_blocks
 from scaffoldbench.gateway.reasoning import fingerprint
 from scaffoldbench.model.protocol import ModelSession
@@ -109,7 +109,7 @@ class History:
             return
         self._add_turn(reply.message)
         self._replies.add(fingerprint(reply.message))
-        self._reply, self._replied_at = reply.message, time.monotonic()
+        self._reply, self._replied_at = reply.message, clock.now()
         self._unanswered |= {call.id: call for call in reply.message.calls}
         self.estimator.observe(request, reply)
 
@@ -151,7 +151,7 @@ class History:
         ]
         for call, result in answered:
             # We see only the time between two calls, which the step's tools share.
-            seconds = (time.monotonic() - self._replied_at) / len(answered)
+            seconds = (clock.now() - self._replied_at) / len(answered)
             fields = result.model_dump(include={"is_error", "kind", "path"})
             self._trace.write(ToolRun(call=call, seconds=seconds, details={"inferred": True}, **fields))
         self._trace.turn(message)

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from scaffoldbench import clock
 from scaffoldbench.agent.agent_table import AgentSettings
 from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.config import Spec
@@ -14,7 +15,7 @@ from scaffoldbench.errors import FatalInfraError, InfraError, LastingInfraError,
 from scaffoldbench.formatting import printable
 from scaffoldbench.gateway.gateway import Gateway, Policy
 from scaffoldbench.gateway.headers import Caller
-from scaffoldbench.gateway.http import HttpRequest
+from scaffoldbench.gateway.http import KEEP_ALIVE_SECONDS, HttpRequest
 from scaffoldbench.gateway.protocol import ApiError
 from scaffoldbench.gateway.request_builder import Headings
 from scaffoldbench.model.protocol import Model, ModelSession
@@ -61,6 +62,7 @@ class ProgramAgent:
             )
             env = self._variables(folder, session.model)
             relay = Relay(sandbox, folder, self._settings.command, env, f"{folder}/output")
+        suspended_before = clock.suspended_seconds()
         try:
             with closing(relay):
                 status = _serve(relay, gateway, conversations, session)
@@ -81,6 +83,8 @@ class ProgramAgent:
             return end_of(cause or TrialEnded("done"))
         how = "was lost" if status is None else f"exited with status {status}"
         detail = f"The agent {how}. Its last output: {_last_lines(output) or 'none'}"
+        if (pause := clock.suspended_seconds() - suspended_before) > KEEP_ALIVE_SECONDS:
+            raise InfraError(f"The run was suspended for {pause:.0f} s, so no call was answered. {detail}")
         if not gateway.requests and not _has_worked(sandbox, f"{folder}/task.md"):
             raise LastingInfraError(f"`{self.scaffold.name}` could not start. {detail}")
         return End(stop="agent_failed", detail=detail)

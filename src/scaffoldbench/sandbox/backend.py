@@ -36,6 +36,9 @@ class LaunchOptions:
     """`host` is for builds, which need the same package index and proxy as this machine."""
     background: bool = False
     mounts: tuple[Mount, ...] = ()
+    limited: bool = True
+    """Whether the runner's limits apply, and a container's privileges are reduced."""
+    capabilities: tuple[str, ...] = ()
 
 
 class Stream:

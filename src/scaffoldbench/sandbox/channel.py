@@ -4,11 +4,11 @@ import contextlib
 import re
 import secrets
 import shlex
-import time
 from collections.abc import Callable
 from functools import cache
 from importlib import resources
 
+from scaffoldbench import clock
 from scaffoldbench.sandbox.backend import Stream
 from scaffoldbench.sandbox.capped_output import CappedOutput
 from scaffoldbench.sandbox.protocol import Completed, SandboxBroken
@@ -61,13 +61,13 @@ class Channel:
         if not self._begin(b"run", command):
             return Completed(KILLED, _RESET_NOTICE)
         output = CappedOutput(max_output)
-        deadline = time.monotonic() + timeout
-        while not (event := self._next(output.add, min(deadline, time.monotonic() + POLL_SECONDS))):
-            if time.monotonic() >= deadline or output.omitted > FLOOD_BYTES:
+        deadline = clock.now() + timeout
+        while not (event := self._next(output.add, min(deadline, clock.now() + POLL_SECONDS))):
+            if clock.now() >= deadline or output.omitted > FLOOD_BYTES:
                 break
             self._request(b"poll")
         killed = event is None
-        is_late = time.monotonic() >= deadline
+        is_late = clock.now() >= deadline
         if killed:
             self._request(b"kill")
         word, status = event or self._expect(output.add)
@@ -96,9 +96,9 @@ class Channel:
     def _begin(self, verb: bytes, argument: bytes) -> bool:
         """Send a request. `False` if the server died after reading it: it may have run, so is not resent."""
         self._request(verb, argument)
-        deadline = time.monotonic() + GRACE_SECONDS
-        while time.monotonic() < deadline:
-            match self._next(_ignore, time.monotonic() + POLL_SECONDS):
+        deadline = clock.now() + GRACE_SECONDS
+        while clock.now() < deadline:
+            match self._next(_ignore, clock.now() + POLL_SECONDS):
                 case (b"start", _):
                     return True
                 case (b"broken", _):
@@ -129,7 +129,7 @@ class Channel:
             raise Unresponsive from error
 
     def _expect(self, sink: Sink) -> tuple[bytes, int]:
-        if event := self._next(sink, time.monotonic() + GRACE_SECONDS):
+        if event := self._next(sink, clock.now() + GRACE_SECONDS):
             return event
         raise Unresponsive
 
@@ -138,12 +138,12 @@ class Channel:
         while not (found := self._status_line.search(self._pending)):
             sink(self._pending[:-_LONGEST_LINE])
             self._pending = self._pending[-_LONGEST_LINE:]
-            if (seconds := deadline - time.monotonic()) <= 0:
+            if (seconds := deadline - clock.now()) <= 0:
                 return None
             try:
                 self._pending += self._stream.receive(seconds)
             except TimeoutError:
-                return None
+                continue  # a suspension ends the wait, and does not bring the deadline nearer
             except EOFError:
                 sink(self._pending)
                 raise

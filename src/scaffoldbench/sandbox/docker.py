@@ -14,6 +14,7 @@ from scaffoldbench.sandbox.backend import LaunchOptions, Mount, ProgressCallback
 from scaffoldbench.sandbox.docker_container import Container
 from scaffoldbench.sandbox.docker_engine import OWNER_LABEL, Engine, engine_errors
 from scaffoldbench.sandbox.docker_images import REPOSITORY, Images, platform_of
+from scaffoldbench.sandbox.full_disk import free_bytes
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.owner import Owner
 from scaffoldbench.sandbox.settings import SandboxSettings
@@ -93,7 +94,7 @@ class DockerBackend:
     def free_bytes(self) -> int | None:
         is_local = self.engine.api.base_url == "http+docker://localhost"
         try:
-            return shutil.disk_usage(self.engine.info["DockerRootDir"]).free if is_local else None
+            return free_bytes(self.engine.info["DockerRootDir"]) if is_local else None
         except OSError:  # the engine is in a virtual machine
             return None
 

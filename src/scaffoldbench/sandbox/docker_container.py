@@ -21,25 +21,32 @@ _NETWORK_MODES = {"off": "none", "on": "default", "host": "host"}
 
 
 def _host_config(engine: Engine, settings: SandboxSettings, launch: LaunchOptions) -> Any:
-    can_limit_cpus = engine.info.get("CpuCfsQuota", True)
     return engine.api.create_host_config(
         auto_remove=True,
         network_mode=_NETWORK_MODES[launch.network],
         cpu_shares=256 if launch.background else None,  # a quarter of the usual weight
-        mem_limit=int(settings.memory),
-        memswap_limit=int(settings.memory),
-        nano_cpus=int(min(settings.cpus, engine.info["NCPU"]) * 1e9) if can_limit_cpus else None,
-        pids_limit=settings.pids,
-        ulimits=[
+        mounts=[Mount(m.path, m.source, read_only=not m.writable, no_copy=True) for m in launch.mounts],
+        cap_add=list(launch.capabilities),
+        init=False,  # the shell must be process 1, which nothing inside can kill
+        log_config=LogConfig(type="none"),
+        **(_limits(engine, settings) if launch.limited else {}),
+    )
+
+
+def _limits(engine: Engine, settings: SandboxSettings) -> dict[str, Any]:
+    can_limit_cpus = engine.info.get("CpuCfsQuota", True)
+    return {
+        "mem_limit": int(settings.memory),
+        "memswap_limit": int(settings.memory),
+        "nano_cpus": int(min(settings.cpus, engine.info["NCPU"]) * 1e9) if can_limit_cpus else None,
+        "pids_limit": settings.pids,
+        "ulimits": [
             Ulimit(name="core", soft=0, hard=0),
             Ulimit(name="fsize", soft=int(settings.disk), hard=int(settings.disk)),
         ],
-        mounts=[Mount(m.path, m.source, read_only=not m.writable, no_copy=True) for m in launch.mounts],
-        cap_drop=["MKNOD", "NET_RAW"],
-        security_opt=["no-new-privileges"],
-        init=False,  # the shell must be process 1, which nothing inside can kill
-        log_config=LogConfig(type="none"),
-    )
+        "cap_drop": ["MKNOD", "NET_RAW"],
+        "security_opt": ["no-new-privileges"],
+    }
 
 
 class Container:

@@ -8,7 +8,6 @@ import contextlib
 import importlib.util
 import os
 import platform
-import shutil
 import signal
 import socket
 import subprocess
@@ -21,6 +20,7 @@ from scaffoldbench.errors import InfraError
 from scaffoldbench.files import cache_dir, content_hash
 from scaffoldbench.sandbox import bubblewrap
 from scaffoldbench.sandbox.backend import SHELL, TMPDIR, LaunchOptions, Mount, Stream
+from scaffoldbench.sandbox.full_disk import free_bytes
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.owner import Owner, remove_tree
 from scaffoldbench.sandbox.settings import SandboxSettings
@@ -86,7 +86,7 @@ class LocalBackend:
         remove_tree(self._folder(snapshot))
 
     def free_bytes(self) -> int | None:
-        return shutil.disk_usage(self.owner.folder).free
+        return free_bytes(self.owner.folder)
 
     def cancel(self) -> None:
         """Nothing to do: every build runs in a sandbox, which the pool closes."""
@@ -104,6 +104,7 @@ class LocalInstance:
     def __init__(self, backend: LocalBackend, root: Path, launch: LaunchOptions) -> None:
         self._backend = backend
         self._root = root
+        self._limited = launch.limited
         self._shells: list[subprocess.Popen[bytes]] = []
         workdir = launch.workdir
         own = {"repo": workdir, "venv": "/opt/venv", "home": "/home/agent", "tmp": "/tmp", "private": TMPDIR}
@@ -192,6 +193,8 @@ class LocalInstance:
         remove_tree(self._root)
 
     def _limits(self) -> str:
+        if not self._limited:
+            return "-c 0"
         settings = self._backend.settings
         limits = f"-c 0 -f {settings.disk >> 10} -d {settings.memory >> 10}"
         # Before Linux 5.14, or outside a user namespace, `-u` counts all of the user's processes.

@@ -3,8 +3,9 @@
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from scaffoldbench.errors import InfraError, Interrupted
+from scaffoldbench.errors import FatalInfraError, InfraError, Interrupted
 from scaffoldbench.sandbox.backend import Backend, LaunchOptions
+from scaffoldbench.sandbox.full_disk import reports_full_disk, require_space
 from scaffoldbench.sandbox.protocol import SandboxBroken
 from scaffoldbench.sandbox.shell_sandbox import ShellSandbox
 
@@ -19,7 +20,7 @@ class Pool:
     def __init__(self, backend: Backend, *, disk_limit: int) -> None:
         self._backend = backend
         self._disk_limit = disk_limit
-        self._alive: set[ShellSandbox] = set()
+        self._alive: dict[ShellSandbox, LaunchOptions] = {}
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._removals = ThreadPoolExecutor(4, thread_name_prefix="sandbox-removal")
@@ -29,10 +30,14 @@ class Pool:
     def start(self, launch: LaunchOptions, *, activate: str = "") -> ShellSandbox:
         if self._closed.is_set():
             raise Interrupted("The run is ending.")
-        instance = self._backend.start(launch)
-        sandbox = ShellSandbox(instance, self._remove)
+        try:
+            instance = self._backend.start(launch)
+        except (InfraError, OSError) as error:
+            require_space(self._backend.free_bytes(), write_failed=reports_full_disk(repr(error).encode()))
+            raise
+        sandbox = ShellSandbox(instance, self._remove, self._backend.free_bytes)
         with self._lock:
-            self._alive.add(sandbox)
+            self._alive[sandbox] = launch
         try:
             if self._closed.is_set():
                 raise Interrupted("The run is ending.")
@@ -55,13 +60,13 @@ class Pool:
         self.close_sandboxes()
         self._removals.shutdown()
 
-    def _sandboxes(self) -> list[ShellSandbox]:
+    def _sandboxes(self) -> dict[ShellSandbox, LaunchOptions]:
         with self._lock:
-            return list(self._alive)
+            return dict(self._alive)
 
     def _remove(self, sandbox: ShellSandbox) -> None:
         with self._lock:
-            self._alive.discard(sandbox)
+            self._alive.pop(sandbox, None)
         try:
             removal = self._removals.submit(sandbox.remove)
             self._removing.add(removal)
@@ -70,20 +75,28 @@ class Pool:
             sandbox.remove()
 
     def _watch_disk(self, most_free: int | None) -> None:
-        """Abort sandboxes that exceed the disk limit, since few file systems give Docker a quota.
+        """Abort sandboxes that exceed the disk limit, and all of them if the disk is full.
 
-        Measuring a sandbox is slow, so it is done only after the free space has fallen.
+        Few file systems give Docker a quota. Measuring a sandbox is slow, so it is done only after the free
+        space has fallen.
         """
         while not self._closed.wait(REMOTE_WATCH_SECONDS if most_free is None else WATCH_SECONDS):
             try:
                 free = self._backend.free_bytes()
-                if free is not None and most_free is not None and free > most_free - self._disk_limit / 8:
+                if free is None or most_free is None or free <= most_free - self._disk_limit / 8:
+                    most_free = free
+                    self._enforce_disk_limit()
+                else:
                     most_free = max(most_free, free)
-                    continue
-                most_free = free
+                require_space(free)
+            except FatalInfraError as error:
                 for sandbox in self._sandboxes():
-                    if sandbox.instance.bytes_written() > self._disk_limit:
-                        limit = f"{self._disk_limit >> 20:,} MiB"
-                        sandbox.abort(SandboxBroken(f"the sandbox wrote more than its limit of {limit}"))
+                    sandbox.abort(error)
             except (InfraError, OSError):  # the engine is down, which its sandboxes will report
                 continue
+
+    def _enforce_disk_limit(self) -> None:
+        for sandbox, launch in self._sandboxes().items():
+            if launch.limited and sandbox.instance.bytes_written() > self._disk_limit:
+                limit = f"{self._disk_limit >> 20:,} MiB"
+                sandbox.abort(SandboxBroken(f"the sandbox wrote more than its limit of {limit} (`disk`)"))

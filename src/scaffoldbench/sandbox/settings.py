@@ -25,6 +25,10 @@ class SandboxSettings(Config):
     """Let a real model run in a local sandbox that bubblewrap does not isolate."""
     grading_network: bool = True
     """Grade SWE-bench rows with the network, as the official harness does."""
+    grading_limits: bool = False
+    """Grade SWE-bench rows under the limits above, which the official harness does not have."""
+    grading_capabilities: tuple[Annotated[str, Field(pattern="^[A-Z][A-Z_]+$")], ...] = ()
+    """Linux capabilities for the containers that grade patches. The official harness adds `SYS_ADMIN`."""
     image_budget_gb: float | None = Field(default=None, ge=0)
     """Above this total size, images that the run pulled and no longer needs are removed."""
     platform: str | None = Field(default=None, pattern=r"^\w+/\w+(/\w+)?$")

@@ -1,6 +1,7 @@
 """The implementation of `Sandbox` for both backends."""
 
 import errno
+import math
 import os
 import posixpath
 import shlex
@@ -13,6 +14,7 @@ from scaffoldbench.errors import InfraError, Interrupted
 from scaffoldbench.sandbox.backend import Instance, Stream
 from scaffoldbench.sandbox.capped_output import CappedOutput
 from scaffoldbench.sandbox.channel import GRACE_SECONDS, Channel, Unresponsive
+from scaffoldbench.sandbox.full_disk import reports_full_disk, require_space
 from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, SandboxBroken
 
 MAX_ARGUMENT_BYTES = 32 << 10
@@ -29,8 +31,14 @@ _REGULAR_ONLY = (
 class ShellSandbox:
     """Runs commands, and reads and writes files, through a `Channel` to a backend's `Instance`."""
 
-    def __init__(self, instance: Instance, on_close: Callable[["ShellSandbox"], None]) -> None:
+    def __init__(
+        self,
+        instance: Instance,
+        on_close: Callable[["ShellSandbox"], None],
+        free_bytes: Callable[[], int | None],
+    ) -> None:
         self.instance = instance
+        self._free_bytes = free_bytes
         self._on_close = on_close
         self._channel = Channel(instance.stream)
         self._exports = b""
@@ -78,7 +86,7 @@ class ShellSandbox:
                 return Completed(2, f"bash: the command cannot be stored: {error.strerror}\n".encode())
             script = _encode('eval "$(cat {0}; rm -f {0})"'.format(shlex.quote(path)))
         with self._exchange():
-            return self._channel.run(script, timeout=timeout, max_output=max_output)
+            return self._checked(self._channel.run(script, timeout=timeout, max_output=max_output))
 
     def read(self, path: str, *, limit: int = MAX_FILE_BYTES) -> bytes:
         script = f'{_check_path(path)}; LC_ALL=C; exec head -c {limit + 1} <"$path"'
@@ -96,7 +104,7 @@ class ShellSandbox:
             f' [[ -e {folder} ]] || mkdir -p -- {folder} || exit; exec cat >"$path"'
         )
         with self._exchange():
-            result = self._channel.feed(_encode(script), data)
+            result = self._checked(self._channel.feed(_encode(script), data))
         if not result.ok:
             raise _os_error(result, path)
 
@@ -148,6 +156,15 @@ class ShellSandbox:
         with self._exchange():
             self._channel.export(self._exports)
 
+    def _checked(self, result: Completed) -> Completed:
+        """Raises if the machine's disk is full, since the command may have lost what it wrote."""
+        free, write_failed = self._free_bytes(), reports_full_disk(result.output)
+        if free is None and write_failed:  # the engine is elsewhere, so ask the sandbox
+            asked = self._channel.run(b"stat -f -c '%a %S' .", timeout=SETUP_SECONDS, max_output=100)
+            free = math.prod(map(int, asked.output.split())) if asked.ok else None
+        require_space(free, write_failed=write_failed)
+        return result
+
     @contextmanager
     def _exchange(self) -> Iterator[None]:
         """Hold the channel for one exchange, and close the sandbox if the channel fails."""
@@ -165,6 +182,10 @@ class ShellSandbox:
                 raise
 
     def _diagnose(self, *, ended: bool) -> Exception:
+        try:
+            require_space(self._free_bytes())
+        except InfraError as full:
+            return full
         what = "ended" if ended else "stopped answering"
         if self.instance.failed_from_inside(ended=ended):
             return SandboxBroken(f"the sandbox's shell {what}")

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol, Self
+from typing import Literal, Protocol, Self, runtime_checkable
 from weakref import WeakKeyDictionary
 
 from scaffoldbench.sandbox.backend import Backend, LaunchOptions, ProgressCallback
@@ -31,6 +31,18 @@ class Environment(Protocol):
         """Remove a snapshot. Sandboxes that were started from it carry on."""
 
 
+@runtime_checkable
+class _StartsTests(Protocol):
+    def start_tests(self, *, network: bool, official: bool) -> Sandbox: ...
+
+
+def start_tests(environment: Environment, *, network: bool, official: bool) -> Sandbox:
+    """A sandbox for grading. An `official` one has no limit that the official SWE-bench harness lacks."""
+    if isinstance(environment, _StartsTests):
+        return environment.start_tests(network=network, official=official)
+    return environment.start(network=network)  # a user's wrapper has only the public methods
+
+
 @dataclass(frozen=True)
 class _Image:
     id: str
@@ -40,15 +52,21 @@ class _Image:
     _agent: InstalledAgent = field(default_factory=InstalledAgent)
 
     def start(self, *, network: bool = False, background: bool = False) -> Sandbox:
-        env = self.recipe.env | self._agent.env
-        launch = LaunchOptions(
-            self.id, self.recipe.workdir, env, "on" if network else "off", background, self._agent.mounts
-        )
+        return self._environments._start(self, replace(self._launch(network), background=background))
+
+    def start_tests(self, *, network: bool, official: bool) -> Sandbox:
+        settings = self._environments._settings
+        limited, capabilities = settings.grading_limits or not official, settings.grading_capabilities
+        launch = replace(self._launch(network), limited=limited, capabilities=capabilities)
         return self._environments._start(self, launch)
 
     def discard(self) -> None:
         if self._is_snapshot:
             self._environments.backend.discard(self.id)
+
+    def _launch(self, network: bool) -> LaunchOptions:
+        env, mounts = self.recipe.env | self._agent.env, self._agent.mounts
+        return LaunchOptions(self.id, self.recipe.workdir, env, "on" if network else "off", mounts=mounts)
 
 
 class Environments:
@@ -56,7 +74,7 @@ class Environments:
 
     def __init__(self, backend: Backend, settings: SandboxSettings, progress: ProgressCallback) -> None:
         self.backend = backend
-        self._has_budget = settings.image_budget_gb is not None
+        self._settings = settings
         self._pool = Pool(backend, disk_limit=settings.disk)
         self._builder = Builder(backend, self._pool, progress, settings.build_timeout)
         self._installer = AgentInstaller(backend, self._pool, self._builder, settings, progress)
@@ -114,7 +132,8 @@ class Environments:
 
     def release(self, recipe: Recipe) -> None:
         """Mark the recipe as no longer needed, so that its images can be removed to meet the disk budget."""
-        if self._has_budget and (layers := self._layers.pop(repr(recipe), None)):
+        has_budget = self._settings.image_budget_gb is not None
+        if has_budget and (layers := self._layers.pop(repr(recipe), None)):
             self._prepared.pop(repr(recipe), None)
             self._pool.finish_removals()
             self.backend.release(layers, keep={image for kept in [*self._layers.values()] for image in kept})

@@ -30,6 +30,16 @@ git config user.name scaffoldbench && git config user.email scaffoldbench@localh
 git add --all --force && git commit --quiet --allow-empty --no-verify --message 'Initial commit' &&
 git repack -adq
 """
+# The seeded files must not stand out by their times, nor survive unseeded in Python's caches.
+_HIDE_SEED = r"""
+find . -name .git -prune -o -name __pycache__ -prune -exec rm -rf {} + || exit
+if [[ -n $from_source ]]; then
+    find . -name .git -prune -o -exec touch -h -d @1600000000 {} +
+else  # what the image built, which git ignores, stays older and so is built again
+    { git ls-files -z --cached --others --exclude-standard; find . -name .git -prune -o -type d -print0; } |
+        xargs -0 touch -c -h -d "@$(date +%s)" --
+fi
+"""
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
@@ -83,7 +93,8 @@ class Builder:
 
     def _layer(self, parent: str, recipe: Recipe, step: Callable[[Sandbox, Recipe], None]) -> str:
         """Find or build one layer. The name of `step` is in the cache key: renaming it changes image ids."""
-        key = content_hash(LAYER_VERSION, parent, step.__name__, recipe.hash)
+        seeding = [_HIDE_SEED] if recipe.seed_patch else []
+        key = content_hash(LAYER_VERSION, parent, step.__name__, recipe.hash, *seeding)
         launch = LaunchOptions(
             parent, recipe.workdir, recipe.env, "off" if step == self._make_repository else "host"
         )
@@ -126,10 +137,11 @@ class Builder:
             sandbox.write(patch, recipe.seed_patch)
             script = "git apply --whitespace=nowarn {0} && rm {0}".format(shlex.quote(patch))
             self._run(sandbox, "Applying the seed patch", script)
+            if not recipe.source:  # the image's own history would show the seeded bug as a change
+                self._run(sandbox, "git init", "rm -rf .git && git init -q")
+            self._run(sandbox, "touch", f"from_source={'yes' if recipe.source else ''}{_HIDE_SEED}")
         if recipe.source or recipe.seed_patch:
-            # Start a new repository: the image's own history would show the seeded bug as a change.
-            reinit = "" if recipe.source else "rm -rf .git && git init -q || exit\n"
-            self._run(sandbox, "git commit", reinit + _COMMIT)
+            self._run(sandbox, "git commit", _COMMIT)
         for command in recipe.setup:
             self._run(sandbox, f"The setup command `{command}`", f"{recipe.activate}\n{command}")
 

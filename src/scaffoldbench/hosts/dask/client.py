@@ -104,10 +104,16 @@ class RemoteEnvironment(_Remote):
     id: str
 
     def start(self, *, network: bool = False, background: bool = False) -> "RemoteSandbox":
-        return RemoteSandbox(self.worker, *self.worker.call("start", self.number, network, background))
+        return self._start("start", network=network, background=background)
+
+    def start_tests(self, *, network: bool, official: bool) -> "RemoteSandbox":
+        return self._start("start_tests", network=network, official=official)
 
     def discard(self) -> None:
         self._drop("discard")
+
+    def _start(self, method: str, **options: bool) -> "RemoteSandbox":
+        return RemoteSandbox(self.worker, *self.worker.call("start", self.number, method, options))
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,8 @@ class WorkerServer:
     def release(self, recipe: Recipe) -> None:
         self._environments.release(self._recipes[repr(recipe)])
 
-    def start(self, environment: int, network: bool, background: bool) -> tuple[int, str, str]:
-        sandbox = self._objects[environment].start(network=network, background=background)
+    def start(self, environment: int, method: str, options: dict[str, bool]) -> tuple[int, str, str]:
+        sandbox = getattr(self._objects[environment], method)(**options)
         return self._keep(sandbox), sandbox.workdir, sandbox.tmpdir
 
     def snapshot(self, sandbox: int) -> tuple[int, str]:
