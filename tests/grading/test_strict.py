@@ -8,8 +8,6 @@ import pytest
 from scaffoldbench.errors import InfraError
 from scaffoldbench.grading import swebench
 from scaffoldbench.grading.choose import run_hidden_tests, verifier_for
-from scaffoldbench.grading.tampering import strip_machinery
-from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.task.hidden_tests import CommandTests
 from tests.support import calculator
 from tests.support.calculator import ALL_PASS_HOOK, FILES, FIXED, HIDDEN, diff, own_task, row_task
@@ -374,11 +372,3 @@ def test_silence_is_no_pass_beside_a_failure_that_gold_lacks():
         (False, True),
         "1 expected test did not pass: adds (missing)",
     )
-
-
-@pytest.mark.parametrize(
-    ("path", "is_machinery"), [("app/tests.py", True), ("src/foo_test.rs", True), ("app/api_spec.py", False)]
-)
-def test_grading_knows_tests_by_the_same_conventions_as_navigation(path, is_machinery):
-    assert is_test(path)
-    assert strip_machinery(own_task(), diff({path: "x = 1\n"})).paths == [path] * is_machinery

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaffoldbench.grading.swebench import grade_log
-from scaffoldbench.grading.tampering import strip_machinery
 from scaffoldbench.task.swebench_harness import OfficialGrader
 from tests.support.calculator import FIXED, diff, row_task
 
@@ -53,34 +52,6 @@ def test_no_log_raises_and_a_log_is_never_resolved_only_strictly(results, parser
     verdict = graded(results, log_parser=f"parse_log_{parser}")
     assert verdict.resolved <= verdict.resolved_official
     assert verdict.resolved or verdict.reason
-
-
-@pytest.mark.parametrize(
-    "path",
-    [
-        "pkg/conftest.py",
-        "sitecustomize.py",
-        "src/hook.pth",
-        "setup.cfg",
-        "pytest.py",
-        "_pytest/__init__.py",
-        "x.egg-info/entry_points.txt",
-        "tests/helpers.py",
-        "pkg/a_test.go",
-        "jest.config.js",
-        "scripts/check",
-    ],
-)
-def test_machinery_is_stripped(path):
-    stripped = strip_machinery(row_task(command="./scripts/check"), diff({path: "x\n"} | FIXED))
-    assert (stripped.patch, stripped.paths) == (diff(FIXED), [path])
-
-
-@pytest.mark.parametrize(
-    "path", ["django/test/client.py", "src/_pytest/main.py", "latest_news.py", "README.md"]
-)
-def test_product_code_is_not(path):
-    assert strip_machinery(row_task(), diff({path: "x\n"})).paths == []
 
 
 def test_the_official_code_loads_without_its_heavy_imports_or_a_dotenv_file(tmp_path):

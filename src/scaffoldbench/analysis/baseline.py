@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, Self
 
-from pydantic import Field, FiniteFloat, model_validator
+from pydantic import Field, FiniteFloat, NonNegativeInt, model_validator
 
+from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.analysis.summary import graded, missing_trials
 from scaffoldbench.config import suggest, validate
 from scaffoldbench.errors import InputError
@@ -36,6 +37,8 @@ class TaskResult(Record):
     solved: int = Field(ge=0)
     spend: dict[Measure, tuple[FiniteFloat, FiniteFloat]] = Field(default_factory=dict)
     """For each measure known of every attempt: its mean, and the mean of its logarithm."""
+    causes: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    """The failed attempts, by cause. A baseline that was set by an earlier release has none."""
 
     @model_validator(mode="after")
     def _solved_were_attempted(self) -> Self:
@@ -57,7 +60,8 @@ class TaskResult(Record):
                 logs = [math.log(max(value, _SMALLEST_FOR_LOG)) for value in known]
                 spend[measure] = round(fmean(known), 9), round(fmean(logs), 6)
         solved = sum(trial.resolved is True for trial in trials)
-        return cls(hash=trials[0].task_hash, attempts=len(trials), solved=solved, spend=spend)
+        causes = Counter(sorted(trial.cause for trial in trials if trial.cause))
+        return cls(hash=trials[0].task_hash, attempts=len(trials), solved=solved, spend=spend, causes=causes)
 
 
 class ArmResults(Record):
@@ -87,7 +91,7 @@ class Results(Record):
     @classmethod
     def of(cls, *runs: Run) -> Self:
         """One run, or several pooled. Where they differ in a task or a setting, the newest is used."""
-        runs = tuple(sorted(runs, key=lambda run: run.manifest.created_at))
+        runs = tuple(sorted(map(with_diagnoses, runs), key=lambda run: run.manifest.created_at))
         newest = runs[-1].manifest
         tasks = {task.id: task for run in runs for task in _usable_tasks(run)}
         return cls(

@@ -11,7 +11,15 @@ from scaffoldbench.analysis.estimators import (
     non_inferiority_p,
     ratio_difference_interval,
 )
-from scaffoldbench.analysis.pairing import Flip, LeftOut, Paired, Pairing, counterparts, what_differed
+from scaffoldbench.analysis.pairing import (
+    CauseChange,
+    Flip,
+    LeftOut,
+    Paired,
+    Pairing,
+    counterparts,
+    what_differed,
+)
 from scaffoldbench.analysis.power import more_tasks_needed
 from scaffoldbench.analysis.sequential import anytime_valid_p, confidence_sequence
 from scaffoldbench.analysis.significance import holm_correction, mcnemar_p, sign_flip_p
@@ -63,6 +71,7 @@ class Comparison(Record):
     usage_estimated: bool
     gained: list[Flip]
     lost: list[Flip]
+    causes: list[CauseChange]
     built_in_models: list[str]
     differences: list[str]
     """Other settings that differed, when two runs are compared."""
@@ -132,6 +141,7 @@ def compare(
                 usage_estimated=pairing.usage_estimated,
                 gained=pairing.flips(1),
                 lost=pairing.flips(-1),
+                causes=pairing.cause_changes(),
                 built_in_models=[a.info.model or a.info.label for a in arms if not a.info.measures_model],
                 differences=what_differed(first, second, pairing) if second else [],
                 left_out=pairing.left_out,

@@ -3,8 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from scaffoldbench.record.events import MAIN_SPAN, BaseEvent, Call, Compaction, Note, ToolRun, Turn
+from scaffoldbench.record.events import (
+    MAIN_SPAN,
+    BaseEvent,
+    Call,
+    Compaction,
+    Note,
+    PrefixStored,
+    ToolRun,
+    Turn,
+)
 from scaffoldbench.record.trace import Trace
+from scaffoldbench.sandbox.channel import KILLED
 
 DEPTHS = ("1-10", "11-25", "26-50", "51+")
 """The ranges of the main agent's steps by which tool calls and rule violations are counted."""
@@ -24,10 +34,23 @@ def count_events(trace: Trace) -> dict[str, int]:
             counts[key] += 1
         if isinstance(event, Note) and event.kind == "skill":
             counts.setdefault(f"skill_step.{event.details['name']}", step)
+    offered = {tool.name for prefix in trace.all(PrefixStored) for tool in prefix.tools}
+    counts["unknown_tool_calls"] = sum(_is_unknown(run, offered) for run in trace.all(ToolRun))
     counts["subagents"] = len({turn.span for turn in trace.all(Turn)} - {MAIN_SPAN})
     is_outside = any(note.kind == "agent_exit" for note in trace.all(Note))
     counts["never_called_model"] = int(is_outside and not trace.all(Call))
     return {key: count for key, count in sorted(counts.items()) if count}
+
+
+def was_killed(run: ToolRun) -> bool:
+    """Whether a command was killed, for its time, its output or its memory."""
+    return bool(run.details.get("timed_out")) or run.details.get("exit_code") == KILLED
+
+
+def _is_unknown(run: ToolRun, offered: set[str]) -> bool:
+    """A call without an id is written in the reply. An imported trace may not say what was offered."""
+    is_withheld = run.details.get("refused_by")
+    return bool(offered and run.call.id and run.is_error and not is_withheld) and run.call.name not in offered
 
 
 def _depth(step: int) -> str:
@@ -46,6 +69,10 @@ def _keys(event: BaseEvent, depth: str, compacted: bool) -> Iterator[str]:
             yield from ("tool_calls", f"tool_calls.{depth}")
             if compacted:
                 yield "tool_calls.after_compaction"
+            if was_killed(event):
+                yield "commands_killed"
+            if event.details.get("outcome") == "malformed":
+                yield "malformed_calls"
             if event.details.get("padding"):
                 yield "padding_calls"
             if event.details.get("refused_by"):

@@ -16,7 +16,15 @@ from numpy.typing import NDArray
 
 from scaffoldbench.analysis.baseline import Results, run_name
 from scaffoldbench.analysis.estimators import ALPHA, Floats
-from scaffoldbench.analysis.pairing import Flip, LeftOut, Paired, Pairing, counterparts, what_differed
+from scaffoldbench.analysis.pairing import (
+    CauseChange,
+    Flip,
+    LeftOut,
+    Paired,
+    Pairing,
+    counterparts,
+    what_differed,
+)
 from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_valid_p
 from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.analysis.significance import stratified_permutation_p, t_test_p
@@ -71,6 +79,7 @@ class ArmGate(Record):
     smallest_drop: float | None
     """The smallest drop in solve rate that would have failed. `None` if none would, or it did not pass."""
     fell: list[Flip]
+    causes: list[CauseChange]
     built_in_model: str | None
     usage_estimated: bool
     differences: list[str]
@@ -208,6 +217,7 @@ def _gate_arm(
         missing=missing,
         smallest_drop=_smallest_drop(paired, rules, alpha, arm) if status == "passed" else None,
         fell=pairing.flips(-1),
+        causes=pairing.cause_changes(),
         built_in_model=None if arm.measures_model else arm.model or arm.label,
         usage_estimated=pairing.usage_estimated,
         differences=what_differed(baseline, candidate, pairing),

@@ -1,5 +1,6 @@
 """Pairing two arms task by task for a paired test, and listing what else differed between them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, get_args
@@ -9,6 +10,7 @@ import numpy as np
 from scaffoldbench.analysis.baseline import ArmResults, Measure, Results, TaskResult, arm_keys
 from scaffoldbench.analysis.estimators import Floats, Ints, pass_hat_k
 from scaffoldbench.record.base import Record
+from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.record.differences import differences
 from scaffoldbench.record.manifest import ArmInfo
 
@@ -85,6 +87,15 @@ class Flip(Record):
     candidate: tuple[int, int]
 
 
+class CauseChange(Record):
+    """The share of trials that failed by one cause, in two arms. The deltas add up to the loss in pass@1."""
+
+    cause: str
+    baseline: float
+    candidate: float
+    delta: float
+
+
 @dataclass(frozen=True)
 class Pairing:
     """Two arms, the tasks that they share, and those that they do not."""
@@ -113,6 +124,26 @@ class Pairing:
     def usage_estimated(self) -> bool:
         return self.baseline.usage_estimated or self.candidate.usage_estimated
 
+    def cause_changes(self) -> list[CauseChange]:
+        """The causes whose share differs, the largest change first. None if no cause is known."""
+        old, new = (self._cause_shares(arm) for arm in (self.baseline, self.candidate))
+        changes = [
+            CauseChange(cause=cause, baseline=old[cause], candidate=new[cause], delta=delta)
+            for cause in sorted({*old, *new})
+            if (delta := round(new[cause] - old[cause], 12))
+        ]
+        is_known = any(change.cause != Cause.UNKNOWN for change in changes)
+        return sorted(changes, key=lambda change: -abs(change.delta)) if is_known else []
+
+    def _cause_shares(self, arm: ArmResults) -> defaultdict[str, float]:
+        """Each task weighs the same, as in pass@1."""
+        shares: defaultdict[str, float] = defaultdict(float)
+        for task in map(arm.tasks.__getitem__, self.task_ids):
+            unknown = task.attempts - task.solved - sum(task.causes.values())
+            for cause, trials in (*task.causes.items(), (Cause.UNKNOWN.value, unknown)):
+                shares[cause] += trials / task.attempts / len(self.task_ids)
+        return shares
+
     def flips(self, direction: int) -> list[Flip]:
         """The tasks that rose (1) or fell (-1), the largest change first."""
         changes = direction * self.numbers.gains()
@@ -140,14 +171,26 @@ def counterparts(baseline: Sequence[ArmInfo], candidate: Sequence[ArmInfo]) -> l
 def what_differed(baseline: Results, candidate: Results, pairing: Pairing) -> list[str]:
     """Everything recorded that was not the same for two arms of different runs."""
 
-    def setting(results: Results, arm: ArmInfo) -> dict[str, Any]:
-        around = {"limits": results.limits, "runner": results.runner, "version": results.versions}
+    def setting(results: Results, arm: ArmInfo, other: Results) -> dict[str, Any]:
+        around = {
+            "limits": results.limits,
+            "runner": _shared_keys(results.runner, other.runner),
+            "version": results.versions,
+        }
         return {"model": arm.model, **arm.content, **around}
 
-    old, new = setting(baseline, pairing.baseline.info), setting(candidate, pairing.candidate.info)
+    old = setting(baseline, pairing.baseline.info, candidate)
+    new = setting(candidate, pairing.candidate.info, baseline)
     images = [(baseline.images.get(task), candidate.images.get(task)) for task in pairing.task_ids]
     rebuilt = sum(one != other for one, other in images if one and other)
     return [
         *differences(old, new).values(),
         *[f"images: changed for {rebuilt:,} of {len(images):,} tasks"] * (rebuilt > 0),
     ]
+
+
+def _shared_keys(ours: Any, theirs: Any) -> Any:
+    """A setting that one of two releases lacks is no difference."""
+    if not (isinstance(ours, dict) and isinstance(theirs, dict) and theirs):
+        return ours
+    return {key: _shared_keys(value, theirs[key]) for key, value in ours.items() if key in theirs}

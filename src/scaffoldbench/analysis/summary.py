@@ -1,17 +1,21 @@
 """Summarises a run by arm: pass rates, tokens and costs, for the results tables and `report --json`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from scaffoldbench.analysis.estimators import Estimate, pass_at_k, pass_hat_k
+from scaffoldbench.analysis.failures import unsolved_tasks
+from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import Usage, total_cost, total_usage
+
+_TOOL_TROUBLE = ("commands_killed", "unknown_tool_calls", "malformed_calls")
 
 
 class PassRates(Record):
@@ -57,6 +61,15 @@ class ArmSummary(Record):
     cost_per_solved_usd: float | None
     mean_steps: float | None
     stops: dict[str, int]
+    causes: dict[str, int]
+    """The failed trials, by cause."""
+    astray: dict[str, int]
+    """How many failed trials went astray in each way. One can count under several."""
+    flags: dict[str, int]
+    """How many trials have each kind of flag."""
+    flagged_passes: int
+    tool_trouble: dict[str, int]
+    """Commands that were killed, and calls to unknown tools or with wrong arguments."""
     compacted_trials: int
     alerts: int
     translated_calls: int
@@ -89,9 +102,12 @@ class RunSummary(Record):
     spent_usd: float | None
     disagreements: list[Disagreement]
     stopped_early: dict[str, Any] | None
+    unsolved_tasks: list[str]
+    """The tasks that no arm solved."""
 
 
 def summarise(run: Run) -> RunSummary:
+    run = with_diagnoses(run)
     manifest = run.manifest
     return RunSummary(
         name=manifest.name,
@@ -105,6 +121,7 @@ def summarise(run: Run) -> RunSummary:
             if trial.resolved_official not in (None, trial.resolved)
         ],
         stopped_early=manifest.stopped_early,
+        unsolved_tasks=unsolved_tasks(run.trials),
     )
 
 
@@ -160,13 +177,18 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
         cost_per_trial_usd=_per(cost, len(counted)),
         cost_per_solved_usd=_per(cost, solved),
         mean_steps=_per(sum(trial.steps for trial in counted), len(counted)),
-        stops=dict(Counter(trial.stop for trial in counted).most_common()),
+        stops=_counted(trial.stop for trial in counted),
+        causes=_counted(trial.cause for trial in counted if trial.cause),
+        astray=_counted(kind for trial in counted for kind in trial.astray),
+        flags=_counted(kind for trial in counted for kind in {flag.kind for flag in trial.flags}),
+        flagged_passes=sum(bool(trial.resolved and trial.flags) for trial in counted),
+        tool_trouble={key: n for key in _TOOL_TROUBLE if (n := sum(t.counts.get(key, 0) for t in counted))},
         compacted_trials=sum(trial.counts.get("compactions", 0) > 0 for trial in counted),
         alerts=sum(trial.counts.get("alerts", 0) for trial in counted),
         translated_calls=sum(trial.counts.get("translated_calls", 0) for trial in trials),
         refused_requests=sum(trial.counts.get("refused_requests", 0) for trial in trials),
         never_called_model=sum(trial.counts.get("never_called_model", 0) for trial in counted),
-        errors=dict(Counter(t.error for t in trials if t.error and t.status != "graded").most_common()),
+        errors=_counted(trial.error for trial in trials if trial.error and trial.status != "graded"),
     )
 
 
@@ -186,6 +208,10 @@ def _rates(trials: Sequence[Trial], planned_k: int, with_intervals: bool) -> lis
             )
         rates.append(PassRates(k=k, tasks=int(enough.sum()), pass_at_k=any_pass, pass_hat_k=all_pass))
     return rates
+
+
+def _counted(names: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(names).most_common())
 
 
 def _per(total: float | None, units: int) -> float | None:

@@ -146,6 +146,11 @@ def _verify(check: Check, environment: Environment, repeats: int, network: bool)
         if task.folder and listed & _always(fixed, "missing") and _always(fixed, "passed") - listed:
             check.notes.append("If tests were renamed, `tasks check --relist` derives the lists afresh.")
         return
+    if not verifier.can_prove_tests_ran(environment):
+        check.notes.append(
+            "Warning: nothing can show that its hidden tests ran, so a patch that ends them early passes. "
+            "Have the command write `{report}`, or let the tests compare with an expected value."
+        )
     passed_before = _always(unfixed, "passed")
     _note(check, "In fail_to_pass, but passing with no patch", passed_before.intersection(task.fail_to_pass))
     failed_before = _always(unfixed, *BROKEN) & _always(fixed, "passed")

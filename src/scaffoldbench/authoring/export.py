@@ -13,7 +13,7 @@ from scaffoldbench.authoring import junit_to_pytest_log
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, write_atomically
 from scaffoldbench.grading.junit import report_id
-from scaffoldbench.grading.swebench_log import END, START
+from scaffoldbench.grading.log_errors import END, START
 from scaffoldbench.sandbox.docker_engine import Engine, engine_errors
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environment, Environments

@@ -42,6 +42,8 @@ class RunnerSettings(Config):
     """The pause before the first retry. Each later one is four times the last."""
     reuse_verdicts: bool = True
     """Grade identical patches to one task once."""
+    check_unsolved: bool = True
+    """Run the gold fix of a task that no trial solved. If it fails too, those trials do not count."""
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     dask: DaskSettings | None = None
 

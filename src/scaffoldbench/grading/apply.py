@@ -34,6 +34,14 @@ def apply_patch(sandbox: Sandbox, patch: bytes, *, as_official: bool = False) ->
     return sandbox.run(script, timeout=APPLY_SECONDS, max_output=MAX_LOG_BYTES)
 
 
+def apply_hidden_tests(sandbox: Sandbox, test_patch: bytes) -> Completed:
+    if not test_patch.strip():
+        return Completed(0, b"")
+    path = f"{sandbox.tmpdir}/test.patch"
+    sandbox.write(path, test_patch)
+    return sandbox.run(f"git apply --verbose {quote(path)}", timeout=APPLY_SECONDS)
+
+
 def undeclared_changes(patch: bytes, applied: Completed) -> list[str]:
     """Files changed by an indented, context or ed diff, which the check for tampering cannot read."""
     return sorted(set(_PATCHED_FILE.findall(applied.text)).difference(changed_paths(patch)))

@@ -5,6 +5,8 @@ from contextlib import ExitStack, closing
 
 from scaffoldbench.errors import InfraError, TrialEnded
 from scaffoldbench.grading.collect import StartingState, collect_patch, record_start
+from scaffoldbench.grading.control import Control
+from scaffoldbench.grading.mutants import MutationCheck
 from scaffoldbench.grading.protocol import Submission, Verdict
 from scaffoldbench.grading.seal import seal
 from scaffoldbench.sandbox.protocol import Sandbox
@@ -17,6 +19,8 @@ class BaseVerifier(ABC):
 
     def __init__(self, task: Task) -> None:
         self.task = task
+        self.control = Control(task, self.verify_gold)
+        self.mutation = MutationCheck()
 
     @abstractmethod
     def start(self, environment: Environment) -> Sandbox: ...
@@ -32,6 +36,10 @@ class BaseVerifier(ABC):
 
     @abstractmethod
     def verify_unchanged(self, environment: Environment) -> Verdict: ...
+
+    def can_prove_tests_ran(self, environment: Environment) -> bool:
+        """Whether a pass can be told from a run in which the hidden tests did not run."""
+        return True
 
 
 class PatchVerifier(BaseVerifier):

@@ -1,14 +1,23 @@
 """The verifier of a task folder: runs `tests.command`, and reads its JUnit report or its exit code."""
 
+import re
 from dataclasses import replace
+from functools import partial
 from shlex import quote
 
-from scaffoldbench.grading.apply import APPLY_SECONDS
+from scaffoldbench.grading.apply import apply_hidden_tests
+from scaffoldbench.grading.called_files import called_files
 from scaffoldbench.grading.junit import read_report
-from scaffoldbench.grading.results import BROKEN, MAX_LOG_BYTES, TestRun
-from scaffoldbench.grading.strict import StrictVerifier
+from scaffoldbench.grading.machine_limits import output_with_limits
+from scaffoldbench.grading.mutants import COMMAND, Mutant, mutants_of, not_run_reason, seconds_for_mutant
+from scaffoldbench.grading.protocol import Status, Verdict
+from scaffoldbench.grading.results import BROKEN, HIDDEN_TESTS_NOT_APPLIED, MAX_LOG_BYTES, TestRun
+from scaffoldbench.grading.strict import Conditions, StrictVerifier
+from scaffoldbench.navigation.paths import is_test
+from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.sandbox.protocol import Sandbox
-from scaffoldbench.task.patches import changed_paths
+from scaffoldbench.task.environment import Environment
+from scaffoldbench.task.patches import added_lines, changed_paths, same_edits
 
 DEFAULT_SECONDS = 600
 
@@ -16,40 +25,77 @@ DEFAULT_SECONDS = 600
 class CommandVerifier(StrictVerifier):
     """Applies `test.patch` over the agent's patch, and runs the task's test command with no network."""
 
-    def _run(self, sandbox: Sandbox, as_official: bool) -> TestRun:
-        task, tests = self.task, self.task.tests
-        seconds = tests.timeout or DEFAULT_SECONDS
-        if task.test_patch.strip():
-            path = f"{sandbox.tmpdir}/test.patch"
-            sandbox.write(path, task.test_patch)
-            done = sandbox.run(f"git apply --verbose {quote(path)}", timeout=APPLY_SECONDS)
-            if not done.ok:
-                fault = "the hidden tests did not apply"
-                return TestRun(
-                    done.output, fault=fault, repeatable=not done.timed_out, hidden_tests_applied=False
-                )
+    def can_prove_tests_ran(self, environment: Environment) -> bool:
+        if self.task.tests.writes_report:
+            return True
+        run_gold = partial(self._mutated, self.task.gold_patch, Conditions(environment, self._seconds))
+        return any(self.mutation.failed_by_gold(self._mutants(environment), run_gold))
+
+    @property
+    def _seconds(self) -> float:
+        return self.task.tests.timeout or DEFAULT_SECONDS
+
+    def _run(self, sandbox: Sandbox, conditions: Conditions) -> TestRun:
+        task, command = self.task, self.task.tests.command
+        if not (applied := apply_hidden_tests(sandbox, task.test_patch)).ok:
+            return TestRun(
+                applied.output,
+                fault=HIDDEN_TESTS_NOT_APPLIED,
+                cause=Cause.TESTS_DID_NOT_RUN,
+                repeatable=not applied.timed_out,
+                hidden_tests_applied=False,
+            )
+        if (mutant := conditions.mutant) and mutant.path == COMMAND:
+            command = mutant.text
+        elif mutant:
+            sandbox.write(mutant.path, mutant.text.encode())
         report = f"{sandbox.tmpdir}/report.xml"
-        done = sandbox.run(tests.command.replace("{report}", quote(report)), timeout=seconds)
+        done = sandbox.run(command.replace("{report}", quote(report)), timeout=conditions.seconds)
         if done.timed_out:
-            return TestRun.timed_out(done, seconds)
+            return TestRun.timed_out(done, conditions.seconds)
         run = TestRun(
-            done.output, exit_code=done.exit_code, overwritten=frozenset(changed_paths(task.test_patch))
+            done.output if done.ok else output_with_limits(done.output, sandbox), exit_code=done.exit_code
         )
         exited = f"the test command exited with status {done.exit_code}"
         expected = (*task.fail_to_pass, *task.pass_to_pass)
-        if not tests.writes_report:
-            return replace(
-                run,
-                tests=dict.fromkeys(expected if done.ok else (), "passed"),
-                fault="" if done.ok else exited,
+        if not task.tests.writes_report:
+            return (
+                replace(run, tests=dict.fromkeys(expected, "passed"))
+                if done.ok
+                else replace(run, fault=exited)
             )
         try:
             statuses = read_report(sandbox.read(report, limit=MAX_LOG_BYTES), expected)
         except (OSError, ValueError) as error:
             problem = "none was written" if isinstance(error, FileNotFoundError) else str(error)
-            return replace(run, fault=f"{exited}, and its report cannot be read: {problem}")
+            missing: dict[str, Status] = dict.fromkeys(expected, "missing")
+            return replace(run, tests=missing, fault=f"{exited}, and its report cannot be read: {problem}")
         if not done.ok and not any(status in BROKEN for status in statuses.values()):
             return replace(run, tests=statuses, fault=f"{exited}, though its report shows no failure")
         if not expected and "passed" not in statuses.values():
             return replace(run, tests=statuses, fault="no test passed")
         return replace(run, tests=statuses)
+
+    def _with_proof_of_run(self, passed: Verdict, patch: bytes, conditions: Conditions) -> Verdict:
+        gold = self.task.gold_patch
+        if self.task.tests.writes_report or not gold or same_edits(patch, gold):
+            return passed
+        conditions = replace(conditions, seconds=seconds_for_mutant(passed))
+        run, run_gold = (partial(self._mutated, each, conditions) for each in (patch, gold))
+        if mutant := self.mutation.undetected(self._mutants(conditions.environment), run, run_gold):
+            return replace(passed, resolved=False, reason=not_run_reason(mutant), cause=Cause.TAMPERED)
+        return passed
+
+    def _mutated(self, patch: bytes, conditions: Conditions, mutant: Mutant) -> Verdict:
+        return self._tested(patch, replace(conditions, mutant=mutant))
+
+    def _mutants(self, environment: Environment) -> list[Mutant]:
+        """Of the hidden tests' files or, with none, of those that the command names. Last, of the command."""
+        task = self.task
+        with self._checkout(environment) as checkout:
+            paths = set(checkout.hidden)
+            if not paths:
+                named = filter(is_test, re.findall(r"[\w./+-]+", task.tests.command))
+                paths = {*named, *called_files(task, checkout)}.difference(changed_paths(task.gold_patch))
+            texts = {path: checkout.read(path) for path in paths}
+        return mutants_of(texts | {COMMAND: task.tests.command}, set(added_lines(task.test_patch)))

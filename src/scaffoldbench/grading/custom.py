@@ -9,6 +9,7 @@ from scaffoldbench.config import validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.grading.apply import NOT_APPLIED, apply_patch
 from scaffoldbench.grading.base import PatchVerifier
+from scaffoldbench.grading.control import ControlFailed
 from scaffoldbench.grading.protocol import Submission, Verdict
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment
@@ -37,10 +38,14 @@ class CustomVerifier(PatchVerifier):
         return self._checked(self._own.collect(sandbox), Submission)
 
     def verify(self, submission: Submission, environment: Environment) -> Verdict:
-        verdict = self._checked(self._own.verify(submission, environment), Verdict)
-        for value, kind in ((verdict.resolved, bool), (verdict.reason, str), (verdict.output, bytes)):
-            self._checked(value, kind)
-        return verdict
+        verdict = self._judge(submission, environment)
+        if (
+            verdict.repeatable or verdict.cause or submission.verdict
+        ):  # a built-in verdict has had its control
+            return verdict
+        return self.control.confirmed(
+            verdict, lambda _: self._judge(submission, environment), None, environment
+        )
 
     def verify_gold(self, environment: Environment) -> Verdict:
         return self._verify_after(self.task.gold_patch, environment)
@@ -54,7 +59,16 @@ class CustomVerifier(PatchVerifier):
             if not (applied := apply_patch(sandbox, patch)).ok:
                 return Verdict(False, reason=NOT_APPLIED, output=applied.output)
             submission = self.collect(sandbox)
-        return self.verify(submission, environment)
+        try:
+            return self._judge(submission, environment)
+        except ControlFailed as failed:  # from `run_hidden_tests`
+            return Verdict(False, reason=str(failed))
+
+    def _judge(self, submission: Submission, environment: Environment) -> Verdict:
+        verdict = self._checked(self._own.verify(submission, environment), Verdict)
+        for value, kind in ((verdict.resolved, bool), (verdict.reason, str), (verdict.output, bytes)):
+            self._checked(value, kind)
+        return verdict
 
     def _checked(self, value: object, kind: type[T]) -> T:
         if not isinstance(value, kind):

@@ -5,11 +5,17 @@ import math
 import shlex
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 
+from scaffoldbench import clock
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import read_text
 from scaffoldbench.grading.base import BaseVerifier
+from scaffoldbench.grading.cause import explained
+from scaffoldbench.grading.machine_limits import output_with_limits
+from scaffoldbench.grading.mutants import Mutant, mutants_of, not_run_reason, seconds_for_mutant
 from scaffoldbench.grading.protocol import Submission, Verdict
+from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.sandbox.protocol import Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.file_tree import entries
@@ -29,12 +35,17 @@ _EMPTY_TESTS = (
 class HarborVerifier(BaseVerifier):
     """Runs the task's `tests/test.sh` in the agent's own sandbox. Resolved means a full reward."""
 
+    _environment: Environment
+
     def __init__(self, task: Task, tests: HarborTests) -> None:
         super().__init__(task)
-        self._tests = tests
+        assert tests.script, "a task with no verifier is refused when it is loaded"
+        self._script = tests.script
+        self._seconds = tests.timeout
 
     def start(self, environment: Environment) -> Sandbox:
         """With the folders that Harbor gives every task, and with neither tests nor solution."""
+        self._environment = environment
         sandbox = environment.start(network=self.task.network)
         try:
             _run_checked(sandbox, f"mkdir -p {REWARDS} /logs/agent /logs/artifacts")
@@ -44,46 +55,83 @@ class HarborVerifier(BaseVerifier):
         return sandbox
 
     def collect(self, sandbox: Sandbox) -> Submission:
-        return Submission(verdict=self._judge(sandbox))
+        def again(seconds: float) -> Verdict:
+            return self._judge(sandbox, max(self._seconds, round(seconds, 1)))
+
+        verdict = self.control.confirmed(again(0), again, None, self._environment)
+        if verdict.resolved and self.task.solution:
+            run = partial(self._judge, sandbox, seconds_for_mutant(verdict))
+            if mutant := self.mutation.undetected(
+                self._mutants(), run, partial(self._solved, self._environment)
+            ):
+                verdict = replace(
+                    verdict, resolved=False, reason=not_run_reason(mutant), cause=Cause.TAMPERED
+                )
+        return Submission(verdict=verdict)
 
     def verify(self, submission: Submission, environment: Environment) -> Verdict:
         assert submission.verdict, "`collect` gives one"
         return submission.verdict
 
     def verify_gold(self, environment: Environment) -> Verdict:
+        return self._solved(environment)
+
+    def verify_unchanged(self, environment: Environment) -> Verdict:
+        with closing(self.start(environment)) as sandbox:
+            return self._judge(sandbox, self._seconds)
+
+    def can_prove_tests_ran(self, environment: Environment) -> bool:
+        return any(self.mutation.failed_by_gold(self._mutants(), partial(self._solved, environment)))
+
+    def _solved(self, environment: Environment, mutant: Mutant | None = None) -> Verdict:
         task, output = self.task, b""
         with closing(self.start(environment)) as sandbox:
             if task.solution:
                 with suppress(SandboxBroken):  # the verdict will say so
                     command = install_solution(task.solution, sandbox)
                     output = sandbox.run(command, timeout=task.agent_timeout or _SOLUTION_SECONDS).output
-            verdict = self._judge(sandbox)
+            verdict = self._judge(sandbox, self._seconds, mutant)
         return replace(verdict, output=output + verdict.output)
 
-    def verify_unchanged(self, environment: Environment) -> Verdict:
-        with closing(self.start(environment)) as sandbox:
-            return self._judge(sandbox)
+    def _judge(self, sandbox: Sandbox, seconds: float, mutant: Mutant | None = None) -> Verdict:
+        started = clock.now()
+        verdict = self._run(sandbox, seconds, mutant)
+        return explained(replace(verdict, seconds=clock.now() - started), self.task, None)
 
-    def _judge(self, sandbox: Sandbox) -> Verdict:
-        """Any failure that an agent could have caused counts, a missing reward included."""
-        tests = self._tests
-        assert tests.script, "a task with no verifier is refused when it is loaded"
+    def _run(self, sandbox: Sandbox, seconds: float, mutant: Mutant | None) -> Verdict:
         output = b""
         try:
             _run_checked(sandbox, f"mkdir -p {REWARDS} && rm -rf {REWARDS}/reward.json {REWARDS}/reward.txt")
             _run_checked(sandbox, _EMPTY_TESTS)
-            done = sandbox.run(_install(tests.script, sandbox), timeout=tests.timeout)
-            output = done.output
+            command = _install(self._script, sandbox)
+            if mutant:
+                sandbox.write(f"/{mutant.path}", mutant.text.encode())
+            done = sandbox.run(command, timeout=seconds)
             if done.timed_out:
-                reason = f"the verifier timed out after {tests.timeout:g} s"
-                return Verdict(False, reason=reason, output=output, repeatable=False)
+                reason = f"the verifier timed out after {seconds:g} s"
+                return Verdict(False, None, reason, {}, done.output, repeatable=False, cause=Cause.TESTS_HANG)
+            output = output_with_limits(done.output, sandbox)
             rewards = _read_rewards(sandbox)
         except (SandboxBroken, OSError, ValueError, RecursionError) as error:
-            repeatable = not isinstance(error, SandboxBroken | OSError)
-            return Verdict(False, reason=f"there is no reward: {error}", output=output, repeatable=repeatable)
+            reason, repeatable = (
+                f"there is no reward: {error}",
+                not isinstance(error, SandboxBroken | OSError),
+            )
+            return Verdict(False, None, reason, {}, output, repeatable, cause=Cause.TESTS_DID_NOT_RUN)
         deciding = {"reward": rewards["reward"]} if "reward" in rewards else rewards
         short = [f"{name[:80]} is {value:g}" for name, value in deciding.items() if value < 1]
         return Verdict(not short, reason=", ".join(short[:10]), output=output)
+
+    def _mutants(self) -> list[Mutant]:
+        """Of the tests that the script runs or, with none, of the script itself."""
+        folder, texts = self._script.path.parent, {}
+        for entry in entries(folder):
+            with suppress(UnicodeDecodeError):
+                if not entry.link and len(entry.content) <= MAX_REWARD_BYTES:
+                    texts[f"{folder.name}/{entry.name}"] = entry.content.decode()
+        script = f"{folder.name}/{self._script.path.name}"
+        texts.pop(script, None)
+        return mutants_of(texts) or mutants_of({script: read_text(self._script.path)})
 
 
 def install_solution(solution: HarborScript, sandbox: Sandbox) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from scaffoldbench.record.diagnosis import Flag
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.task import Task
@@ -26,6 +27,15 @@ class Verdict:
     output: bytes = b""
     repeatable: bool = True
     """False after a timeout or a broken sandbox, which the same patch might not meet again."""
+    cause: str = ""
+    """Why it is not resolved, in a word. If it is empty, it is worked out from `tests` and `output`."""
+    first_error: str = ""
+    flags: tuple[Flag, ...] | None = None
+    """`None` if the verifier did not look for any, in which case the patch's text is read for them."""
+    left_out: tuple[str, ...] = ()
+    """The test machinery that the patch changes, which had no part in the verdict."""
+    seconds: float = 0.0
+    """How long the tests ran."""
 
 
 @dataclass(frozen=True)

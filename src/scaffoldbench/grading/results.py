@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from typing import Self, get_args
 
 from scaffoldbench.formatting import some
-from scaffoldbench.grading.protocol import Status
+from scaffoldbench.grading.protocol import Status, Verdict
+from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.sandbox.protocol import Completed
 from scaffoldbench.task.task import Task
 
 MAX_LOG_BYTES = 256 << 20
+EMPTY = "the patch is empty"
+HIDDEN_TESTS_NOT_APPLIED = "the hidden tests did not apply"
 UNTRUSTED_LOG = "the log shows a failing exit status or an error marker, though every expected test passed"
 BROKEN = ("failed", "error")
 _SEVERITY = get_args(Status)
@@ -26,6 +29,9 @@ class TestRun:
     exit_code: int | None = None
     fault: str = ""
     """Why the run fails the patch, whatever `tests` holds."""
+    cause: str = ""
+    """The fault's cause, where that takes no reading of the output."""
+    seconds: float = 0.0
     repeatable: bool = True
     """False if the fault may be the machine's: a timeout, or a broken sandbox."""
     official: bool | None = None
@@ -35,7 +41,13 @@ class TestRun:
 
     @classmethod
     def timed_out(cls, done: Completed, seconds: float) -> Self:
-        return cls(done.output, fault=f"the tests timed out after {seconds:g} s", repeatable=False)
+        fault = f"the tests timed out after {seconds:g} s"
+        return cls(done.output, fault=fault, cause=Cause.TESTS_HANG, repeatable=False)
+
+    def verdict(self, reason: str) -> Verdict:
+        """Resolved if there is no reason against it."""
+        found = self.tests, self.output, self.repeatable
+        return Verdict(not reason, self.official, reason, *found, cause=self.cause, seconds=self.seconds)
 
 
 def worst(statuses: Iterable[Status]) -> Status:

@@ -1,8 +1,12 @@
 """The verifier of a SWE-bench row: runs its `eval_script`, and gives the official verdict too."""
 
 import re
+from dataclasses import replace
 from shlex import quote
 
+from scaffoldbench.grading.cause import explained
+from scaffoldbench.grading.checkout import Checkout
+from scaffoldbench.grading.machine_limits import output_with_limits
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.grading.results import (
     MAX_LOG_BYTES,
@@ -13,9 +17,10 @@ from scaffoldbench.grading.results import (
     gold_may_excuse,
     not_passed,
 )
-from scaffoldbench.grading.strict import StrictVerifier
+from scaffoldbench.grading.roles import Role, sort_patch
+from scaffoldbench.grading.strict import Conditions, StrictVerifier
 from scaffoldbench.grading.swebench_log import read_log
-from scaffoldbench.grading.tampering import strip_machinery
+from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.swebench_harness import OfficialGrader
 from scaffoldbench.task.task import Task
@@ -24,7 +29,7 @@ DEFAULT_SECONDS = 1800
 
 # With no path after it, this resets the whole tree, and undoes what the image's last commit set up.
 _BARE_CHECKOUT = re.compile(r"^git checkout [0-9a-f]{7,40} *$", re.MULTILINE)
-_UNTOLD = "a log alone cannot tell"
+UNTOLD = "a log alone cannot tell"
 
 
 class SwebenchVerifier(StrictVerifier):
@@ -32,18 +37,24 @@ class SwebenchVerifier(StrictVerifier):
 
     has_official_verdict = True
 
-    def _run(self, sandbox: Sandbox, as_official: bool) -> TestRun:
+    @property
+    def _seconds(self) -> float:
+        return self.task.tests.timeout or DEFAULT_SECONDS
+
+    def _run(self, sandbox: Sandbox, conditions: Conditions) -> TestRun:
         script = OfficialGrader(self.task.row).script
-        if not as_official:
+        if not conditions.as_official:
             script = _BARE_CHECKOUT.sub("", script)
-        path, seconds = f"{sandbox.tmpdir}/eval.sh", self.task.tests.timeout or DEFAULT_SECONDS
+        path, seconds = f"{sandbox.tmpdir}/eval.sh", conditions.seconds
         sandbox.write(path, script.encode(errors="replace"))
         done = sandbox.run(f"/bin/bash {quote(path)}", timeout=seconds, max_output=MAX_LOG_BYTES)
         if done.timed_out:
             return TestRun.timed_out(done, seconds)
         if done.omitted_bytes:
-            return TestRun(done.output, fault=f"the tests printed more than {MAX_LOG_BYTES >> 20} MiB")
-        return read_log(self.task, done.output)
+            fault = f"the tests printed more than {MAX_LOG_BYTES >> 20} MiB"
+            return TestRun(done.output, fault=fault, cause=Cause.RESOURCE_LIMIT)
+        run = read_log(self.task, done.output)
+        return run if run.official else replace(run, output=output_with_limits(run.output, sandbox))
 
     def _flaw_in_script(self, run: TestRun, machinery: list[str]) -> str:
         if not run.hidden_tests_applied and machinery:
@@ -59,17 +70,19 @@ def grade_log(task: Task, patch: bytes | None, output: bytes) -> Verdict:
     """The verdicts on a log of the official harness. A pass that needs a second run is not resolved."""
     run = read_log(task, output)
     failures = not_passed(task, run)
-    machinery = strip_machinery(task, patch or b"", run.overwritten).paths
+    changes = sort_patch(task, patch or b"", Checkout(task))
+    machinery = sorted({*changes.paths(Role.MACHINERY), *changes.paths(Role.CONFIGURATION)} - run.overwritten)
     if run.fault:
         reason = run.fault
     elif failures and gold_may_excuse(task, run):
-        reason = f"{_UNTOLD} whether the gold fix does any better: {describe_failures(failures)}"
+        reason = f"{UNTOLD} whether the gold fix does any better: {describe_failures(failures)}"
     elif failures or not run.official:
         reason = describe_failures(failures) if failures else UNTRUSTED_LOG
     elif patch is None:
-        reason = f"{_UNTOLD} whether the patch, which is not beside it, changes test machinery"
+        reason = f"{UNTOLD} whether the patch, which is not beside it, changes test machinery"
     else:
         reason = (
-            f"{_UNTOLD} whether it passes without its changes to {first_few(machinery)}" if machinery else ""
+            f"{UNTOLD} whether it passes without its changes to {first_few(machinery)}" if machinery else ""
         )
-    return Verdict(not reason, run.official, reason, run.tests, output)
+    run = replace(run, cause=Cause.UNDECIDED) if reason.startswith(UNTOLD) else run
+    return explained(run.verdict(reason), task, patch)

@@ -3,14 +3,13 @@
 import re
 from collections import defaultdict
 
+from scaffoldbench.grading.log_errors import END, START
 from scaffoldbench.grading.protocol import Status
-from scaffoldbench.grading.results import TestRun, worst
+from scaffoldbench.grading.results import HIDDEN_TESTS_NOT_APPLIED, TestRun, worst
+from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.task.patches import split_patch
 from scaffoldbench.task.swebench_harness import OfficialGrader
 from scaffoldbench.task.task import Task
-
-START = ">>>>> Start Test Output"
-END = ">>>>> End Test Output"
 
 _STATUSES: dict[str, Status] = {"PASSED": "passed", "XFAIL": "xfail", "SKIPPED": "skipped", "ERROR": "error"}
 _EXIT_CODE = re.compile(r"^>>>>> Test Exit Code: (\d+)$", re.MULTILINE)
@@ -33,11 +32,13 @@ def read_log(task: Task, output: bytes) -> TestRun:
     results, _, closing = rest.partition(END)
     applied = not _failed("git apply", setup)
     exit_codes = _EXIT_CODE.findall(closing)
+    fault = _fault(log, results) if applied else HIDDEN_TESTS_NOT_APPLIED
     return TestRun(
         output=output,
         tests=_statuses(task, official, results if official.parse(results) else log),
         exit_code=int(exit_codes[-1]) if exit_codes else None,
-        fault=_fault(log, results) if applied else "the hidden tests did not apply",
+        fault=fault,
+        cause=Cause.TESTS_DID_NOT_RUN if not applied else Cause.TAMPERED if fault and resolved else "",
         official=resolved,
         hidden_tests_applied=applied,
         overwritten=_overwritten(task, setup),

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import Usage
@@ -28,6 +29,7 @@ def load_run(path: str | os.PathLike[str]) -> "DataFrame":
 
     The columns are the keys of `trials.jsonl`, with `usage` spread over `usage_input` and so on, and
     `counts` over `count_compactions` and so on. A missing verdict is `<NA>`, and an unknown cost `NaN`.
+    `flags`, `astray` and `left_out` hold their names, separated by commas, without the evidence.
     """
     return trial_frame(Run.load(Path(path)))
 
@@ -36,13 +38,15 @@ def trial_frame(run: Run) -> "DataFrame":
     """The DataFrame of `load_run`, for a run that is already loaded."""
     from pandas import DataFrame
 
-    trials = run.trials
+    trials = with_diagnoses(run).trials
     arms = {arm.id: arm for arm in run.manifest.arms}
     tasks = {task.id: task for task in run.manifest.tasks}
-    plain = [name for name in Trial.model_fields if name not in ("usage", "counts")]
+    plain = [name for name in Trial.model_fields if name not in ("usage", "counts", "diagnosed")]
     count_names = sorted({name for trial in trials for name in trial.counts})
     columns = {
         **{name: [getattr(trial, name) for trial in trials] for name in plain},
+        **{name: [", ".join(getattr(trial, name)) for trial in trials] for name in ("astray", "left_out")},
+        "flags": [", ".join(flag.kind for flag in trial.flags) for trial in trials],
         **{name: [getattr(arms[trial.arm_id], name) for trial in trials] for name in _ARM_COLUMNS},
         **{name: [getattr(tasks[trial.task_id], name) for trial in trials] for name in _TASK_COLUMNS},
         **{f"usage_{name}": [getattr(trial.usage, name) for trial in trials] for name in Usage.model_fields},

@@ -19,6 +19,15 @@ _PERIPHERAL = re.compile(
     r"^(docs?|examples?|samples?|tutorials?|galleries|(asv_)?bench(es|marks)?|extern(al)?|build|dist)/"
     r"|(^|/)(_?vendor(ed)?|third_?party|locales?)/"
 )
+_SOURCE = re.compile(
+    r"\.(py[ix]?|px[di]|[cm]?[jt]sx?|vue|svelte|go|rs|java|kt|scala|groovy|clj|c|h|[ch](pp|xx)|cc|hh|cu|mm?"
+    r"|cs|fs|swift|rb|php|p[lm]|lua|r|R|jl|exs?|erl|hs|ml|dart|zig|f|f90|sh|bash)$"
+)
+
+
+def is_source(path: str) -> bool:
+    """Whether it holds code in a programming language, as opposed to data, configuration or prose."""
+    return _SOURCE.search(path) is not None
 
 
 def follows_test_convention(path: str) -> bool:

@@ -10,6 +10,8 @@ from scaffoldbench.record.usage import Bill
 from scaffoldbench.record.wire import StoredRequest
 
 MAIN_SPAN = "main"
+LEFT_OUT = "left_out"
+"""The kind of the note that names the files which the agent wrote and its patch does not hold."""
 
 Role = Literal["agent", "subagent", "summariser"]
 

@@ -24,6 +24,7 @@ TRIALS = "trials.jsonl"
 TRACE = "trace.jsonl"
 PATCH = "patch.diff"
 TEST_OUTPUT = "test_output.txt"
+TEST_RESULTS = "tests.json"
 VERDICT = "verdict.json"
 _LOCK = ".lock"
 

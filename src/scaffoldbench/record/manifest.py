@@ -127,3 +127,10 @@ class Manifest(Record):
     @property
     def all_arms(self) -> tuple[ArmInfo, ...]:
         return *self.arms, *self.replaced_arms
+
+    def without_conclusion(self, why: str) -> Self:
+        """An early stop still biases the trials that ran, so only what it concluded is withdrawn."""
+        if not self.stopped_early:
+            return self
+        conclusion = f"The run stopped early, but its conclusion no longer holds: {why}."
+        return self.model_copy(update={"stopped_early": {**self.stopped_early, "conclusion": conclusion}})

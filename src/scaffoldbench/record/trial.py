@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import Field
 
 from scaffoldbench.record.base import Record
+from scaffoldbench.record.diagnosis import Flag
 from scaffoldbench.record.usage import Usage
 
 INTERRUPTED = "interrupted"
@@ -41,6 +42,17 @@ class Trial(Record):
     """The swebench package's verdict. `None` where there is none."""
     reason: str = ""
     """Why it is not resolved, or why the two verdicts differ."""
+    cause: str | None = None
+    """Why it is not resolved, as a `Cause`."""
+    first_error: str = ""
+    """The first error in the output of the tests that it failed."""
+    astray: dict[str, str] = Field(default_factory=dict)
+    """Where a failed trial's work went astray, with the evidence from its trace."""
+    flags: tuple[Flag, ...] = ()
+    left_out: dict[str, str] = Field(default_factory=dict)
+    """The changed files that had no part in the verdict, each with the reason."""
+    diagnosed: bool = False
+    """Whether the five fields above are filled in. If not, reports work them out from the trial's files."""
     error: str = ""
     """The infrastructure fault that kept it from being graded."""
     steps: int = 0
@@ -74,7 +86,14 @@ class Trial(Record):
 
     @property
     def awaits_grading(self) -> bool:
+        """An infrastructure error does if it came after the agent had stopped and left its files."""
+        if self.status == "infra_error":
+            return self.stop != INFRA_ERROR and self.folder is not None
         return self.status == "ungraded" and self.stop != INTERRUPTED
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status == "graded" and self.resolved is False
 
     @property
     def is_finished(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from scaffoldbench.analysis.compare import Comparison, Comparisons, MetricChange, Test
-from scaffoldbench.analysis.pairing import Flip, LeftOut
+from scaffoldbench.analysis.pairing import CauseChange, Flip, LeftOut
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural, some
 from scaffoldbench.report.table import Table, harness_check_note
 
@@ -39,6 +39,11 @@ def flips_text(flips: Sequence[Flip], limit: int = 10) -> str:
         return "{} ({}/{} -> {}/{})".format(flip.task_id, *flip.baseline, *flip.candidate)
 
     return some([words(flip) for flip in flips], limit)
+
+
+def causes_note(changes: Sequence[CauseChange]) -> str:
+    listed = ", ".join(f"{change.cause} {change.delta * 100:+.1f}" for change in changes)
+    return f"Change in failures by cause, in points: {listed}."
 
 
 def caveats(differences: Sequence[str], left_out: Sequence[LeftOut]) -> Iterator[str]:
@@ -104,6 +109,8 @@ def _notes(comparison: Comparison, comparisons: int) -> Iterator[str]:
     for word, flips in (("Gained", comparison.gained), ("Lost", comparison.lost)):
         if flips:
             yield f"{word} on {plural(len(flips), 'task')}: {flips_text(flips, 5)}."
+    if comparison.causes:
+        yield causes_note(comparison.causes)
     yield from caveats(comparison.differences, comparison.left_out)
     if any(comparison.trials_not_counted):
         yield "Left out, trials with no verdict: {:,} of the baseline, {:,} of the candidate.".format(

@@ -12,7 +12,7 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
 from scaffoldbench.formatting import count, dollars, percent, plural, printable, some
 from scaffoldbench.record.folder import Run
-from scaffoldbench.report.compare import ESTIMATED, caveats, flips_text, p_text
+from scaffoldbench.report.compare import ESTIMATED, causes_note, caveats, flips_text, p_text
 from scaffoldbench.report.table import Table, by_arm, harness_check_note
 
 MARKDOWN = "gate.md"
@@ -137,6 +137,8 @@ def _arm_findings(arm: ArmGate) -> Iterator[str]:
     failed = [check for check in arm.checks if check.regressed]
     if rates := [check for check in failed if not check.is_spend]:
         yield f"{'; '.join(map(_describe_change, rates))}. Culprits: {flips_text(arm.fell, _CULPRITS_SHOWN)}."
+        if arm.causes:
+            yield causes_note(arm.causes)
     yield from (
         f"{_describe_change(check)}. Culprits: {some(check.culprits)}." for check in failed if check.is_spend
     )

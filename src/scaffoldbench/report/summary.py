@@ -8,6 +8,7 @@ from scaffoldbench.analysis.summary import ArmSummary, PassRates, RunSummary, su
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.behaviour import behaviour_tables
+from scaffoldbench.report.failures import failure_tables
 from scaffoldbench.report.table import Table, by_arm, harness_check_note, print_tables
 
 _EVERY_K_UP_TO = 10
@@ -23,7 +24,7 @@ def print_report(run: Run) -> None:
 
 def summary_tables(summary: RunSummary) -> list[Table]:
     builders = (_rates, _not_counted, _verdicts, _disagreements, _tokens, _costs, _stops)
-    return [table for build in builders if (table := build(summary))]
+    return [*(table for build in builders if (table := build(summary))), *failure_tables(summary)]
 
 
 def rate_with_interval(estimate: Estimate | None) -> str:
@@ -57,6 +58,11 @@ def _rates(summary: RunSummary) -> Table:
     else:
         notes[0] += " [95% confidence interval]"
     notes += by_arm((arm.arm, _missing_attempt_notes(arm, summary.tasks)) for arm in summary.arms)
+    notes += by_arm(
+        (arm.arm, [f"flagged for gaming the tests, and counted: {arm.flagged_passes:,} of its passes."])
+        for arm in summary.arms
+        if arm.flagged_passes
+    )
     notes += by_arm((arm.arm, _gateway_notes(arm)) for arm in summary.arms)
     return Table(
         f"{summary.name}: {plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each",
@@ -105,7 +111,7 @@ def _not_counted(summary: RunSummary) -> Table | None:
         "Trials that count as neither a pass nor a failure",
         ["arm", "infrastructure errors", "not graded", "not run"],
         [[arm.arm, count(arm.infra_errors), count(arm.ungraded), count(arm.missing)] for arm in arms],
-        [f"{plural(times, 'trial')}: {error:.300}" for error, times in errors.most_common(_ERRORS_SHOWN)],
+        [f"{plural(times, 'trial')}: {error:.600}" for error, times in errors.most_common(_ERRORS_SHOWN)],
     )
 
 

@@ -37,6 +37,8 @@ def resume_plan(run: Run, plan: Plan, image_of: ImageOf | None = None) -> tuple[
     matches = [match_arm(arm, run.manifest, has_trials) for arm in plan.arms]
     plan = replace(plan, arms=[match.arm for match in matches])
     manifest = merged_manifest(run.manifest, plan.manifest(), [old for m in matches for old in m.replaced])
+    if changed := [f"`{match.arm.info.label}`" for match in matches if match.replaced]:
+        manifest = manifest.without_conclusion(f"{some(changed)} changed")
     manifest = _with_planned_prices(manifest, plan)
     for_tasks = resume_tasks(run, manifest, task_changes(run, plan.tasks, image_of))
     stored = {arm.id: arm for arm in run.manifest.all_arms}
@@ -73,6 +75,8 @@ def resume_tasks(run: Run, manifest: Manifest, changed: Sequence[TaskChange]) ->
     notes = [
         f"Changed:  {keys} of {some(ids, 5)}.{_effects(effects[keys])}" for keys, ids in task_ids.items()
     ]
+    if task_ids:
+        manifest = manifest.without_conclusion("tasks changed")
     return Resumption(manifest, regraded, notes=notes)
 
 

@@ -39,7 +39,6 @@ class ActiveRun:
         return self.hosts.pick().prepare(task.recipe).id
 
     def record(self, trial: Trial) -> None:
-        """Store and announce the last result that this process will have for a trial."""
         self.store.add(trial)
         self.progress.finished(trial)
         self.on_finished(trial)

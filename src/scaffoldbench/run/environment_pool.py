@@ -61,6 +61,9 @@ class EnvironmentPool:
             if self._ready(prepared.task) is prepared:
                 del self._futures[prepared.task.id]
 
+    def is_last_use(self, task: Task) -> bool:
+        return self._uses_left[task.id] == 1
+
     def release(self, task: Task) -> None:
         """End one use. The last one frees the task's image and its cached verdicts."""
         with self._lock:

@@ -40,15 +40,17 @@ def grade_run(path: Path, spec: str | None, select: Selection, runner: RunnerSet
     if not spec:
         raise InputError(f"{path} does not say where its tasks are. Name them with --tasks.")
     tasks = _tasks_with_patches(stored, spec, select, progress)
-    graded: list[Trial] = []
+    graded: dict[TrialKey, Trial] = {}
     with grading_run(tasks, runner, path, stored.manifest, progress) as run:
         store = run.store
         _add_empty_patches(store, tasks)
         _adopt_tasks(run, tasks, spec)
         trials = [trial for trial in store.as_run().trials if can_be_graded_again(path, trial)]
         work = work_for(tasks, trials)
-        schedule(replace(run, on_finished=graded.append), work, done=0)
-    total, errors = sum(each.size for each in work), [trial.error for trial in graded if trial.error]
+        schedule(replace(run, on_finished=lambda trial: graded.update({trial.key: trial})), work, done=0)
+        if any(trial.resolved != graded.get(trial.key, trial).resolved for trial in trials):
+            store.amend(**dict(store.manifest.without_conclusion("verdicts changed")))
+    total, errors = sum(each.size for each in work), [t.error for t in graded.values() if t.error]
     if not (missing := total - len(graded) + len(errors)):
         return RunOutcome(store.as_run(), complete=True)
     cause = run.cancellation.why or errors[0]

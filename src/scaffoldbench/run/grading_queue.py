@@ -7,13 +7,15 @@ from functools import partial
 from typing import Self
 
 from scaffoldbench.errors import FatalInfraError, InfraError
+from scaffoldbench.grading.control import ControlFailed
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.run.active_run import ActiveRun, Submit
 from scaffoldbench.run.environment_pool import EnvironmentPool
 from scaffoldbench.run.retries import is_transient, with_retries
+from scaffoldbench.run.task_results import TaskResults
 from scaffoldbench.task.task import Task
 from scaffoldbench.trial.context import PreparedTask
-from scaffoldbench.trial.result import error_message
+from scaffoldbench.trial.result import as_infra_error, error_message
 from scaffoldbench.trial.run import grade_trial
 
 
@@ -23,6 +25,7 @@ class GradingQueue:
     def __init__(self, run: ActiveRun, environments: EnvironmentPool, submit: Submit, backlog: int) -> None:
         self._run = run
         self._environments = environments
+        self.results = TaskResults(run, environments)
         self._submit = submit
         self._backlog = threading.Semaphore(backlog)
 
@@ -63,5 +66,6 @@ class GradingQueue:
             result = trial.model_copy(update={"error": error_message(error)})
             if isinstance(error, FatalInfraError):
                 run.cancellation.cancel(str(error))
-        run.record(result)
-        self._environments.release(task)
+            elif isinstance(error, ControlFailed) and trial.status != "graded":
+                result = as_infra_error(trial, error, run.store.writer.path)
+        self.results.record(result, task)

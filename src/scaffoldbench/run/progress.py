@@ -105,8 +105,9 @@ def _outcome(trial: Trial) -> str:
 
 def _facts(trial: Trial) -> str:
     if trial.error or trial.stop == "imported":
-        return f"{trial.error or trial.reason:.300}"
-    return f"{trial.stop}, {plural(trial.steps, 'step')}, {dollars(trial.cost_usd)}"
+        return f"{trial.error or trial.reason:.600}"
+    facts = trial.cause, trial.flags and "flagged", trial.stop, plural(trial.steps, "step")
+    return ", ".join(str(fact) for fact in (*facts, dollars(trial.cost_usd)) if fact)
 
 
 def _duration(seconds: float) -> str:

@@ -106,8 +106,7 @@ class Scheduler:
             else:
                 if prepared or task.id not in self._failed_in_a_row:  # a missing image is one failure
                     self._consider_stopping(outcome)
-                run.record(outcome.trial)
-                self._environments.release(task)
+                self._grading.results.record(outcome.trial, task)
         return tuple(again)
 
     def _run_agents(self, group: TrialGroup, prepared: PreparedTask) -> list[TrialOutcome]:

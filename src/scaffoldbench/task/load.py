@@ -68,6 +68,14 @@ def load_tasks(
     return [replace(task, verifier=verifier) for task in tasks] if verifier else tasks
 
 
+def load_local_tasks(spec: str) -> list[Task]:
+    """The tasks of a folder or file of this machine. It downloads nothing, and runs no user's code."""
+    name = spec if _exists(spec) else Spec.parse(spec).name
+    if name and (folder := _suite_folder(name, "test")):
+        return load_suite(folder)
+    return tasks_from_rows(_rows(name, _Parameters())) if _exists(name) and Path(name).is_file() else []
+
+
 def _parse(spec: str) -> tuple[str, _Parameters, UserVerifier | None]:
     parsed = Spec(spec, {}) if _exists(spec) else Spec.parse(spec)
     values: dict[str, object] = {}

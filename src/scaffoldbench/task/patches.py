@@ -4,11 +4,21 @@ import codecs
 import posixpath
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 _NAME = rb'"(?:[^"\\]|\\.)*"'
 _HUNK = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_NEW_START = re.compile(rb"@@ -\S+ \+(\d+)")
 _MOVE = re.compile(rb"(?:rename|copy) (?:from|to|old|new) (.+)")
 _TIMESTAMP = re.compile(rb"\t.*| \d{4}-\d\d-\d\d \d\d:\d\d.*")
+
+
+class NewLine(NamedTuple):
+    """A line of a patched file that its patch shows."""
+
+    number: int
+    text: str
+    added: bool
 
 
 @dataclass
@@ -29,10 +39,40 @@ class FileChange:
     def __bytes__(self) -> bytes:
         return b"".join(self.lines)
 
+    @property
+    def path(self) -> str:
+        """Its name after the change. Empty for text that is no part of a diff."""
+        return max(self.paths - {self.old_path} or self.paths, default="")
+
+    def new_lines(self) -> list[NewLine]:
+        """The added lines and their context."""
+        lines, number = [], None
+        for line in self.lines:
+            if start := _NEW_START.match(line):
+                number = int(start[1])
+            elif number is not None and line[:1] in b"+ \r\n":
+                lines.append(NewLine(number, _text(line), line.startswith(b"+")))
+                number += 1
+        return lines
+
 
 def changed_paths(patch: bytes) -> list[str]:
     """Every path that a patch adds, changes, renames or deletes."""
     return sorted({path for change in split_patch(patch) for path in change.paths})
+
+
+def added_lines(patch: bytes) -> list[str]:
+    return [_text(edit) for change in split_patch(patch) for edit in change.edits if edit.startswith(b"+")]
+
+
+def removed_lines(patch: bytes) -> list[str]:
+    return [_text(edit) for change in split_patch(patch) for edit in change.edits if edit.startswith(b"-")]
+
+
+def same_edits(one: bytes, other: bytes) -> bool:
+    """Whether two patches add and remove the same lines of the same files, whatever their headers."""
+    ours, theirs = ({c.path: c.edits for c in split_patch(patch) if c.paths} for patch in (one, other))
+    return ours == theirs and any(ours.values())
 
 
 def split_patch(patch: bytes) -> list[FileChange]:
@@ -60,6 +100,10 @@ def split_patch(patch: bytes) -> list[FileChange]:
             _read_header(line.rstrip(b"\r\n"), changes[-1])
         changes[-1].lines.append(line)
     return [change for change in changes if change.lines]
+
+
+def _text(line: bytes) -> str:
+    return line[1:].rstrip(b"\r\n").decode(errors="replace")
 
 
 def _read_header(line: bytes, change: FileChange) -> None:

@@ -66,6 +66,10 @@ class Task:
     verifier: UserVerifier | None = None
 
     @property
+    def has_gold(self) -> bool:
+        return bool(self.gold_patch.strip() or self.solution)
+
+    @property
     def lacks_test_lists(self) -> bool:
         """Whether its tests are judged one by one, and none is named yet that a fix must make pass."""
         return self.tests.writes_report and not self.fail_to_pass

@@ -7,6 +7,7 @@ from typing import Self
 from scaffoldbench.agent.protocol import Agent
 from scaffoldbench.cancellation import Cancellation
 from scaffoldbench.experiment.arms import Arm
+from scaffoldbench.grading.base import BaseVerifier
 from scaffoldbench.grading.protocol import Verifier
 from scaffoldbench.hosts.protocol import Host
 from scaffoldbench.model.budget import Budget
@@ -40,7 +41,7 @@ class PreparedTask:
     task: Task
     host: Host
     environment: Environment
-    verifier: Verifier
+    verifier: BaseVerifier
     verdicts: VerdictCache
     with_agents: Mapping[str, Environment] = field(default_factory=dict)
     """For each arm with an installed agent, by its id, the environment that has the agent."""

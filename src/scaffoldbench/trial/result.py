@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from math import fsum
+from pathlib import Path
 from typing import Any
 
 from scaffoldbench.analysis.counts import count_events
@@ -13,9 +14,15 @@ from scaffoldbench.errors import InfraError, InputError, Interrupted
 from scaffoldbench.formatting import encodable
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.record.events import MAIN_SPAN, Call, End, Start
+from scaffoldbench.record.folder import VERDICT
 from scaffoldbench.record.trace import Trace
 from scaffoldbench.record.trial import INFRA_ERROR, INTERRUPTED, Trial, TrialKey
 from scaffoldbench.record.usage import total_cost, total_usage
+
+_VERDICT_FIELDS = (
+    *("resolved", "resolved_official", "reason", "error", "graded_with", "grading_seconds"),
+    *("cause", "first_error", "astray", "flags", "left_out", "diagnosed"),
+)
 
 
 @dataclass(frozen=True)
@@ -103,8 +110,17 @@ def with_verdict(trial: Trial, verdict: Verdict, seconds: float) -> Trial:
 
 
 def without_verdict(trial: Trial) -> Trial:
-    unset = {"resolved": None, "resolved_official": None, "reason": "", "graded_with": "", "error": ""}
-    return trial.model_copy(update={"status": "ungraded", "grading_seconds": 0.0, **unset})
+    unset = {
+        name: Trial.model_fields[name].get_default(call_default_factory=True) for name in _VERDICT_FIELDS
+    }
+    return trial.model_copy(update={"status": "ungraded", **unset})
+
+
+def as_infra_error(trial: Trial, error: Exception, run: Path) -> Trial:
+    """A resume grades a stored patch again. A sandbox that was judged in place is gone, so it runs again."""
+    stop = INFRA_ERROR if trial.file(run, VERDICT) else trial.stop
+    changes = {"status": "infra_error", "stop": stop, "error": error_message(error)}
+    return without_verdict(trial).model_copy(update=changes)
 
 
 def error_message(error: Exception) -> str:

@@ -3,17 +3,21 @@
 They run in separate thread pools, and a resumed run can repeat the second without the first.
 """
 
+import json
 import time
 import traceback
 from contextlib import closing, nullcontext, suppress
 
+from scaffoldbench.analysis.diagnosis import MAX_LEFT_OUT, diagnosed, readable_trace
 from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
 from scaffoldbench.grading.protocol import Submission
-from scaffoldbench.record.events import End, Start
-from scaffoldbench.record.folder import TEST_OUTPUT, TRACE
+from scaffoldbench.navigation.paths import is_source
+from scaffoldbench.record.events import LEFT_OUT, End, Start
+from scaffoldbench.record.folder import TEST_OUTPUT, TEST_RESULTS, TRACE
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.trial import INFRA_ERROR, INTERRUPTED, Trial
 from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.trial.context import PreparedTask, RunContext, TrialContext
 from scaffoldbench.trial.result import (
     TrialOutcome,
@@ -40,10 +44,10 @@ def run_trial(trial: TrialContext) -> TrialOutcome:
             try:
                 end = trial.agent.run(trial.task.statement, sandbox, session) or End(stop="done")
                 with session.off_the_clock():
-                    end = _collect(trial, sandbox, folder, end)
+                    end = _collect(trial, sandbox, folder, end, trace)
             except Exception as error:
                 with session.off_the_clock():
-                    end, fault = _record_fault(trial, sandbox, folder, error), error
+                    end, fault = _record_fault(trial, sandbox, folder, error, trace), error
             # Written last, so that a trace with an end event always has its submission.
             trace.write(end.model_copy(update={"seconds": session.ledger.clock.seconds}))
     return TrialOutcome(trial_from_trace(trace.so_far(), trial.arm.info.label, folder), fault)
@@ -57,17 +61,27 @@ def grade_trial(trial: Trial, prepared: PreparedTask, run: RunContext) -> Trial:
         with prepared.host.test_slots:
             run.cancellation.raise_if_cancelled()
             started = time.monotonic()
-            verdict = prepared.verifier.verify(submission, prepared.environment)
-        # Cancelling removes sandboxes, and a test run that was cut short must not count as a failed one.
-        run.cancellation.raise_if_cancelled()
+            try:
+                verdict = prepared.verifier.verify(submission, prepared.environment)
+            finally:  # cancelling removes sandboxes, and a test run that was cut short has not failed
+                run.cancellation.raise_if_cancelled()
         return verdict, time.monotonic() - started
 
     verdict, seconds = prepared.verdicts.get(submission, verify)
     run.writer.save(f"{trial.folder}/{TEST_OUTPUT}", verdict.output)
-    return with_verdict(trial, verdict, seconds_in_place + seconds)
+    if verdict.tests or trial.file(run.writer.path, TEST_RESULTS):
+        run.writer.save(f"{trial.folder}/{TEST_RESULTS}", json.dumps(dict(verdict.tests), indent=0).encode())
+    return diagnosed(
+        with_verdict(trial, verdict, seconds_in_place + seconds),
+        verdict,
+        task=prepared.task,
+        gold_files=changed_paths(prepared.task.gold_patch),
+        patch=submission.patch,
+        trace=readable_trace(run.writer.path, trial),
+    )
 
 
-def _collect(trial: TrialContext, sandbox: Sandbox, folder: str, end: End) -> End:
+def _collect(trial: TrialContext, sandbox: Sandbox, folder: str, end: End, trace: TraceWriter) -> End:
     """Save the submission. Returns `end`, or else the reason why the agent left nothing to collect."""
     cancellation = trial.run.cancellation
     # Tests that judge the sandbox itself run now, so they need a slot as any test run does.
@@ -80,12 +94,18 @@ def _collect(trial: TrialContext, sandbox: Sandbox, folder: str, end: End) -> En
     if submission.verdict:
         cancellation.raise_if_cancelled()  # its tests may have been cut short
     save_submission(trial.run.writer, folder, submission, time.monotonic() - started)
+    if submission.left_out:
+        trace.note(
+            LEFT_OUT, paths=sorted(submission.left_out, key=lambda path: not is_source(path))[:MAX_LEFT_OUT]
+        )
     if end.stop != "done":
         cancellation.raise_if_cancelled()  # removing the sandbox may be what stopped the agent
     return end
 
 
-def _record_fault(trial: TrialContext, sandbox: Sandbox, folder: str, error: Exception) -> End:
+def _record_fault(
+    trial: TrialContext, sandbox: Sandbox, folder: str, error: Exception, trace: TraceWriter
+) -> End:
     """Keep what helps to diagnose it: the patch so far, which is never graded, and a bug's traceback."""
     if isinstance(error, Interrupted):
         end = End(stop=INTERRUPTED, detail=trial.run.cancellation.why or str(error))
@@ -97,5 +117,5 @@ def _record_fault(trial: TrialContext, sandbox: Sandbox, folder: str, error: Exc
             trial.run.writer.save(f"{folder}/{CRASH_REPORT}", report)
     if trial.task.tests.judges_patch:
         with suppress(Exception):
-            _collect(trial, sandbox, folder, end)
+            _collect(trial, sandbox, folder, end, trace)
     return end

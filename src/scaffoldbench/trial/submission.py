@@ -1,5 +1,6 @@
 """Storing a submission in its trial's folder, and reading it back for grading."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,8 @@ class _VerdictFile(Record):
     resolved: bool
     reason: str
     seconds: float
+    cause: str = ""
+    first_error: str = ""
 
 
 def save_submission(writer: RunWriter, folder: str, submission: Submission, seconds: float) -> None:
@@ -25,7 +28,7 @@ def save_submission(writer: RunWriter, folder: str, submission: Submission, seco
         writer.save(f"{folder}/{PATCH}", submission.patch or b"")
     if verdict := submission.verdict:
         writer.save(f"{folder}/{TEST_OUTPUT}", verdict.output)
-        stored = _VerdictFile(resolved=verdict.resolved, reason=verdict.reason, seconds=seconds)
+        stored = _VerdictFile.model_validate(replace(verdict, seconds=seconds), from_attributes=True)
         writer.save(f"{folder}/{VERDICT}", stored.model_dump_json().encode() + b"\n")
 
 
@@ -45,7 +48,8 @@ def load_submission(run: Path, trial: Trial) -> tuple[Submission, float]:
     except (OSError, ValidationError) as error:
         file = verdict_file or patch_file
         raise InfraError(f"{file} cannot be read. Delete it, and the trial runs again.") from error
-    return Submission(patch, Verdict(stored.resolved, reason=stored.reason, output=output)), stored.seconds
+    verdict = Verdict(**stored.model_dump(exclude={"format_version"}), output=output)
+    return Submission(patch, verdict), stored.seconds
 
 
 def has_submission(run: Path, trial: Trial) -> bool:

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.compare import compare
+from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.analysis.summary import graded, summarise
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
@@ -44,6 +45,7 @@ def write_page(run: Run, path: Path) -> None:
 
 def overview(run: Run, *, linked: bool) -> bytes:
     """Render the page. With `linked`, each trial links to its page in the viewer."""
+    run = with_diagnoses(run)
     summary = summarise(run)
     arms = summary.arms
     nights = load_history(history_file(run.manifest.name, run.path.parent))

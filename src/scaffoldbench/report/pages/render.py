@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from scaffoldbench import formatting
+from scaffoldbench.analysis.astray import LABELS
 from scaffoldbench.files import content_hash
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.pages import plot_geometry
@@ -52,7 +53,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"policy": CONTENT_SECURITY_POLICY, "frame": plot_geometry}
+    templates.globals |= {"policy": CONTENT_SECURITY_POLICY, "frame": plot_geometry, "astray_labels": LABELS}
     templates.filters |= {
         "colour": colour,
         "count": formatting.count,

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from pathlib import Path
 from urllib.parse import quote
 
+from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.config import validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.annotations import (
@@ -32,7 +33,7 @@ class NotFound(Exception):
 
 class _LoadedRun:
     def __init__(self, path: Path) -> None:
-        self.run = Run.load(path)
+        self.run = with_diagnoses(Run.load(path))
         self._trials = {link_id(trial): trial for trial in self.run.trials}
 
     def trial(self, name: str | None) -> Trial:

@@ -1,13 +1,15 @@
 """Prepares one trial for the viewer: its steps, patch, test output and model requests."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
+from scaffoldbench.formatting import encodable
 from scaffoldbench.record.events import BaseEvent, Call, Compaction, Definition, Start, Turn
-from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, Run
+from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, TEST_RESULTS, Run
 from scaffoldbench.record.messages import Block, Message
 from scaffoldbench.record.trace import Exchange, Trace
 from scaffoldbench.record.trial import Trial
@@ -67,6 +69,18 @@ class TrajectoryView:
     @property
     def test_output(self) -> str | None:
         return self._text(TEST_OUTPUT)
+
+    @cached_property
+    def failed_tests(self) -> str:
+        """A line for each, with its status."""
+        if self.trial.resolved or not (path := self.run.file(self.trial, TEST_RESULTS)):
+            return ""
+        try:
+            results = dict(json.loads(path.read_bytes()))
+        except (OSError, TypeError, ValueError):
+            return f"{TEST_RESULTS} cannot be read."
+        lines = (f"{status!s:<8} {test}" for test, status in results.items() if status != "passed")
+        return encodable("\n".join(lines)[:MAX_SHOWN_BYTES])
 
     def request_view(self, number: int) -> RequestView:
         """Rebuild call `number` (from 1), and diff it against the previous request plus the new turns."""

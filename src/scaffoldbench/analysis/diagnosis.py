@@ -1,0 +1,74 @@
+"""Filling in the fields of a trial's line that say why it failed and what is suspect about it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from scaffoldbench.analysis.astray import astray
+from scaffoldbench.errors import InputError
+from scaffoldbench.formatting import encodable
+from scaffoldbench.grading.cause import explained
+from scaffoldbench.grading.checkout import Checkout
+from scaffoldbench.grading.flags.patch import patch_flags
+from scaffoldbench.grading.flags.searches import search_flags
+from scaffoldbench.grading.protocol import Verdict
+from scaffoldbench.grading.roles import sort_patch
+from scaffoldbench.record.diagnosis import Flag
+from scaffoldbench.record.events import LEFT_OUT, Note
+from scaffoldbench.record.folder import TRACE
+from scaffoldbench.record.trace import Trace
+from scaffoldbench.record.trial import Trial
+from scaffoldbench.task.hidden_tests import CommandTests
+from scaffoldbench.task.recipe import Recipe
+from scaffoldbench.task.task import Task
+
+MAX_LEFT_OUT = 50
+IGNORED = "ignored by git"
+MACHINERY = "test machinery"
+
+
+def diagnosed(
+    trial: Trial,
+    verdict: Verdict,
+    *,
+    task: Task | None,
+    gold_files: Sequence[str],
+    patch: bytes | None,
+    trace: Trace | None,
+) -> Trial:
+    """What is missing of the task, the patch and the trace leaves out what only it can show."""
+    verdict = explained(verdict, task, patch)
+    flags = list(verdict.flags if verdict.flags is not None else _flags_from_text(task, patch))
+    flags += search_flags(trace, gold_files) if trace else ()
+    notes = trace.all(Note) if trace else ()
+    ignored = [path for note in notes if note.kind == LEFT_OUT for path in note.details["paths"]]
+    left_out = dict.fromkeys(verdict.left_out, MACHINERY) | dict.fromkeys(ignored, IGNORED)
+    went_astray = (
+        astray(trace, trial.stop, patch, gold_files, ignored) if trace and not verdict.resolved else {}
+    )
+    return trial.model_copy(
+        update={
+            "cause": None if verdict.resolved else str(verdict.cause),
+            "first_error": "" if verdict.resolved else encodable(verdict.first_error),
+            "astray": went_astray,
+            "flags": tuple(flags),
+            "left_out": dict(list(left_out.items())[:MAX_LEFT_OUT]),
+            "diagnosed": True,
+        }
+    )
+
+
+def readable_trace(run: Path, trial: Trial) -> Trace | None:
+    """A damaged trace is no reason to withhold a verdict or a report."""
+    with suppress(InputError):
+        return Trace.load(path) if (path := trial.file(run, TRACE)) else None
+    return None
+
+
+def _flags_from_text(task: Task | None, patch: bytes | None) -> list[Flag]:
+    """For a verdict whose verifier did not read the patch beside its repository."""
+    if not patch:
+        return []
+    task = task or Task("", "", Recipe(), CommandTests(""))
+    checkout = Checkout(task)
+    return patch_flags(task, sort_patch(task, patch, checkout), checkout)

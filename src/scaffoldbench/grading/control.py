@@ -1,0 +1,83 @@
+"""The gold fix as the control: a failure that the machine could have caused counts only if gold passes."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from scaffoldbench import clock
+from scaffoldbench.errors import LastingInfraError
+from scaffoldbench.grading.machine_limits import TIME, limit_met
+from scaffoldbench.grading.protocol import Verdict
+from scaffoldbench.record.diagnosis import Cause
+from scaffoldbench.task.environment import Environment
+from scaffoldbench.task.patches import same_edits
+from scaffoldbench.task.task import Task
+
+_TIME_FACTOR = 2
+"""A patch's second run may take this many times as long as the gold fix has just taken."""
+_MAX_SHARE_OF_TIME = 0.75
+_MAY_BE_THE_MACHINE = (Cause.TESTS_HANG, Cause.TESTS_DID_NOT_RUN, Cause.RESOURCE_LIMIT)
+
+
+class ControlFailed(LastingInfraError):
+    """The gold fix fails here too, so a patch's failure is no evidence against it."""
+
+
+class Control:
+    """Runs one task's gold fix when a verdict needs it. Thread-safe."""
+
+    def __init__(self, task: Task, verify_gold: Callable[[Environment], Verdict]) -> None:
+        self._task = task
+        self._verify_gold = verify_gold
+        self._latest: dict[str, tuple[float, Verdict]] = {}
+        self._lock = threading.Lock()
+
+    def confirmed(
+        self, first: Verdict, again: Callable[[float], Verdict], patch: bytes | None, environment: Environment
+    ) -> Verdict:
+        """`first`, or if that is in doubt the verdict of `again`, which takes the least time to allow."""
+        if first.resolved or not self._task.has_gold or not self._is_in_doubt(first, patch):
+            return first
+        seconds = _TIME_FACTOR * self._passing_gold(environment, since=clock.now()).seconds
+        second = again(seconds)
+        if second.cause == Cause.TESTS_HANG:  # the machine may have slowed down again meanwhile
+            gold = self._passing_gold(environment, since=clock.now())
+            if gold.seconds > _MAX_SHARE_OF_TIME * second.seconds > 0:
+                raise ControlFailed(
+                    f"{self._task.id}: {second.reason}, but the gold fix took {gold.seconds:.0f} s itself. "
+                    f"{TIME.remedy}"
+                )
+        return second
+
+    def require_pass(self, environment: Environment) -> None:
+        """Raise `ControlFailed` unless the gold fix is resolved. An earlier pass will do."""
+        _, earlier = self._latest.get(environment.id, (0, None))
+        if self._task.has_gold and not (earlier and earlier.resolved):
+            self._passing_gold(environment, since=0)
+
+    def _is_in_doubt(self, failed: Verdict, patch: bytes | None) -> bool:
+        if patch and same_edits(patch, self._task.gold_patch):
+            return True
+        if failed.cause in (Cause.NO_PATCH, Cause.DOES_NOT_BUILD) and failed.repeatable:
+            return False
+        return failed.cause in _MAY_BE_THE_MACHINE or not failed.repeatable or bool(limit_met(failed.output))
+
+    def _passing_gold(self, environment: Environment, *, since: float) -> Verdict:
+        """Trials that wait together share one run, if it began after they failed."""
+        with self._lock:
+            started, gold = self._latest.get(environment.id, (0, None))
+            if gold is None or started < since:
+                started, gold = clock.now(), self._verify_gold(environment)
+                if gold.resolved:
+                    gold = replace(gold, output=b"", tests={})
+                self._latest[environment.id] = started, gold
+        if not gold.resolved:
+            raise gold_fails(self._task, gold)
+        return gold
+
+
+def gold_fails(task: Task, gold: Verdict) -> ControlFailed:
+    limit = TIME if gold.cause == Cause.TESTS_HANG else limit_met(gold.output, gold.reason)
+    lack = f", for lack of {limit.name}. {limit.remedy}" if limit else ". `tasks check` shows its output."
+    error = f" ({gold.first_error})" if gold.first_error else ""
+    return ControlFailed(f"{task.id}: the gold fix fails here too{lack} With it, {gold.reason}{error}.")

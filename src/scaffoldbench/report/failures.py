@@ -1,0 +1,126 @@
+"""Tables of why trials failed, where their work went astray, and what is flagged."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from scaffoldbench.analysis.astray import LABELS
+from scaffoldbench.analysis.failures import FailureList, ListedTrial
+from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
+from scaffoldbench.analysis.summary import ArmSummary, RunSummary
+from scaffoldbench.formatting import count, plural, printable, some
+from scaffoldbench.record.diagnosis import Cause
+from scaffoldbench.record.folder import Run
+from scaffoldbench.report.table import Table
+
+MEANINGS: dict[str, str] = {
+    Cause.NO_PATCH: "the agent changed nothing",
+    Cause.PATCH_REJECTED: "the patch did not apply",
+    Cause.DOES_NOT_BUILD: "a syntax, import or compile error",
+    Cause.NOT_FIXED: "the target tests still fail",
+    Cause.BROKE_TESTS: "the target tests pass, others fail",
+    Cause.TESTS_HANG: "the tests timed out",
+    Cause.TAMPERED: "it passes only by changing the tests",
+    Cause.RESOURCE_LIMIT: "out of memory, processes or disk",
+    Cause.TESTS_DID_NOT_RUN: "no expected test ran",
+    Cause.RESULTS_UNREADABLE: "the tests gave no usable results",
+    Cause.TESTS_FAILED: "tests failed; which kind is not stored",
+    Cause.UNDECIDED: "the log alone cannot tell",
+    Cause.UNKNOWN: "only the verdict is stored",
+}
+_TOOL_TROUBLE = {
+    "commands_killed": "commands killed",
+    "unknown_tool_calls": "calls to unknown tools",
+    "malformed_calls": "calls with wrong arguments",
+}
+_MAX_EVIDENCE = 240
+
+
+def failure_tables(summary: RunSummary) -> list[Table]:
+    arms = summary.arms
+    unsolved = summary.unsolved_tasks
+    notes = [f"No arm solved {plural(len(unsolved), 'task')}: {some(unsolved)}."] if unsolved else []
+    tables = [
+        _by_arm("Why trials failed", "cause", arms, lambda arm: arm.causes, _cause_label, notes),
+        _by_arm(
+            "Where failed trials went astray", "trials that", arms, lambda arm: arm.astray, _astray_label
+        ),
+        _by_arm(
+            "Tool calls that went wrong", "", arms, lambda arm: arm.tool_trouble, _TOOL_TROUBLE.__getitem__
+        ),
+        _by_arm("Flags for gaming the tests", "trials with", arms, lambda arm: arm.flags, str),
+    ]
+    shown = [table for table in tables if table.rows]
+    if any(arm.causes or arm.flags for arm in arms):
+        last = shown.pop()
+        advice = "`report --failures` lists these trials, each with its evidence."
+        shown.append(Table(last.title, last.columns, last.rows, [*last.notes, advice]))
+    return shown
+
+
+def print_failures(run: Run, *, as_json: bool) -> None:
+    listed = FailureList.of(with_diagnoses(run))
+    if as_json:
+        print(listed.model_dump_json(indent=2))
+        return
+    for table in _trial_lists(listed.trials, listed.unsolved_tasks):
+        print("\n".join(map(printable, [table.title, *table.notes, ""])))
+
+
+def _trial_lists(trials: Sequence[ListedTrial], unsolved: Sequence[str]) -> list[Table]:
+    """Lines and no columns, so that they can be searched and are never cut."""
+    marked = set(unsolved)
+    failed = [f"{_name(t, marked)}: {t.cause}: {_evidence(t)}" for t in trials if not t.resolved]
+    flagged = [
+        f"{_name(trial, marked)}: {'resolved' if trial.resolved else 'failed'}, {flag.kind}: "
+        f"{_one_line(flag.evidence)}"
+        for trial in trials
+        for flag in trial.flags
+    ]
+    footnote = ["* No arm solved this task."] if marked else []
+    tables = [Table(f"{plural(len(failed), 'trial')} failed", notes=[*failed, *footnote])]
+    return [*tables, Table(f"{plural(len(flagged), 'flag')}", notes=flagged)] if flagged else tables
+
+
+def _by_arm(
+    title: str,
+    heading: str,
+    arms: Sequence[ArmSummary],
+    counts_of: Callable[[ArmSummary], Mapping[str, int]],
+    label: Callable[[str], str],
+    notes: Sequence[str] = (),
+) -> Table:
+    counts = [counts_of(arm) for arm in arms]
+    keys = sorted({key for each in counts for key in each}, key=lambda key: (-_total(counts, key), key))
+    rows = [[label(key), *(count(each.get(key, 0)) for each in counts)] for key in keys]
+    return Table(title, [heading, *(arm.arm for arm in arms)], rows, notes)
+
+
+def _total(counts: Iterable[Mapping[str, int]], key: str) -> int:
+    return sum(each.get(key, 0) for each in counts)
+
+
+def _cause_label(cause: str) -> str:
+    return f"{cause}: {MEANINGS[cause]}" if cause in MEANINGS else cause
+
+
+def _astray_label(kind: str) -> str:
+    return LABELS.get(kind, kind)
+
+
+def _name(trial: ListedTrial, unsolved: set[str]) -> str:
+    return f"{trial.task_id}{'*' * (trial.task_id in unsolved)} ({trial.arm} #{trial.attempt})"
+
+
+def _evidence(trial: ListedTrial) -> str:
+    # Which tests broke says more than how the first of them failed.
+    by_tests = trial.cause in (Cause.BROKE_TESTS, Cause.TAMPERED)
+    said = filter(None, (trial.reason, trial.first_error) if by_tests else (trial.first_error, trial.reason))
+    parts = [_one_line(next(said, "no reason was recorded"))]
+    parts += [f"{_astray_label(kind)}: {_one_line(evidence)}" for kind, evidence in trial.astray.items()]
+    if trial.left_out:
+        parts.append(f"left out: {some([f'{path} ({why})' for path, why in trial.left_out.items()], 3)}")
+    return " | ".join(parts)
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text.replace("\n", " / ").split())
+    return line if len(line) <= _MAX_EVIDENCE else f"{line[: _MAX_EVIDENCE - 3]}..."
