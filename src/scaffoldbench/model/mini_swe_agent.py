@@ -10,12 +10,11 @@ from typing import Any
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import parse_json, read_text
-from scaffoldbench.model.openai import usage_of
 from scaffoldbench.model.prices import price
 from scaffoldbench.model.wire import Json, parse_call
 from scaffoldbench.record.messages import Block, Message, Text, Thinking, ToolCall, ToolResult
 from scaffoldbench.record.tokens import message_tokens, text_tokens
-from scaffoldbench.record.usage import Bill, Usage
+from scaffoldbench.record.usage import Bill, Usage, read_usages
 
 MAX_TRAJECTORY_BYTES = 256 << 20
 
@@ -58,6 +57,8 @@ def read_trajectory(path: Path) -> Trajectory:
         for number, entry in enumerate(data["messages"], 1):
             place = f"message {number}"
             reader.add(entry)
+        place = "`usage`"
+        bills = reader.bills()
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"{type(error).__name__}: {str(error).splitlines()[0]}"
         raise InputError(
@@ -68,7 +69,7 @@ def read_trajectory(path: Path) -> Trajectory:
         model=reader.model,
         system="\n\n".join(reader.system),
         messages=tuple(reader.messages),
-        bills=tuple(reader.bills),
+        bills=tuple(bills),
         submission=str(info.get("submission") or ""),
         exit_status=str(info.get("exit_status") or ""),
     )
@@ -79,7 +80,8 @@ class _Reader:
         self.model = model
         self.system: list[str] = []
         self.messages: list[Message] = []
-        self.bills: list[Bill] = []
+        self._extras: dict[int, Json] = {}
+        """Of each reply, by its index in `messages`."""
         self._unanswered: list[ToolCall] = []
         self._call_ids: set[str] = set()
 
@@ -107,7 +109,7 @@ class _Reader:
         if thought := entry.get("reasoning_content"):
             blocks.insert(0, Thinking(text=thought))
         reply = Message(role="assistant", blocks=(*blocks, *self._unanswered))
-        self.bills.append(self._bill(reply, extra))
+        self._extras[len(self.messages)] = extra
         self.messages.append(reply)
 
     def _calls(self, entry: Json, extra: Json, text: str) -> Iterator[ToolCall]:
@@ -135,25 +137,25 @@ class _Reader:
         earlier = self.messages.pop().blocks if self.messages and self.messages[-1].role == "user" else ()
         self.messages.append(Message(role="user", blocks=(*earlier, block)))
 
-    def _bill(self, reply: Message, extra: Json) -> Bill:
-        response = extra.get("response")
-        counts = (response.get("usage") if isinstance(response, dict) else None) or {}
-        if "input_tokens" in counts and "prompt_tokens" not in counts:  # the Responses API's names
-            counts = {
-                "prompt_tokens": counts["input_tokens"],
-                "prompt_tokens_details": counts.get("input_tokens_details"),
-                "completion_tokens": counts.get("output_tokens"),
-            }
-        usage = usage_of(counts)
-        estimated = not usage.prompt
+    def bills(self) -> list[Bill]:
+        usages = read_usages([_reported_usage(extra) for extra in self._extras.values()])
+        return [self._bill(index, usage) for index, usage in zip(self._extras, usages, strict=True)]
+
+    def _bill(self, index: int, usage: Usage) -> Bill:
+        extra, estimated = self._extras[index], not usage.prompt
         if estimated:
-            prompt = sum(map(text_tokens, self.system)) + sum(map(message_tokens, self.messages))
-            usage = Usage(input=prompt, output=message_tokens(reply))
+            prompt = sum(map(text_tokens, self.system)) + sum(map(message_tokens, self.messages[:index]))
+            usage = Usage(input=prompt, output=message_tokens(self.messages[index]))
         # mini-swe-agent records a cost of 0 for a model whose price it does not know.
-        cost = extra.get("cost") or counts.get("cost")
+        cost = extra.get("cost") or _reported_usage(extra).get("cost")
         if not (isinstance(cost, int | float) and 0 < cost < math.inf):
             cost = price(self.model, usage)
         return Bill(usage=usage, cost_usd=cost, estimated=estimated)
+
+
+def _reported_usage(extra: Json) -> Json:
+    response = extra.get("response")
+    return (response.get("usage") if isinstance(response, dict) else None) or {}
 
 
 def _text(content: Any) -> str:

@@ -18,7 +18,7 @@ from scaffoldbench.model.prices import price
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.messages import Message, ResultKind, Text, Thinking, ToolCall, ToolResult, ToolSpec
 from scaffoldbench.record.tokens import message_tokens, request_tokens
-from scaffoldbench.record.usage import Bill, Usage
+from scaffoldbench.record.usage import Bill, Usage, read_usages
 
 _KINDS: dict[ResultKind, str] = {
     "plan": "todo|plan",
@@ -74,12 +74,18 @@ class _Metrics(_AtifModel):
     cached_tokens: NonNegativeInt = 0
     cost_usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
-    def usage(self) -> Usage:
-        written = self.extra.get("cache_creation_input_tokens")
-        read = min(self.cached_tokens, self.prompt_tokens)
-        write = min(max(0, written), self.prompt_tokens - read) if isinstance(written, int) else 0
-        fresh = self.prompt_tokens - read - write
-        return Usage(input=fresh, cache_read=read, cache_write=write, output=self.completion_tokens)
+    def report(self) -> dict[str, Any]:
+        """As a `usage` object. ATIF has no field for cache writes, so each agent puts them in `extra`."""
+        details = self.extra.get("prompt_tokens_details")
+        return {
+            **{key: value for key, value in self.extra.items() if re.search("(?i)creation|write", key)},
+            "prompt_tokens": self.prompt_tokens,
+            "completion_tokens": self.completion_tokens,
+            "prompt_tokens_details": {
+                **(details if isinstance(details, dict) else {}),
+                "cached_tokens": self.cached_tokens,
+            },
+        }
 
 
 class _Step(_AtifModel):
@@ -124,23 +130,25 @@ def is_atif(data: object) -> bool:
 class AtifReader:
     """Reads a trajectory with its continuations and subagents, which are embedded or in files beside it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, converted: object = None) -> None:
+        """`converted` is the file's content as ATIF, if the file is in another format."""
         self.files = {path.resolve()}
         """Every file read as part of this trajectory."""
         self._path = path
-        self.root = _load(path)
+        self.root = _load(path) if converted is None else _parse(converted, path)
 
     def transcribe(self, transcriber: Transcriber, trajectory: Atif | None = None) -> None:
         part: Atif | None = trajectory or self.root
         while part:
             transcriber.tools = list(_tools(part))
-            has_usage = any(step.metrics.prompt_tokens for step in part.steps)
-            for step in part.steps:
-                self._step(step, part, transcriber, has_usage=has_usage)
+            usages = read_usages([step.metrics.report() for step in part.steps])
+            has_usage = any(usage.prompt for usage in usages)
+            for step, usage in zip(part.steps, usages, strict=True):
+                self._step(step, part, transcriber, usage if has_usage else None)
             if part := self._load_sibling(part.continued_trajectory_ref):
                 transcriber.compact(replace=True)
 
-    def _step(self, step: _Step, trajectory: Atif, transcriber: Transcriber, *, has_usage: bool) -> None:
+    def _step(self, step: _Step, trajectory: Atif, transcriber: Transcriber, usage: Usage | None) -> None:
         observed = "\n".join(result.content for result in step.observation.results)
         management = step.extra.get("context_management")
         if step.source == "system" and not transcriber.started and not management:
@@ -149,7 +157,7 @@ class AtifReader:
         elif step.is_copied_context:
             transcriber.add_context(f"{step.message}\n{observed}")
         elif step.source == "agent":
-            self._reply(step, step.model_name or trajectory.model, transcriber, has_usage=has_usage)
+            self._reply(step, step.model_name or trajectory.model, transcriber, usage)
         elif not management:
             transcriber.add_user_blocks(
                 [Text(text=text) for text in (step.message, observed) if text.strip()]
@@ -166,7 +174,7 @@ class AtifReader:
             transcriber.compact(replace=management.get("boundary") == "replace")
             transcriber.add_context(observed if step.source != "agent" else "")
 
-    def _reply(self, step: _Step, model: str, transcriber: Transcriber, *, has_usage: bool) -> None:
+    def _reply(self, step: _Step, model: str, transcriber: Transcriber, usage: Usage | None) -> None:
         calls = [
             ToolCall(id=call.tool_call_id, name=call.function_name, arguments=call.arguments)
             for call in step.tool_calls
@@ -174,10 +182,10 @@ class AtifReader:
         thought = [Thinking(text=step.reasoning_content)] if step.reasoning_content else []
         text = [Text(text=step.message)] if step.message.strip() or not calls else []
         message = Message(role="assistant", blocks=(*thought, *text, *calls))
-        usage, bill = step.metrics.usage(), None
-        if estimated := not has_usage and step.llm_call_count > 0:
+        bill = None
+        if estimated := usage is None and step.llm_call_count > 0:
             usage = Usage(input=request_tokens(transcriber.request()), output=message_tokens(message))
-        if usage.total:
+        if usage and usage.total:
             cost = price(model, usage) if step.metrics.cost_usd is None else step.metrics.cost_usd
             bill = Bill(usage=usage, cost_usd=cost, estimated=estimated)
         transcriber.reply(message, model, bill)
@@ -214,7 +222,10 @@ class AtifReader:
 
 
 def _load(path: Path) -> Atif:
-    data = parse_json(read_text(path, limit=MAX_TRAJECTORY_BYTES), path)
+    return _parse(parse_json(read_text(path, limit=MAX_TRAJECTORY_BYTES), path), path)
+
+
+def _parse(data: object, path: Path) -> Atif:
     # JSON can contain lone surrogates, which cannot be written to a trace as UTF-8.
     return validate(Atif, json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace")), path)
 
