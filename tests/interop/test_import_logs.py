@@ -7,12 +7,7 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.interop.imports.import_run import import_run
 from scaffoldbench.task.load import load_tasks
 from tests.support.calculator import FIXED, diff, row_task
-
-PASSING = """+ : '>>>>> Start Test Output'
-PASSED tests/test_new.py::test_add
-PASSED tests/test_old.py::test_zero
-+ : '>>>>> End Test Output'
-"""
+from tests.support.imports import PASSING
 
 
 def test_each_way_that_the_official_harness_can_end_is_told_apart(tmp_path):

@@ -19,7 +19,7 @@ OPTIONS = {
     "export": "--format --out --endpoint --no-content",
     "gate": "--baseline --tolerance --cost-tolerance --max-missing --markdown --junit --json",
     "grade": f"--tasks --predictions --out {SELECTION} --runner --workers",
-    "import": "--out --tasks",
+    "import": "--out --tasks --arm",
     "init": "",
     "map": "--issue --tokens --max-files --ranking --tests",
     "nightly": "--baseline --model --runner --workers --out --markdown --junit",

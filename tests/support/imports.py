@@ -4,6 +4,11 @@ import json
 
 from scaffoldbench.interop.imports.import_run import import_run
 
+PASSING = """+ : '>>>>> Start Test Output'
+PASSED tests/test_new.py::test_add
+PASSED tests/test_old.py::test_zero
++ : '>>>>> End Test Output'
+"""
 USAGE = {"prompt_tokens": 100, "completion_tokens": 10}
 
 
@@ -37,3 +42,19 @@ def atif(model="m", metrics=USAGE):
         {"source": "agent", "message": "Done.", "metrics": metrics},
     ]
     return {"schema_version": "ATIF-v1.8", "agent": {"name": "terminus", "model_name": model}, "steps": steps}
+
+
+def verdicts(run):
+    """Each trial's verdict or, where it has none, its status. Later attempts are keyed `task#1`."""
+    return {
+        t.task_id + f"#{t.attempt}" * bool(t.attempt): t.resolved if t.status == "graded" else t.status
+        for t in run.trials
+    }
+
+
+def labels(run):
+    return [arm.label for arm in run.manifest.arms]
+
+
+def warnings(run):
+    return "\n".join(run.manifest.experiment.get("import_warnings", ()))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -24,6 +24,8 @@ class Prediction:
     attempt: int
     patch: bytes
     place: str
+    resolved: bool | None = None
+    """The official verdict, where it was published with the patch."""
 
 
 class _Row(BaseModel):
@@ -34,6 +36,7 @@ class _Row(BaseModel):
     model_name_or_path: str | None = None
     arm: str | None = None
     """Our own export has it, so that an arm's attempts are one arm again."""
+    resolved: object = None
 
 
 def load_predictions(
@@ -42,10 +45,10 @@ def load_predictions(
     """A source is a file, a folder of them or `gold`. Each further file of an arm is another attempt."""
     attempts: Counter[tuple[str, str]] = Counter()
     for file in (file for source in sources for file in _files(source)):
-        found = _read(file, note) if file else {(GOLD, task.id): (task.gold_patch, GOLD) for task in tasks}
-        for (arm, task_id), (patch, place) in found.items():
-            yield Prediction(task_id, arm, attempts[arm, task_id], patch, place)
-            attempts[arm, task_id] += 1
+        gold = (Prediction(task.id, GOLD, 0, task.gold_patch, GOLD) for task in tasks)
+        for prediction in read_predictions(file, note) if file else gold:
+            yield replace(prediction, attempt=attempts[prediction.arm, prediction.task_id])
+            attempts[prediction.arm, prediction.task_id] += 1
 
 
 def _files(source: str) -> Sequence[Path | None]:
@@ -59,21 +62,23 @@ def _files(source: str) -> Sequence[Path | None]:
     return files
 
 
-def _read(path: Path, note: Callable[[str], None]) -> dict[tuple[str, str], tuple[bytes, str]]:
+def read_predictions(path: Path, note: Callable[[str], None]) -> list[Prediction]:
+    """The predictions in one file, each as attempt 0."""
     rows = read_rows(path)
     found = {}
     for place, data in rows:
         row = validate(_Row, data, place)
-        found[row.arm or row.model_name_or_path or path.stem, row.instance_id] = (
-            _bytes(row.model_patch),
-            place,
+        arm = row.arm or row.model_name_or_path or path.stem
+        resolved = row.resolved if isinstance(row.resolved, bool) else None
+        found[arm, row.instance_id] = Prediction(
+            row.instance_id, arm, 0, _bytes(row.model_patch), place, resolved
         )
     if repeats := len(rows) - len(found):
         note(
             f"Warning: {path} repeats an id in {plural(repeats, 'row')}. As in the official harness, "
             "the last row is used. Put each attempt in its own file."
         )
-    return found
+    return list(found.values())
 
 
 def _bytes(patch: str | None) -> bytes:

@@ -6,15 +6,35 @@ from typing import Annotated
 import typer
 
 from scaffoldbench.cli import options
+from scaffoldbench.errors import InputError
 
 
 def command(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, folders, archives or runs.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the run.")],
     tasks: options.Tasks = None,
+    arm: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Put every imported trial in one arm of this name.")
+    ] = None,
 ) -> None:
-    """Make one run of outcome tables, the official harness's log folders, trajectories or other runs."""
+    """Make one run of other harnesses' results, logs and trajectories, or of other runs."""
+    from scaffoldbench.interop.imports.arms import lookalikes
+    from scaffoldbench.interop.imports.import_run import WARNINGS, import_run, is_run
     from scaffoldbench.report.summary import print_report
     from scaffoldbench.run.merge import import_paths
+    from scaffoldbench.run.progress import Progress
+    from scaffoldbench.task.load import load_tasks
 
-    print_report(import_paths(paths, tasks, out))
+    progress = Progress()
+    if any(map(is_run, paths)):
+        if arm is not None:
+            raise InputError("Runs keep their own arms. Import the other paths with --arm, and then merge.")
+        run = import_paths(paths, tasks, out)
+    else:
+        run = import_run(paths, load_tasks(tasks) if tasks else [], out, tasks, arm)
+        for labels in lookalikes(run.manifest.arms):
+            names = " and ".join(f"`{label}`" for label in labels)
+            progress.note(f"Note: {names} look like one arm. To join them, import with --arm NAME.")
+    for warning in run.manifest.experiment.get(WARNINGS, ()):
+        progress.note(f"Warning: {warning}")
+    print_report(run)

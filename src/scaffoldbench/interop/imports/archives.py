@@ -7,14 +7,16 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scaffoldbench.errors import InputError
+from scaffoldbench.interop.imports.formats import is_document
 
 MAX_UNPACKED_BYTES = 8 << 30
 
 _ARCHIVE = re.compile(r"(.+?)\.(zip|tgz|tar(\.gz|\.xz|\.bz2)?)", re.IGNORECASE)
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError)
 
 
 @contextmanager
@@ -23,26 +25,26 @@ def unpacked_path(path: Path) -> Iterator[Path]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     archive = _ARCHIVE.fullmatch(path.name)
-    if not archive or path.is_dir():
+    is_zip = path.is_file() and zipfile.is_zipfile(path)
+    if not path.is_file() or is_document(path) or not (archive or is_zip or _is_tar(path)):
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="scaffoldbench-import-") as temporary:
-        folder = Path(temporary, archive[1].strip(".") or "archive")
+        folder = Path(temporary, (archive[1] if archive else path.stem).strip(".") or "archive")
         folder.mkdir()
         try:
-            (_unzip if archive[2].lower() == "zip" else _untar)(path, folder)
-        except (
-            tarfile.TarError,
-            zipfile.BadZipFile,
-            lzma.LZMAError,
-            zlib.error,
-            EOFError,
-            RuntimeError,
-        ) as error:
+            (_unzip if is_zip or path.suffix.lower() == ".zip" else _untar)(path, folder)
+        except _DAMAGE as error:
             raise InputError(
                 f"{path}: cannot be unpacked ({error}). Unpack it, and name the folder."
             ) from error
         yield folder
+
+
+def _is_tar(path: Path) -> bool:
+    with suppress(*_DAMAGE, OSError), tarfile.open(path) as archive:
+        return archive.next() is not None
+    return False
 
 
 def _unzip(path: Path, folder: Path) -> None:

@@ -1,6 +1,5 @@
 """Reads Harbor's Agent Trajectory Interchange Format (ATIF), versions 1.0 to 1.8."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +10,8 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 from scaffoldbench.config import validate
 from scaffoldbench.context.actions import command_of
 from scaffoldbench.errors import InputError
-from scaffoldbench.files import parse_json, read_text
+from scaffoldbench.interop.imports.rows import read_json
 from scaffoldbench.interop.imports.transcriber import Transcriber
-from scaffoldbench.model.mini_swe_agent import MAX_TRAJECTORY_BYTES
 from scaffoldbench.model.prices import price
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.messages import Message, ResultKind, Text, Thinking, ToolCall, ToolResult, ToolSpec
@@ -38,13 +36,17 @@ def _as_text(content: Any) -> Any:
 Content = Annotated[str, BeforeValidator(_as_text)]
 
 
-class _AtifModel(Record):
-    extra: dict[str, Any] = Field(default_factory=dict)
+class ForeignModel(Record):
+    """Base of the models of other harnesses' files, which write `null` for what they lack."""
 
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, data: Any) -> Any:
         return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+
+
+class _AtifModel(ForeignModel):
+    extra: dict[str, Any] = Field(default_factory=dict)
 
 
 class _Reference(_AtifModel):
@@ -135,7 +137,7 @@ class AtifReader:
         self.files = {path.resolve()}
         """Every file read as part of this trajectory."""
         self._path = path
-        self.root = _load(path) if converted is None else _parse(converted, path)
+        self.root = _load(path) if converted is None else validate(Atif, converted, path)
 
     def transcribe(self, transcriber: Transcriber, trajectory: Atif | None = None) -> None:
         part: Atif | None = trajectory or self.root
@@ -222,12 +224,7 @@ class AtifReader:
 
 
 def _load(path: Path) -> Atif:
-    return _parse(parse_json(read_text(path, limit=MAX_TRAJECTORY_BYTES), path), path)
-
-
-def _parse(data: object, path: Path) -> Atif:
-    # JSON can contain lone surrogates, which cannot be written to a trace as UTF-8.
-    return validate(Atif, json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace")), path)
+    return validate(Atif, read_json(path), path)
 
 
 def _tools(trajectory: Atif) -> Iterator[ToolSpec]:

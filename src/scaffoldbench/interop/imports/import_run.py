@@ -1,69 +1,129 @@
-"""Choosing the importer for each path, and writing what they read as a run."""
+"""Reading the paths that the user named, and writing their trials as a run."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from scaffoldbench.errors import InputError
-from scaffoldbench.files import content_hash
-from scaffoldbench.interop.imports import logs, outcomes, trajectories
+from scaffoldbench.files import content_hash, parse_json, read_text
+from scaffoldbench.formatting import encodable
+from scaffoldbench.interop.imports.accounting import account
 from scaffoldbench.interop.imports.archives import unpacked_path
-from scaffoldbench.interop.imports.protocol import ImportedTrial, Importer
-from scaffoldbench.record.folder import Run, RunWriter
-from scaffoldbench.record.manifest import Manifest, TaskInfo
-from scaffoldbench.record.trial import TrialKey
+from scaffoldbench.interop.imports.findings import Finding, Outcome
+from scaffoldbench.interop.imports.matching import SourceRun, match
+from scaffoldbench.interop.imports.sources import Sources
+from scaffoldbench.record.events import End, Start
+from scaffoldbench.record.folder import MANIFEST, PATCH, TEST_OUTPUT, TRACE, Run, RunWriter
+from scaffoldbench.record.manifest import ArmInfo, Manifest, TaskInfo
+from scaffoldbench.record.trial import INFRA_ERROR, Trial
 from scaffoldbench.task.task import Task
 
-# Outcome tables come last: that importer takes any file, and says what is wrong with it.
-_IMPORTERS: tuple[Importer, ...] = (logs, trajectories, outcomes)
+WARNINGS = "import_warnings"
+"""The key in a manifest's `experiment` of the sentences that say what its scores leave out."""
+
 # Left out of the fingerprint, so that repeating an import that release 0.1.0 made is still recognised.
 _ADDED_IN_FORMAT_2 = {"repriced", "ran_with", "graded_with"}
 
 
-def import_run(paths: Sequence[Path], tasks: Sequence[Task], out: Path, spec: str | None = None) -> Run:
-    """Read everything first, so that bad input leaves no half-made run. `spec` is what named the tasks."""
+class _Imported(NamedTuple):
+    arm: ArmInfo
+    trial: Trial
+    """Its `folder` and `task_hash` are filled in when it is written."""
+    finding: Finding
+
+
+def is_run(path: Path) -> bool:
+    """Whether it is a run of ours. The official harness's folder for a run has a `run.json` too."""
+    if not (file := path / MANIFEST).is_file():
+        return False
+    data = parse_json(read_text(file), file)
+    return not isinstance(data, dict) or "format_version" in data or "arms" in data
+
+
+def import_run(
+    paths: Sequence[Path], tasks: Sequence[Task], out: Path, spec: str | None = None, arm: str | None = None
+) -> Run:
+    """Read everything first, so that bad input leaves no half-made run.
+
+    `spec` is what named the tasks. With `arm`, every trial belongs to one arm of that name.
+    """
+    if arm is not None and not arm.strip():
+        raise InputError("--arm is empty. Give the arm a name.")
     by_id = {task.id: task for task in tasks}
     with ExitStack() as unpacked:
-        sources = [unpacked.enter_context(unpacked_path(path)) for path in dict.fromkeys(paths)]
-        imported = [
-            trial
-            for importer, group in _by_importer(sources).items()
-            for trial in importer.read(group, by_id)
-        ]
-    if not imported:
+        places = {unpacked.enter_context(unpacked_path(path)): path for path in dict.fromkeys(paths)}
+        try:
+            findings, warnings = _read(list(places), by_id, arm)
+        except InputError as error:
+            raise InputError(_as_named(str(error), places)) from error
+    if not findings:
         raise InputError(f"There are no trials in {', '.join(map(str, paths))}. Check the path.")
-    _refuse_repeats(imported)
-    _write(imported, _manifest(imported, spec, by_id, out), out)
+    imported = _numbered(findings, renumber=arm is not None)
+    warnings = [encodable(_as_named(warning, places)) for warning in warnings]
+    _write(imported, _manifest(imported, spec, by_id, warnings, out), out)
     return Run.load(out)
 
 
-def _by_importer(paths: Sequence[Path]) -> dict[Importer, list[Path]]:
-    groups: dict[Importer, list[Path]] = {}
-    for path in paths:
-        importer = next((importer for importer in _IMPORTERS if importer.recognises(path)), None)
-        if importer is None:
-            raise InputError(f"{path} holds no official logs or trajectories. Name a table by its file.")
-        groups.setdefault(importer, []).append(path)
-    return groups
+def _read(
+    paths: Sequence[Path], tasks: Mapping[str, Task], arm: str | None
+) -> tuple[list[Finding], list[str]]:
+    sources = Sources(paths)
+    named = {path.resolve(): index for index, path in enumerate(paths)}
+
+    def place(run: SourceRun) -> int:
+        path = run.batches[0].path.resolve()
+        return next((named[each] for each in (path, *path.parents) if each in named), len(named))
+
+    runs = sorted(match(list(sources.read(tasks)), named, one_arm=arm is not None), key=place)
+    findings, warnings = account(runs, tasks, arm)
+    return findings, sources.warnings + warnings
 
 
-def _refuse_repeats(imported: Sequence[ImportedTrial]) -> None:
-    sources: dict[TrialKey, str] = {}
-    for item in imported:
-        trial = item.trial
-        if trial.key in sources:
-            raise InputError(
-                f"{item.source}: attempt {trial.attempt} of `{trial.arm}` at `{trial.task_id}` is also in "
-                f"{sources[trial.key]}. Remove one, or give it another attempt or arm."
-            )
-        sources[trial.key] = item.source
+def _as_named(message: str, places: Mapping[Path, Path]) -> str:
+    """The message with each archive's own path in place of the folder that it was unpacked to."""
+    for folder, path in places.items():
+        message = message.replace(str(folder), str(path))
+    return message
+
+
+def _numbered(findings: Sequence[Finding], *, renumber: bool) -> list[_Imported]:
+    attempts: Counter[tuple[str, str]] = Counter()
+    imported = []
+    for finding in findings:
+        arm, outcome = finding.arm, finding.outcome or Outcome("ungraded")
+        assert arm, "`account` gives each trial an arm"
+        attempt = (
+            attempts[arm.id, finding.task_id] if renumber or finding.attempt is None else finding.attempt
+        )
+        attempts[arm.id, finding.task_id] += 1
+        stop = INFRA_ERROR if outcome.error else finding.facts.get("stop", "imported")
+        facts: dict[str, Any] = {**finding.facts, **asdict(outcome), "stop": stop}
+        trial = Trial(task_id=finding.task_id, arm=arm.label, arm_id=arm.id, attempt=attempt, **facts)
+        imported.append(_Imported(arm, trial, finding))
+    return imported
+
+
+def _files(trial: Trial, finding: Finding) -> Iterator[tuple[str, bytes]]:
+    if finding.events is not None:
+        start = Start(task_id=trial.task_id, arm_id=trial.arm_id, attempt=trial.attempt)
+        events = [start, *finding.events, End(stop=trial.stop, detail=trial.error, step=trial.steps)]
+        # The time of the import says nothing of the trial.
+        yield TRACE, "".join(event.model_dump_json(exclude={"at"}) + "\n" for event in events).encode()
+    if finding.patch is not None:
+        yield PATCH, finding.patch
+    if finding.test_output is not None:
+        yield TEST_OUTPUT, finding.test_output
 
 
 def _manifest(
-    imported: Sequence[ImportedTrial], spec: str | None, known: Mapping[str, Task], out: Path
+    imported: Sequence[_Imported], spec: str | None, known: Mapping[str, Task], warnings: list[str], out: Path
 ) -> Manifest:
     trials = [item.trial for item in imported]
     fingerprint = content_hash(*(trial.model_dump_json(exclude=_ADDED_IN_FORMAT_2) for trial in trials))
+    experiment = {"imported": fingerprint, "tasks": spec, WARNINGS: warnings}
     return Manifest(
         name=out.resolve().name,
         k=max(trial.attempt for trial in trials) + 1,
@@ -72,7 +132,7 @@ def _manifest(
             known[task_id].info() if task_id in known else TaskInfo(id=task_id)
             for task_id in dict.fromkeys(trial.task_id for trial in trials)
         ),
-        experiment={"imported": fingerprint, **({"tasks": spec} if spec else {})},
+        experiment={key: value for key, value in experiment.items() if value},
     )
 
 
@@ -80,7 +140,7 @@ def _what_was_imported(manifest: Manifest) -> object:
     return manifest.experiment.get("imported"), [(task.id, task.hash) for task in manifest.tasks]
 
 
-def _write(imported: Sequence[ImportedTrial], manifest: Manifest, out: Path) -> None:
+def _write(imported: Sequence[_Imported], manifest: Manifest, out: Path) -> None:
     hashes = {task.id: task.hash for task in manifest.tasks}
     with RunWriter(out) as writer:
         earlier = writer.earlier
@@ -93,7 +153,8 @@ def _write(imported: Sequence[ImportedTrial], manifest: Manifest, out: Path) -> 
             trial = item.trial.model_copy(update={"task_hash": hashes[item.trial.task_id]})
             if trial.key in written:
                 continue
-            folder = writer.new_trial_folder(trial.key) if item.files else None
-            for name, data in item.files.items():
+            files = dict(_files(trial, item.finding))
+            folder = writer.new_trial_folder(trial.key) if files else None
+            for name, data in files.items():
                 writer.save(f"{folder}/{name}", data)
             writer.append(trial.model_copy(update={"folder": folder}), sync=item is imported[-1])

@@ -3,27 +3,28 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
-from scaffoldbench.interop.imports.protocol import ImportedTrial
+from scaffoldbench.interop.imports.findings import EMPTY_PATCH, Batch, Finding, Kind, Outcome
 from scaffoldbench.interop.imports.rows import TableRow, normalise_heading, read_table
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.model_names import is_builtin
-from scaffoldbench.record.trial import Trial
+from scaffoldbench.record.trial import Status
 from scaffoldbench.record.usage import Usage
-from scaffoldbench.task.task import Task
 
 T = TypeVar("T")
 
 _TASK = ("task_id", "instance_id")
 _OUTCOME = ("resolved", "reward")
 _ATTEMPT = ("attempt", "trial", "epoch")
+
+REQUIRED = {"task": _TASK, "outcome": _OUTCOME}
 
 # With the words that spreadsheets write for a boolean in other languages.
 _PASSED = re.compile(
@@ -38,16 +39,15 @@ _TOTALS = frozenset(("total", "totals", "grandtotal", "sum", "mean", "average"))
 class _Entry:
     place: str
     arm: ArmInfo
-    task_id: str
     attempt: float | str | None
-    fields: dict[str, Any]
+    finding: Finding
+
+    @property
+    def task_id(self) -> str:
+        return self.finding.task_id
 
 
-def recognises(path: Path) -> bool:
-    return not path.is_dir()
-
-
-def read(paths: Sequence[Path], tasks: Mapping[str, Task]) -> list[ImportedTrial]:
+def read(paths: Sequence[Path]) -> Iterator[Batch]:
     entries = [entry for path in paths for entry in _entries(path)]
     _refuse_two_spellings([(entry.arm.label, entry.place) for entry in entries])
     _refuse_two_spellings([(entry.task_id, entry.place) for entry in entries])
@@ -63,13 +63,9 @@ def read(paths: Sequence[Path], tasks: Mapping[str, Task]) -> list[ImportedTrial
         for group in attempts.values()
         for number, label in enumerate(sorted(group, key=lambda label: (isinstance(label, str), label)))
     }
-    return [ImportedTrial(entry.arm, _trial(entry, numbers[id(entry)]), entry.place) for entry in entries]
-
-
-def _trial(entry: _Entry, attempt: int) -> Trial:
-    return Trial(
-        task_id=entry.task_id, arm=entry.arm.label, arm_id=entry.arm.id, attempt=attempt, **entry.fields
-    )
+    if entries:
+        findings = [replace(entry.finding, arm=entry.arm, attempt=numbers[id(entry)]) for entry in entries]
+        yield Batch(Kind.WHOLE, paths[0], findings)
 
 
 def _refuse_two_spellings(names: Sequence[tuple[str, str]]) -> None:
@@ -95,42 +91,46 @@ def _repeated(entry: _Entry, earlier: _Entry) -> InputError:
 
 
 def _entries(path: Path) -> list[_Entry]:
-    rows = list(read_table(path, {"task": _TASK, "outcome": _OUTCOME}))
+    rows = list(read_table(path, REQUIRED))
     if rows and _is_total(rows[-1]):
         rows.pop()
     default_arm = Path(path.name.removesuffix(".gz")).stem
-    return [_entry(row, default_arm) for row in rows]
+    found = ((row, finding_of(row)) for row in rows)
+    return [
+        _Entry(row.place, _arm_of(row, default_arm), _cell(row, _ATTEMPT, _attempt), f) for row, f in found
+    ]
 
 
 def _is_total(row: TableRow) -> bool:
     return normalise_heading(next((text for _, text in row.cells if text), "")) in _TOTALS
 
 
-def _entry(row: TableRow, default_arm: str) -> _Entry:
+def finding_of(row: TableRow) -> Finding:
+    """What a row says of its trial, but for its arm and attempt."""
     task_id = _cell(row, _TASK, str)
     if not task_id:
         raise InputError(f"{row.place}: no task id. Fill it in, or remove the row.")
     if " " in task_id and sum(bool(text) for _, text in row.cells) == 1:
         raise InputError(f"{row.place}: `{task_id:.60}` looks like a note rather than a trial. Remove it.")
-    resolved = _cell(row, _OUTCOME, _verdict)
-    status = _cell(row, ["status"], str)
-    if status not in ("infra_error", "ungraded"):
-        status = "ungraded" if resolved is None else "graded"
+    resolved = _cell(row, _OUTCOME, verdict_of)
+    status: Status = "ungraded" if resolved is None else "graded"
+    if (stated := _cell(row, ["status"], str)) in ("infra_error", "ungraded"):
+        status, resolved = "infra_error" if stated == "infra_error" else "ungraded", None
+    is_empty = resolved is False and row.patch is not None and not row.patch.strip()
+    reason = _cell(row, ["reason"], str) or (EMPTY_PATCH if is_empty else "")
+    outcome = Outcome(status, resolved, _cell(row, ["resolved_official"], verdict_of), reason)
     cost = _cell(row, ["cost_usd"], _amount)
-    fields = {
-        "status": status,
+    facts = {
         "stop": _cell(row, ["stop"], str) or "imported",
-        "resolved": resolved if status == "graded" else None,
-        "resolved_official": _cell(row, ["resolved_official"], _verdict),
-        "reason": _cell(row, ["reason"], str) or "",
         "steps": _cell(row, ["steps"], _whole) or 0,
         "usage": Usage(**{name: _cell(row, [f"usage_{name}"], _whole) or 0 for name in Usage.model_fields}),
-        "usage_estimated": bool(_cell(row, ["usage_estimated"], _verdict)),
+        "usage_estimated": bool(_cell(row, ["usage_estimated"], verdict_of)),
         "cost_usd": cost,
         "private_cost_usd": _cell(row, ["private_cost_usd"], _amount),
         "spent_usd": cost,
     }
-    return _Entry(row.place, _arm_of(row, default_arm), task_id, _cell(row, _ATTEMPT, _attempt), fields)
+    patch = None if row.patch is None else row.patch.encode(errors="replace")
+    return Finding(task_id, outcome=outcome, facts=facts, patch=patch)
 
 
 def _arm_of(row: TableRow, default: str) -> ArmInfo:
@@ -170,7 +170,7 @@ def _cell(row: TableRow, names: Sequence[str], parse: Callable[[str], T]) -> T |
     return next(iter(found), None)
 
 
-def _verdict(text: str) -> bool | None:
+def verdict_of(text: str) -> bool | None:
     word = text.casefold()
     if word in _BLANK:
         return None

@@ -1,4 +1,4 @@
-"""Reads the rows of an outcome table from delimited text, JSON lines or a JSON array."""
+"""Reads the rows of an outcome table from delimited text or JSON, and whole JSON documents."""
 
 import csv
 import io
@@ -20,10 +20,13 @@ MAX_TABLE_BYTES = 256 << 20
 MAX_LINES_ABOVE_HEADER = 50
 
 _SEPARATORS = ",\t;| "
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f]|\x1b\\[[0-9;]*m")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _COMMENT = re.compile(r"^(#|//).*", re.MULTILINE)
+
+Columns = Mapping[str, Sequence[str]]
+"""The accepted headings of each required column, by its meaning."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class TableRow:
     place: str
     cells: Sequence[tuple[str, str | None]]
     """Pairs of normalised heading and text. The text is `None` for nested JSON. A heading may repeat."""
+    patch: str | None = None
+    """Its `model_patch`, exactly, if it is a JSON row that has one."""
 
     def cells_under(self, heading: str) -> list[str]:
         wanted = normalise_heading(heading)
@@ -47,19 +52,72 @@ def normalise_heading(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.casefold())
 
 
-def read_table(path: Path, required: Mapping[str, Sequence[str]]) -> Iterator[TableRow]:
-    """Read a table. `required` maps the meaning of each required column to its accepted headings."""
-    if path.suffix.lower() in _SPREADSHEETS:
-        raise InputError(f"{path}: only text tables are read. Save it as CSV.")
+def read_table_text(path: Path) -> str:
     text = read_text(path, limit=MAX_TABLE_BYTES)
     if "\0" in text:
         raise InputError(f"{path}: not text, or UTF-16 with no byte order mark. Save it as CSV in UTF-8.")
     if not text.strip():
         raise InputError(f"{path} is empty. Check the path.")
-    text = _FENCE.sub("", text)
-    if re.match(r"\s*(\[\s*)?\{", uncommented := _COMMENT.sub("", text)):
-        return _json_rows(path, uncommented, required)
-    return _delimited_rows(path, text, required)
+    return _FENCE.sub("", text)
+
+
+def json_part(text: str) -> str | None:
+    """The text without its comments, or `None` if it is not JSON."""
+    uncommented = _COMMENT.sub("", text)
+    return uncommented if re.match(r'\s*(\{|\[\s*[]{["\d])', uncommented) else None
+
+
+def first_json_value(text: str, path: Path) -> tuple[Any, int]:
+    """The one value of a JSON file, or the first of JSON lines, and where it ends."""
+    try:
+        return json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
+    except (json.JSONDecodeError, RecursionError):
+        return parse_json(text, path), len(text)
+    except ValueError as error:
+        raise InputError(f"{path}: a number has too many digits. Correct it.") from error
+
+
+def read_json(path: Path) -> Any:
+    text = read_table_text(path)
+    return parse_document(json_part(text) or text, path)
+
+
+def parse_document(text: str, path: Path) -> Any:
+    data = parse_json(text, path)
+    # JSON can contain lone surrogates, which cannot be written as UTF-8.
+    return json.loads(encodable(json.dumps(data, ensure_ascii=False))) if _SURROGATE.search(text) else data
+
+
+def read_table(path: Path, required: Columns) -> Iterator[TableRow]:
+    text = read_table_text(path)
+    if (source := json_part(text)) is None:
+        return _delimited_rows(path, text, required)
+    return (json_row(place, item, required) for place, item in _json_items(path, source, required))
+
+
+def json_row(place: str, item: Any, required: Columns) -> TableRow:
+    if not isinstance(item, dict):
+        raise InputError(f"{place}: not a JSON object. Give each trial as one.")
+    if missing := missing_columns(list(item), required):
+        raise InputError(f"{place}: no key for {' nor '.join(missing)}. Add it; `null` means no verdict.")
+    if isinstance(usage := item.get("usage"), dict):
+        item |= {f"usage_{key}": value for key, value in usage.items()}
+    patch = item.get("model_patch", False)
+    cells = [(normalise_heading(key), _json_text(value)) for key, value in item.items()]
+    return TableRow(place, cells, patch or "" if isinstance(patch, str | None) else None)
+
+
+def wrapped_rows(data: Any, required: Columns) -> list[Any] | None:
+    """The rows of an object that holds them in one list, beside facts about the whole run."""
+    if not isinstance(data, dict) or not missing_columns(list(data), required):
+        return None
+    lists = [
+        value
+        for value in data.values()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+        if not missing_columns(list(value[0]), required)
+    ]
+    return lists[0] if len(lists) == 1 else None
 
 
 def _clean(cell: str) -> str:
@@ -69,7 +127,7 @@ def _clean(cell: str) -> str:
     return kept_as_text[1] or kept_as_text[2] or "" if kept_as_text else text
 
 
-def _missing_columns(headings: Sequence[str], required: Mapping[str, Sequence[str]]) -> list[str]:
+def missing_columns(headings: Sequence[str], required: Columns) -> list[str]:
     present = set(map(normalise_heading, headings))
     return [
         f"the {meaning} ({' or '.join(f'`{name}`' for name in names)})"
@@ -78,24 +136,28 @@ def _missing_columns(headings: Sequence[str], required: Mapping[str, Sequence[st
     ]
 
 
-def _json_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> Iterator[TableRow]:
-    for place, item in _json_items(path, text):
-        if not isinstance(item, dict):
-            raise InputError(f"{place}: not a JSON object. Give each trial as one.")
-        if missing := _missing_columns(list(item), required):
-            raise InputError(f"{place}: no key for {' nor '.join(missing)}. Add it; `null` means no verdict.")
-        if isinstance(usage := item.get("usage"), dict):
-            item |= {f"usage_{key}": value for key, value in usage.items()}
-        yield TableRow(place, [(normalise_heading(key), _json_text(value)) for key, value in item.items()])
-
-
-def _json_items(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    if text.lstrip().startswith("["):
-        yield from ((f"{path}, item {number}", item) for number, item in enumerate(parse_json(text, path), 1))
+def _json_items(path: Path, text: str, required: Columns) -> Iterator[tuple[str, Any]]:
+    first, end = first_json_value(text, path)
+    if isinstance(first, list) or not text[end:].strip():
+        data = parse_json(text, path)
+        if (items := data if isinstance(data, list) else wrapped_rows(data, required)) is not None:
+            yield from ((f"{path}, item {number}", item) for number, item in enumerate(items, 1))
+            return
+    if "\n" in text[:end].strip():
+        yield from _indented_items(path, text)
         return
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.strip().removeprefix("\ufeff"):
             yield f"{path}, line {number}", parse_json(line, path, first_line=number)
+
+
+def _indented_items(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    """Objects that each take several lines, one after another, as `jq` prints them."""
+    number = 1
+    for chunk in re.split(r"(?<=\n\})(?=\s)", text):
+        if chunk.strip():
+            yield f"{path}, line {number}", parse_json(chunk, path, first_line=number)
+        number += chunk.count("\n")
 
 
 def _json_text(value: Any) -> str | None:
@@ -106,7 +168,7 @@ def _json_text(value: Any) -> str | None:
     return "" if value is None else json.dumps(value)
 
 
-def _delimited_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> Iterator[TableRow]:
+def _delimited_rows(path: Path, text: str, required: Columns) -> Iterator[TableRow]:
     lines = text.split("\n")
     start, separator = _find_header(path, lines, required)
     # A cell may hold a whole transcript.
@@ -132,13 +194,13 @@ def _delimited_rows(path: Path, text: str, required: Mapping[str, Sequence[str]]
         raise InputError(f"{path}, line {number}: a quote is out of place ({error}). Correct it.") from error
 
 
-def _find_header(path: Path, lines: Sequence[str], required: Mapping[str, Sequence[str]]) -> tuple[int, str]:
+def _find_header(path: Path, lines: Sequence[str], required: Columns) -> tuple[int, str]:
     """Find the first line that names every required column. Return its index and its separator."""
     nearest = len(required) + 1, 0, [""]
     for index, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1)):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-            missing = _missing_columns(cells, required)
+            missing = missing_columns(cells, required)
             # A title may well mention the columns in a sentence.
             if not missing and (separator != " " or _lines_up(lines[index : index + 2])):
                 return index, separator

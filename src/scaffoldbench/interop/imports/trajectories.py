@@ -1,31 +1,35 @@
-"""mini-swe-agent and ATIF trajectories, as trials with traces that `audit` and `whatif` can read."""
+"""The trajectories of mini-swe-agent and SWE-agent, and ATIF files that are in no Harbor job."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from scaffoldbench.analysis.counts import count_events
-from scaffoldbench.errors import InputError
-from scaffoldbench.files import content_hash, parse_json, read_text
-from scaffoldbench.interop.imports.atif import AtifReader, is_atif
-from scaffoldbench.interop.imports.protocol import ImportedTrial
+from scaffoldbench.interop.imports import swe_agent
+from scaffoldbench.interop.imports.arms import agent_arm, home_of
+from scaffoldbench.interop.imports.atif import AtifReader
+from scaffoldbench.interop.imports.findings import Batch, Finding, Kind, Outcome, model_names, passes
+from scaffoldbench.interop.imports.totals import with_totals, with_trace
 from scaffoldbench.interop.imports.transcriber import Transcriber
-from scaffoldbench.model.mini_swe_agent import MAX_TRAJECTORY_BYTES, is_trajectory, read_trajectory
-from scaffoldbench.record.events import Call, End, Start
-from scaffoldbench.record.folder import PATCH, TRACE
-from scaffoldbench.record.manifest import ArmInfo
+from scaffoldbench.model.mini_swe_agent import read_trajectory
 from scaffoldbench.record.messages import Text, ToolCall, ToolResult, ToolSpec
-from scaffoldbench.record.model_names import is_builtin
 from scaffoldbench.record.trace import TraceWriter
-from scaffoldbench.record.trial import Trial
-from scaffoldbench.record.usage import total_cost, total_usage
-from scaffoldbench.task.task import Task
 
-_JSON_NAME = re.compile(r"(?:\.(?:traj|atif|trajectory))?\.json(?:\.gz)?$", re.IGNORECASE)
-_STOPS = {"Submitted": "done", "LimitsExceeded": "limit", "ContextWindowExceededError": "context_overflow"}
+_SUFFIX = re.compile(r"(?:\.(?:traj|atif|trajectory))?(?:\.json)?(?:\.gz)?$", re.IGNORECASE)
+# The exit statuses that are an agent's own doing. Any other is the name of an exception that stopped it.
+_STOPS = {
+    "Submitted": "done",
+    "LimitsExceeded": "limit",
+    "TimeExceeded": "max_time",
+    "ContextWindowExceededError": "context_overflow",
+    "RepeatedFormatError": "agent_failed",
+    "submitted": "done",
+    "exit_cost": "max_cost",
+    "exit_total_execution_time": "max_time",
+    "exit_context": "context_overflow",
+    "exit_format": "agent_failed",
+}
 
 # mini-swe-agent does not record its one tool, which is about this size.
 _BASH = ToolSpec(
@@ -35,62 +39,38 @@ _BASH = ToolSpec(
 )
 
 
-@dataclass
-class _Found:
-    path: Path
-    task_id: str
-    agent: str
-    model: str
-    writer: TraceWriter
-    stop: str = "unknown"
-    patch: str = ""
-    resolved: bool | None = None
-    parts: set[Path] = field(default_factory=set)
-    """Other files that belong to it."""
+def stop_of(exit_status: str) -> str:
+    """SWE-agent puts the cause in brackets where it adds a word, as in `submitted (exit_cost)`."""
+    wrapped = re.fullmatch(r"(?:(?:submitted|skipped) \()+([^()]+)\)+", exit_status)
+    status = wrapped[1] if wrapped else exit_status.removeprefix("Uncaught ")
+    return _STOPS.get(status, status or "unknown")
 
 
-def recognises(path: Path) -> bool:
-    return any(_format(file) for file in _json_files(path))
+def is_fault(stop: str) -> bool:
+    """Whether it is an exception's name, or SWE-agent's word for a model or a sandbox that failed."""
+    return stop[:1].isupper() or stop in ("exit_api", "exit_environment_error")
 
 
-def read(paths: Sequence[Path], tasks: Mapping[str, Task]) -> list[ImportedTrial]:
-    files = {file.resolve(): file for path in paths for file in _json_files(path)}.values()
-    found = [
-        _read_mini(file) if kind == "mini" else _read_atif(file) for file in files if (kind := _format(file))
-    ]
-    parts = {part for each in found for part in each.parts}
-    attempts: Counter[tuple[str, str, str]] = Counter()
-    trials = []
-    for each in (each for each in found if each.path.resolve() not in parts):
-        key = each.agent, each.model, each.task_id
-        trials.append(_trial(each, attempts[key]))
-        attempts[key] += 1
-    return trials
+def read(mini: Sequence[Path], swe: Sequence[Path], atif: Sequence[Path]) -> Iterator[Batch]:
+    by_run: defaultdict[tuple[Path, str], list[Finding]] = defaultdict(list)
+    for paths, reader in ((mini, _read_mini), (swe, _read_swe_agent)):
+        for path in paths:
+            finding = reader(path)
+            by_run[_run_folder(path, finding.task_id), reader.__name__].append(finding)
+    for (folder, _), findings in by_run.items():
+        yield from passes(Batch(Kind.TRAJECTORIES, folder, findings, model_names(findings)))
+    found = {path.resolve(): _read_atif(path) for path in atif}
+    parts = {part for path, (_, files) in found.items() for part in files - {path}}
+    if roots := [finding for path, (finding, _) in found.items() if path not in parts]:
+        yield Batch(Kind.WHOLE, atif[0], roots)
 
 
-def _json_files(path: Path) -> Iterator[Path]:
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        # Archives made on macOS hold a `._` companion for each file.
-        if _JSON_NAME.search(file.name) and not file.name.startswith("._") and file.is_file():
-            yield file
+def _run_folder(path: Path, task_id: str) -> Path:
+    folder = path.resolve().parent
+    return folder.parent if folder.name == task_id else folder
 
 
-def _format(file: Path) -> str | None:
-    """A file whose name says that it is a trajectory is never passed over, however damaged."""
-    if ".traj.json" in file.name.lower():
-        return "mini"
-    try:
-        data = _json(file)
-    except InputError:
-        return "atif" if re.search("trajectory|atif", file.name, re.IGNORECASE) else None
-    return "atif" if is_atif(data) else "mini" if is_trajectory(data) else None
-
-
-def _json(file: Path) -> Any:
-    return parse_json(read_text(file, limit=MAX_TRAJECTORY_BYTES), file)
-
-
-def _read_mini(path: Path) -> _Found:
+def _read_mini(path: Path) -> Finding:
     trajectory = read_trajectory(path)
     transcriber, bills = Transcriber(TraceWriter()), iter(trajectory.bills)
     transcriber.system = [Text(text=trajectory.system)]
@@ -106,77 +86,45 @@ def _read_mini(path: Path) -> _Found:
                 transcriber.answer(unanswered.pop(0), block)
             else:
                 transcriber.add_user_blocks([block])
-    transcriber.flush()
-    stop = _STOPS.get(trajectory.exit_status, trajectory.exit_status or "unknown")
-    patch = trajectory.submission if stop == "done" else ""
-    return _Found(
-        path, trajectory.task_id, "mini-swe-agent", trajectory.model, transcriber.writer, stop, patch
+    stop = stop_of(trajectory.exit_status)
+    finding = Finding(
+        trajectory.task_id,
+        agent_arm("mini-swe-agent", trajectory.model),
+        facts={"stop": stop},
+        patch=trajectory.submission.encode() or None if stop == "done" else None,
     )
+    return with_trace(finding, transcriber)
 
 
-def _read_atif(path: Path) -> _Found:
+def _read_swe_agent(path: Path) -> Finding:
+    trajectory = swe_agent.read_trajectory(path)
+    task_id = _SUFFIX.sub("", path.name)
+    arm = agent_arm("SWE-agent", trajectory.model)
+    if not trajectory.model:  # so that two runs whose models are not recorded stay apart
+        arm = agent_arm(f"SWE-agent {home_of(_run_folder(path, task_id)).name}", "")
+    transcriber = Transcriber(TraceWriter())
+    if trajectory.atif["steps"]:
+        AtifReader(path, trajectory.atif).transcribe(transcriber)
+    finding = Finding(
+        task_id,
+        arm,
+        facts={"stop": stop_of(trajectory.exit_status)},
+        patch=trajectory.submission.encode(errors="replace") or None,
+    )
+    return with_totals(with_trace(finding, transcriber), trajectory.usage, trajectory.cost_usd)
+
+
+def _read_atif(path: Path) -> tuple[Finding, set[Path]]:
+    """The trial, and every file that is part of it."""
     reader, transcriber = AtifReader(path), Transcriber(TraceWriter())
     reader.transcribe(transcriber)
-    transcriber.flush()
-    root, name = reader.root, _JSON_NAME.sub("", path.name)
-    facts = _harbor_facts(path) | root.extra
+    root, name = reader.root, _SUFFIX.sub("", path.name)
     fallback = (root.session_id or path.resolve().parent.name) if name == "trajectory" else name
-    return _Found(
-        path,
-        task_id=str(facts.get("task_id") or facts.get("instance_id") or fallback),
-        agent=str(facts.get("arm") or root.agent.name),
-        model=root.model,
-        writer=transcriber.writer,
-        stop=str(facts.get("stop") or "unknown"),
-        resolved=facts["resolved"] if isinstance(facts.get("resolved"), bool) else None,
-        parts=reader.files - {path.resolve()},
+    finding = Finding(
+        str(root.extra.get("task_id") or root.extra.get("instance_id") or fallback),
+        agent_arm(str(root.extra.get("arm") or root.agent.name), root.model),
+        facts={"stop": str(root.extra.get("stop") or "unknown")},
     )
-
-
-def _harbor_facts(path: Path) -> dict[str, Any]:
-    """Harbor keeps a trial's `result.json` beside the `agent` folder that holds its trajectory."""
-    folder = path.resolve().parent
-    if folder.name != "agent" or not (file := folder.with_name("result.json")).is_file():
-        return {}
-    match _json(file):
-        case {"task_name": name, "verifier_result": {"rewards": {"reward": int() | float() as reward}}}:
-            return {"task_id": name, "resolved": reward >= 1}
-        case {"task_name": name}:
-            return {"task_id": name}
-        case _:
-            return {}
-
-
-def _trial(found: _Found, attempt: int) -> ImportedTrial:
-    arm = ArmInfo(
-        id=content_hash("trajectories", found.agent, found.model),
-        label=f"{found.agent} {found.model}".strip(),
-        model=found.model,
-        scaffold=found.agent,
-        measures_model=not is_builtin(found.model),
-    )
-    found.writer.write(End(stop=found.stop))
-    trace = found.writer.so_far()
-    bills = [call.bill for call in trace.all(Call)]
-    cost = total_cost(bill.cost_usd for bill in bills)
-    trial = Trial(
-        task_id=found.task_id,
-        arm=arm.label,
-        arm_id=arm.id,
-        attempt=attempt,
-        status="ungraded" if found.resolved is None else "graded",
-        resolved=found.resolved,
-        stop=found.stop,
-        steps=found.writer.step,
-        usage=total_usage(bill.usage for bill in bills),
-        usage_estimated=any(bill.estimated for bill in bills),
-        cost_usd=cost,
-        spent_usd=cost,
-        counts=count_events(trace),
-    )
-    events = [Start(task_id=found.task_id, arm_id=arm.id, attempt=attempt), *trace.events]
-    # The time of the import says nothing of the trial.
-    files = {TRACE: "".join(event.model_dump_json(exclude={"at"}) + "\n" for event in events).encode()}
-    if found.patch:
-        files[PATCH] = found.patch.encode()
-    return ImportedTrial(arm, trial, str(found.path), files)
+    if isinstance(resolved := root.extra.get("resolved"), bool):
+        finding = replace(finding, outcome=Outcome("graded", resolved))
+    return with_trace(finding, transcriber), reader.files
