@@ -161,6 +161,13 @@ def test_an_agents_lists_add_the_instances_that_left_no_trajectory(tmp_path):
     assert "CalledProcessError" in run.trials[2].error
 
 
+def test_an_outage_or_an_unfinished_trajectory_is_not_the_agents_failure(tmp_path):
+    endings = {"a": "RateLimitError", "b": "", "c": "ValueError"}
+    files = {f"{task}.traj.json": mini(task, status=status) for task, status in endings.items()}
+    run = imported(tmp_path, files | {"preds.json": predictions("acme/m", a="", c="")})
+    assert verdicts(run) == {"a": "infra_error", "b": "ungraded", "c": False}
+
+
 TWO_SPELLINGS = {
     "a.traj.json": mini("a", model="anthropic/claude-x-20260101"),
     "b.traj.json": mini("b", model="Claude-X"),

@@ -40,9 +40,11 @@ def test_published_results_are_read_whatever_the_file_is_called(tmp_path, data, 
     assert (verdicts(run), labels(run), warnings(run)) == ({"a": True, "b": False}, ["night"], "")
 
 
-def test_indented_rows_one_after_another_are_read(tmp_path):
-    text = "\n".join(json.dumps(row, indent=2) for row in ROWS)
-    assert verdicts(imported(tmp_path, {"t.jsonl": text}, "t.jsonl")) == {"a": True, "b": False}
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("values", [ROWS, [{"a": {"resolved": True}}, {"b": {"resolved": False}}]])
+def test_files_that_were_joined_are_read(tmp_path, values, indent):
+    text = "\n".join(json.dumps(value, indent=indent) for value in values)
+    assert verdicts(imported(tmp_path, {"t.json": text}, "t.json")) == {"a": True, "b": False}
 
 
 def test_each_list_of_a_run_report_has_its_meaning(tmp_path):
@@ -133,6 +135,7 @@ def test_a_table_of_predictions_keeps_its_patches(tmp_path):
         ('{"a": 1, "a": 0}', "the key `a` is there twice"),
         ('{"a": 1,\n "b": ', "line 2, column .*not valid JSON"),
         ("instances_by_exit_status:\n  Submitted: [a", "not valid YAML"),
+        ("instances_by_exit_status:\n  x: &x [a]\n  y: *x", "uses YAML aliases"),
         (b"PK\x03\x04 and no more", "cut short"),
     ],
 )
@@ -158,6 +161,7 @@ def workbook():
         ('{"instance_id": "a", "test_result": {"git_patch": ""}, "history": []}\n' * 2, "OpenHands' output"),
         ([{"instance_id": "a", "problem_statement": "Fix it."}], "a data set of tasks"),
         ({"accuracy": 0.7, "model": "m", "seeds": 3}, r"JSON in an unknown layout \(its keys are `accuracy`"),
+        (f"{json.dumps(mini('a'))}\n" * 2, "several JSON documents"),
         (["a", "b"], "JSON in an unknown layout"),
     ],
 )
@@ -166,3 +170,8 @@ def test_a_sound_file_that_is_not_read_is_never_called_damaged(tmp_path, content
         imported(tmp_path, {"x.traj.json": content}, "x.traj.json")
     run = imported(tmp_path, {"a.traj.json": mini("a")})
     assert (list(verdicts(run)), "x.traj.json is " in warnings(run)) == (["a"], True)
+
+
+def test_a_folder_of_nothing_that_is_read_says_what_it_holds(tmp_path):
+    with pytest.raises(InputError, match=r"output\.jsonl is OpenHands' output.*\n.*holds no logs"):
+        imported(tmp_path, {"output.jsonl": '{"instance_id": "a", "test_result": {}}'})

@@ -7,7 +7,15 @@ from dataclasses import replace
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import plural, some
 from scaffoldbench.interop.imports.arms import commonest, labels_from_paths, model_arm, named_arm
-from scaffoldbench.interop.imports.findings import EMPTY_PATCH, Finding, Kind, Outcome, infra_error, official
+from scaffoldbench.interop.imports.findings import (
+    EMPTY_PATCH,
+    Finding,
+    Kind,
+    Outcome,
+    infra_error,
+    is_provider_fault,
+    official,
+)
 from scaffoldbench.interop.imports.matching import SourceRun, same_patch
 from scaffoldbench.interop.imports.run_reports import NOT_RESOLVED, UNEXPLAINED
 from scaffoldbench.interop.imports.trajectories import is_fault
@@ -78,8 +86,8 @@ def _combine(task_id: str, arm: ArmInfo, run: SourceRun, rest: Outcome | None) -
         patch = b""
     if not (outcome and outcome.resolved) and output is None:
         has_diff = patch and b"\n@@ " in patch  # mini-swe-agent 1 submits the exception's message
-        if is_fault(stop) and not facts.get("steps") and not has_diff:
-            outcome = infra_error(f"The agent's harness stopped with {stop}, and recorded no step.")
+        if not has_diff and (is_provider_fault(stop) or (is_fault(stop) and not facts.get("steps"))):
+            outcome = infra_error(f"The agent was stopped by {stop}.")
         elif patch is not None and not patch.strip():
             outcome = official(False, EMPTY_PATCH)
     return Finding(task_id, arm, None, outcome or rest, facts, patch, output, events)
@@ -87,9 +95,10 @@ def _combine(task_id: str, arm: ArmInfo, run: SourceRun, rest: Outcome | None) -
 
 def _submitted_nothing(stop: str, has_trajectory: bool, run: SourceRun) -> bool:
     """Of a trial for which no source has a patch."""
-    if has_trajectory:  # trajectories alone are all graded later, so that their failures do not come first
-        return bool(run.kinds - {Kind.TRAJECTORIES})
-    return stop not in ("", "done", "unknown")
+    if stop in ("", "unknown"):
+        return False
+    # Trajectories alone are all graded later, so that their failures are not the only verdicts.
+    return run.kinds != {Kind.TRAJECTORIES} if has_trajectory else stop != "done"
 
 
 def _of_other_patches(run: SourceRun) -> Iterator[str]:

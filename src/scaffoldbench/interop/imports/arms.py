@@ -11,7 +11,8 @@ from scaffoldbench.record.model_names import is_builtin
 
 # What harnesses call their files and folders in every run, so that it says nothing of the arm.
 _STOCK_NAME = re.compile(
-    r"((all|per|instance|run|eval|final|output)[_.-])*(results?|report|details|summary|preds|predictions|logs|trajs)",
+    r"((all|per|instance|run|eval|final|output)[_.-])*"
+    r"(results?|report|details|summary|preds|predictions|logs|trajs|outputs)",
     re.IGNORECASE,
 )
 

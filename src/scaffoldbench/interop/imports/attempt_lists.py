@@ -60,8 +60,11 @@ def read_exit_statuses(paths: Sequence[Path]) -> Iterator[Batch]:
 
 
 def _load(path: Path) -> _Statuses:
+    text = read_text(path, limit=MAX_STATUSES_BYTES)
     try:
-        data = yaml.safe_load(read_text(path, limit=MAX_STATUSES_BYTES))
+        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):  # they can multiply its size
+            raise InputError(f"{path} uses YAML aliases, which no agent writes. Spell the lists out.")
+        data = yaml.safe_load(text)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(
             f"{path}: not valid YAML ({' '.join(str(error).split())}). Copy it again."

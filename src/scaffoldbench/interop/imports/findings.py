@@ -1,5 +1,6 @@
 """What the readers in this package return: what each source says of each trial."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,6 +34,13 @@ def official(resolved: bool, reason: str = "") -> Outcome:
 
 def infra_error(error: str) -> Outcome:
     return Outcome("infra_error", error=error)
+
+
+def is_provider_fault(exception: str) -> bool:
+    """Whether an exception's name, which is all that other harnesses record, blames the model's API."""
+    return bool(
+        re.search(r"(?i)(^|_)api|RateLimit|Connection|Authentication|Unavailable|InternalServer", exception)
+    )
 
 
 def by_rewards(rewards: Mapping[str, float]) -> Outcome:

@@ -13,8 +13,8 @@ from scaffoldbench.interop.imports.atif import is_atif
 from scaffoldbench.interop.imports.inspect_archive import is_inspect_archive
 from scaffoldbench.interop.imports.outcomes import REQUIRED
 from scaffoldbench.interop.imports.rows import (
-    first_json_value,
     json_part,
+    json_values,
     missing_columns,
     read_table_text,
     wrapped_rows,
@@ -57,6 +57,9 @@ class Format(Enum):
     INSPECT = auto()
 
 
+_OF_ROWS = {Format.TABLE, Format.RESULTS_BY_TASK, Format.PREDICTIONS, Format.SCORED_PREDICTIONS}
+
+
 class NotRead(InputError):
     """A sound file, in a format that is not read."""
 
@@ -78,8 +81,13 @@ def format_of(path: Path) -> Format:
         return Format.EXIT_STATUSES
     if re.match(r"\s*<(!doctype html|html|\?xml)", text, re.IGNORECASE):
         raise NotRead(path, "a web page or XML", "Download the raw file, or save its table as CSV.")
-    source = json_part(text)
-    return Format.TABLE if source is None else _json_format(path, first_json_value(source, path)[0])
+    if (source := json_part(text)) is None:
+        return Format.TABLE
+    values = json_values(source, path)
+    found = _json_format(path, next(values)[1])
+    if found not in _OF_ROWS and next(values, None):
+        raise NotRead(path, "several JSON documents in one file", "Put each in a file of its own.")
+    return found
 
 
 def is_document(path: Path) -> bool:

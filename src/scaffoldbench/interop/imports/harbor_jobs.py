@@ -24,6 +24,7 @@ from scaffoldbench.interop.imports.findings import (
     Outcome,
     by_rewards,
     infra_error,
+    is_provider_fault,
 )
 from scaffoldbench.interop.imports.rows import read_json
 from scaffoldbench.interop.imports.totals import with_totals, with_trace
@@ -43,10 +44,6 @@ _STOPS = {
     "NonZeroAgentExitCode": "agent_failed",
 }
 _NO_REWARD = {"VerifierTimeout": TIMED_OUT, "RewardFile|VerifierOutput": "there is no reward"}
-# For results from before Harbor recorded whether a reward is valid.
-_PROVIDER_FAULT = re.compile(
-    r"^Api|RateLimit|Connection|Authentication|Unavailable|InternalServer", re.IGNORECASE
-)
 
 
 class _Policy(ForeignModel):
@@ -63,11 +60,8 @@ class _Exception(ForeignModel):
 
     @property
     def spoils_reward(self) -> bool:
-        return (
-            not self.policy.has_valid_reward
-            if self.policy
-            else bool(_PROVIDER_FAULT.search(self.exception_type))
-        )
+        """Earlier releases of Harbor record no policy."""
+        return not self.policy.has_valid_reward if self.policy else is_provider_fault(self.exception_type)
 
 
 class _Totals(ForeignModel):
@@ -187,6 +181,10 @@ def _job(folder: Path, records: Sequence[Path], job: _Job | None) -> Batch:
         if result.trial_name not in names:
             findings.append(_finding(result, None, warnings))
             names.add(result.trial_name)
+    if unfinished := [record.parent.name for record in records if record.name == _CONFIG]:
+        warnings.append(
+            f"These Harbor trials have no readable {_RESULT}, and are ungraded: {some(unfinished)}."
+        )
     if job and not findings:
         raise InputError(f"{folder} has a Harbor job's summary and none of its trials. Copy the whole job.")
     if job and (missing := job.n_total_trials - len(findings)) > 0:
@@ -208,7 +206,6 @@ def _trial_names(job: _Job) -> Iterator[str]:
 def _unfinished(path: Path, warnings: list[str]) -> Finding:
     config = validate(_Config, read_json(path), path)
     task_id = config.task.name or PurePosixPath(config.task.path.replace("\\", "/")).name or path.parent.name
-    warnings.append(f"The Harbor trial {path.parent.name} has no readable {_RESULT}, so it is ungraded.")
     arm = agent_arm(config.agent.name, config.agent.model_name) if config.agent.name else None
     finding = Finding(task_id, arm, facts={"stop": INTERRUPTED})
     return _with_trajectories(finding, [path.parent], warnings)

@@ -14,8 +14,8 @@ from scaffoldbench.interop.imports.outcomes import REQUIRED, finding_of, verdict
 from scaffoldbench.interop.imports.rows import (
     json_part,
     json_row,
+    json_values,
     missing_columns,
-    read_json,
     read_table_text,
 )
 from scaffoldbench.interop.imports.run_reports import instance_outcome
@@ -36,10 +36,7 @@ def results_in(data: Any) -> dict[str, Any] | None:
 
 def has_verdicts(path: Path) -> bool:
     """Whether it surely holds results. In a folder, a map to bare numbers is as likely to be settings."""
-    try:
-        results = results_in(read_json(path)) or {}
-    except InputError:
-        return False
+    results = results_in(next(json_values(json_part(read_table_text(path)) or "", path))[1]) or {}
     verdicts = [result.get("resolved", "") if isinstance(result, dict) else "" for result in results.values()]
     return any(isinstance(verdict, bool) for verdict in verdicts)
 
@@ -48,23 +45,28 @@ def read(paths: Sequence[Path]) -> Iterator[Batch]:
     for path in paths:
         findings = [
             _finding(task_id, result, f"{path}, key `{task_id}`")
-            for task_id, value in (results_in(_read_once_each(path)) or {}).items()
+            for task_id, value in _results(path).items()
             for result in _attempts(value)
         ]
         names = frozenset(filter(None, [own_name(path)]))
         yield from passes(Batch(Kind.RESULTS_BY_TASK, path.resolve(), findings, names))
 
 
-def _read_once_each(path: Path) -> Any:
-    """JSON parsers keep the last of two equal keys, which here would lose a trial."""
+def _results(path: Path) -> dict[str, Any]:
+    """Of every object in the file, since the reports of single tasks are often joined with `cat`."""
 
-    def refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
             raise InputError(f"{path}: the key `{repeated[0]}` is there twice. Give attempts as a list.")
+        return dict(pairs)
 
-    data = read_json(path)
-    json.loads(json_part(read_table_text(path)) or "", object_pairs_hook=refuse_repeats)
-    return data
+    text, decoder = json_part(read_table_text(path)) or "", json.JSONDecoder(object_pairs_hook=refuse_repeats)
+    pairs: list[tuple[str, Any]] = []
+    for line, data in json_values(text, path, decoder):
+        if (results := results_in(data)) is None:
+            raise InputError(f"{path}, line {line}: not results by task, as those above it are. Remove it.")
+        pairs += results.items()
+    return refuse_repeats(pairs)
 
 
 def _attempts(value: Any) -> list[Any]:

@@ -22,6 +22,7 @@ MAX_LINES_ABOVE_HEADER = 50
 _SEPARATORS = ",\t;| "
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f]|\x1b\\[[0-9;]*m")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_VALUE_START = re.compile(r"[^\s\ufeff]")
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _COMMENT = re.compile(r"^(#|//).*", re.MULTILINE)
 
@@ -67,14 +68,25 @@ def json_part(text: str) -> str | None:
     return uncommented if re.match(r'\s*(\{|\[\s*[]{["\d])', uncommented) else None
 
 
-def first_json_value(text: str, path: Path) -> tuple[Any, int]:
-    """The one value of a JSON file, or the first of JSON lines, and where it ends."""
-    try:
-        return json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
-    except (json.JSONDecodeError, RecursionError):
-        return parse_json(text, path), len(text)
-    except ValueError as error:
-        raise InputError(f"{path}: a number has too many digits. Correct it.") from error
+def json_values(text: str, path: Path, decoder: json.JSONDecoder | None = None) -> Iterator[tuple[int, Any]]:
+    """Each of the values that follow one another in a file, on one line or indented, and its line."""
+    decoder = decoder or json.JSONDecoder()
+    line, counted, end = 1, 0, 0
+    while found := _VALUE_START.search(text, end):
+        line += text.count("\n", counted, found.start())
+        counted = found.start()
+        try:
+            value, end = decoder.raw_decode(text, counted)
+        except (json.JSONDecodeError, RecursionError):
+            # For its message. A line that is cut short is named, and not the next one.
+            is_lines = end > 0 and text[counted + 1 : counted + 2] != "\n"
+            parse_json(
+                text[counted:].partition("\n")[0] if is_lines else text[counted:], path, first_line=line
+            )
+            raise InputError(f"{path}, line {line}: not valid JSON. Correct or remove it.") from None
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: a number has too many digits. Correct it.") from error
+        yield line, value
 
 
 def read_json(path: Path) -> Any:
@@ -137,27 +149,11 @@ def missing_columns(headings: Sequence[str], required: Columns) -> list[str]:
 
 
 def _json_items(path: Path, text: str, required: Columns) -> Iterator[tuple[str, Any]]:
-    first, end = first_json_value(text, path)
-    if isinstance(first, list) or not text[end:].strip():
-        data = parse_json(text, path)
-        if (items := data if isinstance(data, list) else wrapped_rows(data, required)) is not None:
+    for line, value in json_values(text, path):
+        if (items := value if isinstance(value, list) else wrapped_rows(value, required)) is None:
+            yield f"{path}, line {line}", value
+        else:
             yield from ((f"{path}, item {number}", item) for number, item in enumerate(items, 1))
-            return
-    if "\n" in text[:end].strip():
-        yield from _indented_items(path, text)
-        return
-    for number, line in enumerate(text.split("\n"), 1):
-        if line := line.strip().removeprefix("\ufeff"):
-            yield f"{path}, line {number}", parse_json(line, path, first_line=number)
-
-
-def _indented_items(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    """Objects that each take several lines, one after another, as `jq` prints them."""
-    number = 1
-    for chunk in re.split(r"(?<=\n\})(?=\s)", text):
-        if chunk.strip():
-            yield f"{path}, line {number}", parse_json(chunk, path, first_line=number)
-        number += chunk.count("\n")
 
 
 def _json_text(value: Any) -> str | None:

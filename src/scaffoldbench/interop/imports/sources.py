@@ -23,7 +23,7 @@ from scaffoldbench.task.task import Task
 
 # In a folder, only these are opened. A file that the user names may be called anything.
 _CANDIDATE = re.compile(r"\.(jsonl?|traj|eval|ya?ml)(\.gz)?$", re.IGNORECASE)
-_HOLDS_TRIALS = re.compile(r"traj|atif|\.eval$", re.IGNORECASE)
+_HOLDS_TRIALS = re.compile(r"(?<![a-z])(traj|atif)(?!.*\.(jsonl|ya?ml))|\.eval$", re.IGNORECASE)
 _MAX_PASSED_OVER = 5
 
 
@@ -34,6 +34,8 @@ class Sources:
         self._files: defaultdict[Format, list[Path]] = defaultdict(list)
         self._logs: list[Path] = []
         self._passed_over: list[str] = []
+        self._not_read: list[str] = []
+        """Of sound files whose names do not suggest trials. Said only if their folder has nothing else."""
         self._seen: set[Path] = set()
         for path in paths:
             if path.is_dir():
@@ -75,7 +77,7 @@ class Sources:
             self._add(Format.TABLE if found is Format.SCORED_PREDICTIONS else found, file)
 
     def _add_folder(self, path: Path) -> None:
-        anything, passed_over = False, len(self._passed_over)
+        anything, passed_over, self._not_read = False, len(self._passed_over), []
         for root, inner, names in os.walk(path):
             folder = Path(root)
             inner.sort()
@@ -96,7 +98,8 @@ class Sources:
             nothing = (
                 f"{path} holds no logs, trajectories or reports that can be read. Name a table by its file."
             )
-            raise InputError("\n".join([*self._passed_over[passed_over:][:_MAX_PASSED_OVER], nothing]))
+            problems = self._passed_over[passed_over:] + self._not_read
+            raise InputError("\n".join([*problems[:_MAX_PASSED_OVER], nothing]))
 
     def _add_found(self, file: Path) -> bool:
         """Add a file that the user did not name. Most such files hold no trials, and that is no error."""
@@ -104,11 +107,10 @@ class Sources:
             return False
         try:
             found = format_of(file)
-            if found is Format.TABLE and _HOLDS_TRIALS.search(file.name) and ".jsonl" not in file.name:
+            if found is Format.TABLE and _HOLDS_TRIALS.search(file.name):
                 raise NotRead(file, "no known kind of trajectory", "Convert it to ATIF.")
         except NotRead as error:
-            if _HOLDS_TRIALS.search(file.name):
-                self._passed_over.append(str(error))
+            (self._passed_over if _HOLDS_TRIALS.search(file.name) else self._not_read).append(str(error))
             return False
         except (InputError, OSError) as error:
             if isinstance(error, InputError) and _HOLDS_TRIALS.search(file.name):

@@ -47,8 +47,8 @@ def stop_of(exit_status: str) -> str:
 
 
 def is_fault(stop: str) -> bool:
-    """Whether it is an exception's name, or SWE-agent's word for a model or a sandbox that failed."""
-    return stop[:1].isupper() or stop in ("exit_api", "exit_environment_error")
+    """Whether it is an exception's name, or SWE-agent's word for a sandbox that failed."""
+    return stop[:1].isupper() or stop == "exit_environment_error"
 
 
 def read(mini: Sequence[Path], swe: Sequence[Path], atif: Sequence[Path]) -> Iterator[Batch]:
