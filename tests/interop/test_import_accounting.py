@@ -124,7 +124,6 @@ def test_a_patch_that_was_never_graded_waits_and_a_stale_log_is_named(tmp_path, 
     assert verdicts(run) == {"a": True, "b": "ungraded", "c": False}
     assert run.trials[1].file(run.path, PATCH).read_text() == FIX
     assert "another patch than the logs or trajectories, which were used, for a." in warnings(run)
-    assert "came with no verdict for b." in warnings(run)
 
 
 def test_leaderboard_entries_join_their_own_logs_trajectories_and_results(tmp_path, tasks):
@@ -170,7 +169,7 @@ def test_an_outage_or_an_unfinished_trajectory_is_not_the_agents_failure(tmp_pat
 
 TWO_SPELLINGS = {
     "a.traj.json": mini("a", model="anthropic/claude-x-20260101"),
-    "b.traj.json": mini("b", model="Claude-X"),
+    "b.traj.json": mini("b", FIX, model="Claude-X"),
 }
 
 
@@ -179,6 +178,7 @@ def test_the_user_names_the_arm_and_is_told_when_to(tmp_path):
     said = scaffoldbench("import", "theirs", "--out", "apart", cwd=tmp_path).stderr
     assert "look like one arm. To join them, import with --arm NAME" in said
     assert "Warning: `mini-swe-agent Claude-X` lacks a result" in said
+    assert "leaves out 1 trial with a patch and no verdict" in said
     scaffoldbench("import", "theirs", "--arm", "mine", "--out", "joined", cwd=tmp_path)
     run = Run.load(tmp_path / "joined")
     assert (labels(run), verdicts(run), warnings(run)) == (["mine"], {"a": "ungraded", "b": "ungraded"}, "")

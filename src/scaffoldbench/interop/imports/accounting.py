@@ -41,7 +41,7 @@ def account(
         *(warning for run in runs for batch in run.batches for warning in batch.warnings),
         *(warning for run in runs for warning in _of_other_patches(run)),
         *_of_absent_tasks(trials, unlisted, task_ids),
-        *_of_doubtful_trials(trials),
+        *_of_unexplained_errors(trials),
     ]
     return trials, list(dict.fromkeys(warnings))
 
@@ -142,16 +142,10 @@ def _of_absent_tasks(
             yield f"Nothing lists what `{label}` attempted, so its score may be too high. {remedy}"
 
 
-def _of_doubtful_trials(trials: Sequence[Finding]) -> Iterator[str]:
+def _of_unexplained_errors(trials: Sequence[Finding]) -> Iterator[str]:
     for label, own in _by_arm(trials).items():
         if errors := [trial.task_id for trial in own if trial.outcome == UNEXPLAINED]:
             yield (
                 f"`{label}`: the harness gave no verdict for {some(errors)}. "
                 "Each counts as a failure, as in the official score. Its log would say whose fault it was."
-            )
-        waiting = [trial.task_id for trial in own if trial.patch and not trial.outcome]
-        if waiting and any(trial.outcome and trial.outcome.status == "graded" for trial in own):
-            yield (
-                f"`{label}` came with no verdict for {some(waiting)}. "
-                "The score leaves those patches out until you run `scaffoldbench grade` on this run."
             )

@@ -12,7 +12,7 @@ from scaffoldbench.files import content_hash, parse_json, read_text
 from scaffoldbench.formatting import encodable
 from scaffoldbench.interop.imports.accounting import account
 from scaffoldbench.interop.imports.archives import unpacked_path
-from scaffoldbench.interop.imports.findings import Finding, Outcome
+from scaffoldbench.interop.imports.findings import EMPTY_PATCH, Finding, Outcome
 from scaffoldbench.interop.imports.matching import SourceRun, match
 from scaffoldbench.interop.imports.sources import Sources
 from scaffoldbench.record.events import End, Start
@@ -122,7 +122,7 @@ def _manifest(
     imported: Sequence[_Imported], spec: str | None, known: Mapping[str, Task], warnings: list[str], out: Path
 ) -> Manifest:
     trials = [item.trial for item in imported]
-    fingerprint = content_hash(*(trial.model_dump_json(exclude=_ADDED_IN_FORMAT_2) for trial in trials))
+    fingerprint = content_hash(*map(_fingerprint, imported))
     experiment = {"imported": fingerprint, "tasks": spec, WARNINGS: warnings}
     return Manifest(
         name=out.resolve().name,
@@ -134,6 +134,13 @@ def _manifest(
         ),
         experiment={key: value for key, value in experiment.items() if value},
     )
+
+
+def _fingerprint(item: _Imported) -> str:
+    # Earlier releases did not read a table's patches, and so gave no reason for an empty one.
+    from_patch = item.trial.reason == EMPTY_PATCH and item.finding.patch is not None
+    trial = item.trial.model_copy(update={"reason": ""}) if from_patch else item.trial
+    return trial.model_dump_json(exclude=_ADDED_IN_FORMAT_2)
 
 
 def _what_was_imported(manifest: Manifest) -> object:
