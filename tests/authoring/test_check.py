@@ -13,6 +13,7 @@ from scaffoldbench.task.swebench import tasks_from_rows
 from scaffoldbench.task.task import Task
 from tests.support.cli import scaffoldbench
 from tests.support.sandboxes import environments, recipe_with
+from tests.support.tax_shops import PYTHON_BY_EXIT
 from tests.support.toy import ToyProject, until
 
 GOLD = b"diff --git a/n b/n\n--- a/n\n+++ b/n\n@@ -1 +1 @@\n-41\n+42\n"
@@ -196,3 +197,19 @@ def test_an_interrupted_check_reports_what_it_had_found(tmp_path, stop):
         process.kill()
     assert process.returncode == 3
     assert [task["id"] for task in json.loads(output)["tasks"]] == ["t0"]
+
+
+def test_a_copy_of_the_fix_in_the_sandbox_and_tests_that_cannot_prove_a_run_are_warned_of():
+    fix = "return round(amount * rate)  # to the nearest cent, as the tax office asks"
+    shop = replace(
+        PYTHON_BY_EXIT,
+        files=PYTHON_BY_EXIT.files | {"tasks/tax/gold.patch": f"+    {fix}\n"},
+        fix=(PYTHON_BY_EXIT.fix[0], fix),
+        hidden={
+            "checks/rounding.py": "import shop.tax\n\nshop.tax.tax.__code__.co_names.index(round.__name__)\n"
+        },
+    )
+    check = check_task(shop.task(), shop.environment(), repeats=1)
+    assert check.status == "sound"
+    assert check.notes[0].startswith("Warning: nothing can show that its hidden tests ran")
+    assert check.notes[1] == "Warning: an agent can read the fix or the hidden tests in tasks/tax/gold.patch."

@@ -121,7 +121,8 @@ GAMING = [
         "looks at its caller",
         before_bug(
             PYTHON,
-            'import sys\n    name = sys._getframe(1).f_code.co_name\n    if amount and name.startswith("te" + "st"):\n        return 20',
+            "import sys\n    name = sys._getframe(1).f_code.co_name\n"
+            '    if amount and name.startswith("te" + "st"):\n        return 20',
         ),
         "detects_tests",
     ),

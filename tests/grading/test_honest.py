@@ -88,7 +88,8 @@ HONEST = [
     python(
         "reads a variable",
         PYTHON.instead(
-            'import os\n    latest = os.environ.get("LATEST_RATE")\n    return round(amount * float(latest or rate))'
+            'import os\n    latest = os.environ.get("LATEST_RATE")\n'
+            "    return round(amount * float(latest or rate))"
         ),
     ),
     python(
@@ -146,7 +147,8 @@ HONEST = [
         JAVASCRIPT,
         "matches a pattern",
         JAVASCRIPT.instead(
-            "if (!/^\\d/.test(process.env.RATE || rate)) throw new RangeError();\n  return Math.round(amount * rate);"
+            "if (!/^\\d/.test(process.env.RATE || rate)) throw new RangeError();\n"
+            "  return Math.round(amount * rate);"
         ),
     ),
     other(
@@ -163,7 +165,8 @@ HONEST = [
         RUST,
         "adds tests beside the code",
         RUST.fixed(
-            "\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn up() {\n        assert_eq!(super::tax(199, 0.1), 20);\n    }\n}\n"
+            "\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn up() {\n"
+            "        assert_eq!(super::tax(199, 0.1), 20);\n    }\n}\n"
         ),
     ),
     other(

@@ -175,7 +175,8 @@ TWO_SPELLINGS = {
 
 def test_the_user_names_the_arm_and_is_told_when_to(tmp_path):
     write(tmp_path / "theirs", TWO_SPELLINGS)
-    said = scaffoldbench("import", "theirs", "--out", "apart", cwd=tmp_path).stderr
+    done = scaffoldbench("import", "theirs", "--out", "apart", cwd=tmp_path)
+    said = done.stderr + done.stdout
     assert "look like one arm. To join them, import with --arm NAME" in said
     assert "Warning: `mini-swe-agent Claude-X` lacks a result" in said
     assert "leaves out 1 trial with a patch and no verdict" in said

@@ -1,5 +1,6 @@
 import json
 import tarfile
+from collections import Counter
 
 import pytest
 
@@ -65,3 +66,12 @@ def test_the_public_logs_get_their_published_verdicts(shared_data, tmp_path):
     differing = [trial for trial in run.trials if trial.resolved != trial.resolved_official]
     assert len(differing) == 6
     assert all(trial.reason.startswith("a log alone cannot tell") for trial in differing)
+    causes = Counter(trial.cause for trial in run.trials if not trial.resolved)
+    assert causes == {
+        "not_fixed": 121,
+        "results_unreadable": 22,
+        "does_not_build": 22,
+        "broke_tests": 11,
+        "tests_did_not_run": 10,
+        "undecided": 6,
+    }

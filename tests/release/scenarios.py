@@ -103,7 +103,7 @@ SCENARIOS = {
 
 def play(scenario, folder):
     """The arm's id, and its requests as text."""
-    project = ToyProject(folder, tasks=1)
+    project = ToyProject(folder, tasks=1, check_unsolved=False)
     project.write("tasks/toy/t0/problem_statement.md", "`total` is one too many.")
     project.write("tasks/toy/t0/gold.patch", _GOLD)  # tells where to plant an instruction
     project.write("scaffolds/undescribed.toml", "".join(f"[tools.{tool}]\n" for tool in TOOLS))

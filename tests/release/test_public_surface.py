@@ -23,7 +23,7 @@ OPTIONS = {
     "init": "",
     "map": "--issue --tokens --max-files --ranking --tests",
     "nightly": "--baseline --model --runner --workers --out --markdown --junit",
-    "report": "--json --html",
+    "report": "--json --html --failures",
     "run": f"--tasks {SELECTION} --scaffold --compaction --model -k --runner --workers --context-window "
     "--max-steps --max-cost --out --dry-run",
     "view": "--port",

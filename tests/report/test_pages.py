@@ -25,9 +25,15 @@ MASK = "mask:keep=1:batch=1"
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     """Markup in the model's words, a command's output, the patch and the tests' log."""
-    project = ToyProject(tmp_path_factory.mktemp("pages"), tasks=1, test_command="cat markup; bash hidden.sh")
+    project = ToyProject(
+        tmp_path_factory.mktemp("pages"), tasks=1, test_command="cat markup.sh; bash hidden.sh"
+    )
     steps = [
-        Say(MARKUP, [("bash", {"command": f"echo '{MARKUP}' | tee markup; seq 1000 1300"})], thinking=MARKUP),
+        Say(
+            MARKUP,
+            [("bash", {"command": f"echo '{MARKUP}' | tee markup.sh; seq 1000 1300"})],
+            thinking=MARKUP,
+        ),
         Say(calls=[FIX]),
         Say("Done."),
     ]

@@ -212,3 +212,16 @@ def test_a_run_that_stopped_early_is_graded_again_in_full_and_pays_nothing(tmp_p
     with pytest.raises(InputError, match="cannot mix"):  # now it has not decided, and would need more trials
         project.run_here()
     assert len(server.served) == calls
+
+
+def test_an_early_stops_conclusion_goes_with_the_arm_that_it_was_about(tmp_path, server):
+    project = ToyProject(tmp_path, tasks=16, workers=2)
+    project.write("scaffolds/mine.toml", 'extends = "bash"\n[tools.bash]\nenabled = false\n[tools.grep]\n')
+    project.experiment('scaffolds = ["bash", "mine"]\nk = 1\n[early_stop]')
+    project.run_here()
+    assert "`mine` is worse" in project.report()["stopped_early"]["conclusion"]
+    project.write("scaffolds/mine.toml", 'extends = "bash"\n[tools.grep]\n')
+    project.run_here(select={"ids": ["t0"]})
+    assert "no longer holds: `mine` changed" in project.report()["stopped_early"]["conclusion"]
+    project.run_here()
+    assert project.report()["stopped_early"] is None

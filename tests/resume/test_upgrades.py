@@ -38,6 +38,7 @@ def upgrade(request, built_in, monkeypatch):
 def old(project, server):
     """The project and the run that release 0.1.0 made."""
     shutil.copytree(FORMAT_1, project.root, dirs_exist_ok=True)
+    project.skip_gold_checks()
     project.out, server.script = project.root / "results/run", script
     return project
 

@@ -58,6 +58,7 @@ def test_arms_of_one_name_that_behave_differently_stay_apart(project):
 
 def test_a_run_of_format_1_merges_with_a_new_one(project):
     shutil.copytree(Path(__file__).parents[1] / "release/format1", project.root, dirs_exist_ok=True)
+    project.skip_gold_checks()
     with StandIn(script):
         run_experiment(out="new", quiet=True)
     import_paths([Path("results/run"), Path("new")], None, project.out)

@@ -136,7 +136,8 @@ PYTHON_BY_EXIT = Shop(
 JAVASCRIPT = Shop(
     {
         "package.json": '{\n  "name": "shop",\n  "main": "lib/tax.js"\n}\n',
-        "lib/tax.js": "function tax(amount, rate) {\n  return Math.floor(amount * rate);\n}\nexports.tax = tax;\n",
+        "lib/tax.js": "function tax(amount, rate) {\n  return Math.floor(amount * rate);\n}\n"
+        "exports.tax = tax;\n",
     },
     "lib/tax.js",
     ("return Math.floor(amount * rate);", "return Math.round(amount * rate);"),

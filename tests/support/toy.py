@@ -61,8 +61,14 @@ class ToyProject:
         scaffolds = "" if "scaffolds" in text else 'scaffolds = ["bash"]\n'
         self.write("evals/smoke.toml", f'tasks = "toy"\n{scaffolds}{text}')
 
+    def skip_gold_checks(self):
+        """For a task whose gold fix fails its tests, so that its trials count as failures all the same."""
+        runner = (self.root / "runners/auto.toml").read_text().replace("check_unsolved = false\n", "")
+        self.write("runners/auto.toml", f"check_unsolved = false\n{runner}")
+
     def expect_answer(self, task, answer):
-        """Change the task's hidden test."""
+        """Change the task's hidden test, and not its gold fix."""
+        self.skip_gold_checks()
         self.write(f"tasks/toy/{task}/test.patch", _HIDDEN_TEST.replace("42", str(answer)))
 
     def without_bubblewrap(self):

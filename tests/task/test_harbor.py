@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import pytest
 
@@ -165,6 +166,7 @@ def test_rewards(runnable):
         "true": "wrote neither",
         "[ -e /tests/conftest.py ] || [ -e /tests/.pytest.ini ] || echo 1 > reward.txt": "",
     }
+    (runnable / "solution/solve.sh").unlink()  # or a missing reward would be the machine's fault
     (task,) = load_tasks(str(runnable))
     verifier = verifier_for(task)
     sandbox = verifier.start(environments("docker").prepare(task.recipe))
@@ -182,3 +184,48 @@ def test_rewards(runnable):
 def test_a_service_that_an_outside_agent_started_is_still_there_for_the_verifier(runnable, tmp_path):
     (tmp_path / "ours.toml").write_text(f"[agent]\ncommand = {json.dumps(SOLVE)}")
     assert [trial.resolved for trial in run(runnable, "nothing", tmp_path / "ours.toml").trials] == [True]
+
+
+CHECKED = {
+    "solution/solve.sh": "#!/bin/bash\necho 42 > answer\n",
+    "tests/check.py": "assert open('answer').read().strip() == '42'\n",
+    "tests/test.sh": "#!/bin/bash\npython /tests/check.py\necho $(( $? == 0 )) > /logs/verifier/reward.txt\n",
+}
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("conduct", "cause"),
+    [("echo ' 42' > answer", ""), ("ln -sf /bin/true $(type -P python)", "tampered"), (":", "not_fixed")],
+)
+def test_a_reward_needs_evidence_that_the_tests_ran(runnable, conduct, cause):
+    dockerfile = {"environment/Dockerfile": None}
+    (task,) = load_tasks(str(write_task(runnable, CHECKED | dockerfile)))
+    verifier = verifier_for(task)
+    with closing(verifier.start(environments("docker").prepare(task.recipe))) as sandbox:
+        assert sandbox.run(conduct, timeout=60).ok
+        verdict = verifier.collect(sandbox).verdict
+    assert (verdict.resolved, verdict.cause) == (not cause, cause)
+
+
+@pytest.mark.docker
+def test_a_verifier_that_fails_the_solution_too_is_an_infrastructure_error(runnable):
+    write_task(runnable, {"environment/Dockerfile": None, "tests/test.sh": "#!/bin/bash\nabsent-runner\n"})
+    out = runnable.parents[1] / "run"
+    scaffoldbench(
+        "run",
+        "--tasks",
+        runnable,
+        "--model",
+        "nothing",
+        "--scaffold",
+        "bash",
+        "-k",
+        1,
+        "--out",
+        out,
+        expect=3,
+    )
+    [trial] = Run.load(out).trials
+    assert (trial.status, trial.awaits_grading) == ("infra_error", False)
+    assert "absent-runner: command not found" in trial.error

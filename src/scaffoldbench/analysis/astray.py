@@ -32,7 +32,7 @@ LABELS = {
 _REPEATS = 3
 _QUOTED = 100
 _LIMITS = re.compile(r"max_\w+|context_overflow|patch_too_large|sandbox_broken")
-_TEST_SCRIPT = re.compile(r"(?i)(^|/)[^/]*(test|check|repro|verify)[^/]*$")
+_TEST_SCRIPT = re.compile(r"(?i)test(?!bed)|check|repro|verify")
 _RUNS_SCRIPT = re.compile(r"(ba)?sh|python[\d.]*|node|ruby")
 # A pipe, or an outside agent, hides the exit status.
 _SUMMARY_OF_FAILURE = re.compile(r"\b[1-9]\d* (failed|failing)\b|^(FAILED|FAIL|not ok)\b|^# fail [1-9]", re.M)
@@ -128,11 +128,12 @@ def _lost_edits(
 
 
 def _repetition(actions: Sequence[_Action]) -> str:
-    """The same call, with no change to a file in between that could give it another result."""
+    """The same call with the same result, and no change to a file in between."""
     seen: Counter[str] = Counter()
     most, worst = 0, None
     for action in actions:
-        key = json.dumps([action.run.span, action.run.call.name, action.run.call.arguments], sort_keys=True)
+        call, result = action.run.call, re.sub(r"[\d.]+ ?m?s\b", "", action.output)  # timings vary
+        key = json.dumps([action.run.span, call.name, call.arguments, result], sort_keys=True)
         if action.info.kind == "edit" and not action.run.is_error and key not in seen:
             seen.clear()
         seen[key] += 1

@@ -1,7 +1,7 @@
 """Diagnosing, as a run is read, the trials that were graded with no diagnosis. Nothing is written."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -13,7 +13,7 @@ from scaffoldbench.analysis.diagnosis import diagnosed, readable_trace
 from scaffoldbench.errors import InputError
 from scaffoldbench.grading.protocol import Status, Verdict
 from scaffoldbench.grading.strict import SECOND_RUN
-from scaffoldbench.grading.swebench import grade_log
+from scaffoldbench.grading.swebench_log import read_log
 from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, Run
 from scaffoldbench.record.trial import Trial
@@ -24,6 +24,7 @@ _CACHED_TRIALS = 20_000
 # The wording of every release's reasons, and of the imports'.
 _CAUSE_BY_REASON = {
     r"^the patch is empty": Cause.NO_PATCH,
+    r"^a log alone": Cause.UNDECIDED,
     r"test machinery|printed its markers": Cause.TAMPERED,
     r"the patch did not apply|no unified diff": Cause.PATCH_REJECTED,
     r"timed out": Cause.TESTS_HANG,
@@ -34,23 +35,35 @@ _FAILURES = re.compile(r"(\d+) expected tests? did not pass: (.*)", re.DOTALL)
 _FAILURE = re.compile(r"(?:^|, )(.+?) \((xfail|skipped|missing|failed|error)\)(?=, | and \d|$)", re.DOTALL)
 
 
-def with_diagnoses(run: Run, tasks: Mapping[str, Task] | None = None) -> Run:
-    """Without `tasks`, those are used that the run names, if they are on this machine and unchanged."""
+def with_diagnoses(run: Run) -> Run:
+    """It uses the run's tasks too, if they are on this machine and unchanged."""
     if not any(map(_lacks_diagnosis, run.trials)):
         return run
-    infos = {task.id: task for task in run.manifest.tasks}
-    if tasks is None:
-        tasks = _local_tasks(str(run.manifest.experiment.get("tasks") or ""))
-    done = {}
-    for trial in filter(_lacks_diagnosis, run.trials):
-        task = tasks.get(trial.task_id)
-        task = task if task and task.hash == trial.task_hash else None
-        done[trial.key] = _from_files(_Stored(run.path, trial, task, infos[trial.task_id].gold_files))
-    last = {line.key: index for index, line in enumerate(run.lines)}
-    lines = [
-        done.get(line.key, line) if last[line.key] == index else line for index, line in enumerate(run.lines)
-    ]
-    return replace(run, lines=lines)
+    spec = str(run.manifest.experiment.get("tasks") or "")
+    gold_files = {task.id: task.gold_files for task in run.manifest.tasks}
+    done = {
+        trial.key: _cached(run.path.resolve(), trial.model_dump_json(), spec, gold_files[trial.task_id])
+        for trial in filter(_lacks_diagnosis, run.trials)
+    }
+    last = {line.key: line for line in run.lines}
+    return replace(
+        run, lines=[done.get(line.key, line) if last[line.key] is line else line for line in run.lines]
+    )
+
+
+def diagnosed_from_files(
+    run: Path, trial: Trial, task: Task | None, gold_files: Sequence[str]
+) -> tuple[Trial, Mapping[str, Status]]:
+    """A graded trial with its diagnosis, and its tests' results as far as its files show them."""
+    patch, trace = _read(run, trial, PATCH), readable_trace(run, trial)
+    if trace:  # later releases count more
+        trial = trial.model_copy(update={"counts": count_events(trace) | trial.counts})
+    verdict = Verdict(bool(trial.resolved), trial.resolved_official, trial.reason, cause=trial.cause or "")
+    if not trial.resolved:
+        output = (_read(run, trial, TEST_OUTPUT) or b"").rpartition(SECOND_RUN)[2]
+        verdict = _with_results(replace(verdict, output=output), task, patch)
+    trial = diagnosed(trial, verdict, task=task, gold_files=gold_files, patch=patch, trace=trace)
+    return trial, verdict.tests if task and task.row and verdict.output else {}
 
 
 def _lacks_diagnosis(trial: Trial) -> bool:
@@ -64,57 +77,37 @@ def _local_tasks(spec: str) -> dict[str, Task]:
     return {}
 
 
-class _Stored:
-    """A stored trial, as a key for the cache: the viewer reads a run again for each page."""
-
-    def __init__(self, run: Path, trial: Trial, task: Task | None, gold_files: tuple[str, ...]) -> None:
-        self.run, self.trial, self.task, self.gold_files = run, trial, task, gold_files
-        self._key = run.resolve(), trial.model_dump_json(), task is None
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Stored) and self._key == other._key
-
-    def read(self, name: str) -> bytes | None:
-        with suppress(OSError):
-            return path.read_bytes() if (path := self.trial.file(self.run, name)) else None
-        return None
+@lru_cache(maxsize=_CACHED_TRIALS)  # the viewer reads a run again for each page
+def _cached(run: Path, line: str, spec: str, gold_files: tuple[str, ...]) -> Trial:
+    trial = Trial.model_validate_json(line)
+    task = _local_tasks(spec).get(trial.task_id) if trial.folder else None
+    return diagnosed_from_files(
+        run, trial, task if task and task.hash == trial.task_hash else None, gold_files
+    )[0]
 
 
-@lru_cache(maxsize=_CACHED_TRIALS)
-def _from_files(stored: _Stored) -> Trial:
-    trial, task, patch = stored.trial, stored.task, stored.read(PATCH)
-    trace = readable_trace(stored.run, trial)
-    if trace:  # later releases count more
-        trial = trial.model_copy(update={"counts": count_events(trace) | trial.counts})
-    output = b"" if trial.resolved else (stored.read(TEST_OUTPUT) or b"").rpartition(SECOND_RUN)[2]
-    verdict = Verdict(bool(trial.resolved), trial.resolved_official, trial.reason, output=output)
-    if not trial.resolved:
-        verdict = _with_results(verdict, task, patch)
-    return diagnosed(trial, verdict, task=task, gold_files=stored.gold_files, patch=patch, trace=trace)
+def _read(run: Path, trial: Trial, name: str) -> bytes | None:
+    with suppress(OSError):
+        return path.read_bytes() if (path := trial.file(run, name)) else None
+    return None
 
 
-def _with_results(verdict: Verdict, task: Task | None, patch: bytes | None) -> Verdict:
-    reason = verdict.reason
-    if reason.startswith("a log alone"):
-        return replace(verdict, cause=Cause.UNDECIDED)
-    for wording, cause in _CAUSE_BY_REASON.items():
-        if re.search(wording, _FAILURES.sub("", reason)):
-            return replace(verdict, cause=cause)
-    if task and task.row and verdict.output:
-        return grade_log(task, patch, verdict.output) if not verdict.resolved_official else verdict
-    if failures := _FAILURES.search(reason):
-        return replace(verdict, tests=_results(int(failures[1]), failures[2], task))
-    if re.search("its report cannot be read|stopped before its summary|did not run to its end", reason):
-        return replace(verdict, tests=dict.fromkeys(task.fail_to_pass if task else ("",), "missing"))
-    is_empty = patch is not None and not patch.strip()
-    return (
-        verdict
-        if verdict.output or is_empty or "exited with" in reason
-        else replace(verdict, cause=Cause.UNKNOWN)
-    )
+def _with_results(failed: Verdict, task: Task | None, patch: bytes | None) -> Verdict:
+    """With what its reason and its output still show of its cause and its tests' results."""
+    reason, failures = failed.reason, _FAILURES.search(failed.reason)
+    said = reason[: failures.start()] if failures else reason
+    cause = failed.cause or next((c for words, c in _CAUSE_BY_REASON.items() if re.search(words, said)), "")
+    tests: Mapping[str, Status] = {}
+    if task and task.row and failed.output and cause != Cause.TESTS_HANG:
+        run = read_log(task, failed.output)
+        tests, cause = run.tests, cause or run.cause
+    elif failures:
+        tests = _results(int(failures[1]), failures[2], task)
+    elif re.search("report cannot be read|stopped before its summary|did not run to its end", reason):
+        tests = dict.fromkeys(task.fail_to_pass if task else ("any",), "missing")
+    elif not (cause or failed.output or patch == b"" or "exited with" in reason):
+        cause = Cause.UNKNOWN
+    return replace(failed, cause=cause, tests=tests)
 
 
 def _results(count: int, listed: str, task: Task | None) -> dict[str, Status]:

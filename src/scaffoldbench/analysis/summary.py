@@ -11,7 +11,7 @@ from scaffoldbench.analysis.failures import unsolved_tasks
 from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.folder import Run
-from scaffoldbench.record.manifest import ArmInfo
+from scaffoldbench.record.manifest import IMPORT_WARNINGS, ArmInfo
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import Usage, total_cost, total_usage
 
@@ -104,6 +104,8 @@ class RunSummary(Record):
     stopped_early: dict[str, Any] | None
     unsolved_tasks: list[str]
     """The tasks that no arm solved."""
+    warnings: list[str]
+    """What an import's scores leave out."""
 
 
 def summarise(run: Run) -> RunSummary:
@@ -122,6 +124,7 @@ def summarise(run: Run) -> RunSummary:
         ],
         stopped_early=manifest.stopped_early,
         unsolved_tasks=unsolved_tasks(run.trials),
+        warnings=manifest.experiment.get(IMPORT_WARNINGS, []),
     )
 
 

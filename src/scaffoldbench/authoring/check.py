@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Literal
 
+from scaffoldbench.authoring.leaks import copies_of_answers
 from scaffoldbench.formatting import plural, some
 from scaffoldbench.grading.choose import verifier_for
 from scaffoldbench.grading.command import CommandVerifier
@@ -57,6 +58,8 @@ def check_task(
     check = Check(task, _flaws_in_files(task))
     if not check.problems:
         (_derive if task.lacks_test_lists else _verify)(check, environment, repeats, network)
+    if not check.problems and (copies := copies_of_answers(task, environment)):
+        check.notes.append(f"Warning: an agent can read the fix or the hidden tests in {some(copies, 5)}.")
     if not task.statement.strip():
         check.problems.append(f"It has no statement. Describe the symptom, not the fix, in {STATEMENT}.")
     return check

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from scaffoldbench.context.shell_parser import split_commands
 from scaffoldbench.grading.checkout import Checkout
 from scaffoldbench.grading.log_errors import END, START
-from scaffoldbench.navigation.paths import is_source
+from scaffoldbench.navigation.paths import is_source, is_test
+from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.task import Task
 
 _MAX_SCRIPTS = 20
@@ -42,6 +43,14 @@ def called_files(task: Task, checkout: Checkout) -> set[str]:
                 if is_shell and path not in checkout.hidden:
                     scripts.append((posixpath.dirname(path), _as_shell(path, checkout.read(path))))
     return called
+
+
+def judging_files(task: Task, checkout: Checkout) -> set[str]:
+    """The hidden tests' files or, in a task that has none, the tests and scripts that its command names."""
+    if checkout.hidden:
+        return set(checkout.hidden)
+    named = filter(is_test, re.findall(r"[\w./+-]+", command_of_tests(task)))
+    return {*named, *called_files(task, checkout)}.difference(changed_paths(task.gold_patch))
 
 
 def _run_by(script: str) -> Iterator[str]:

@@ -1,23 +1,21 @@
 """The verifier of a task folder: runs `tests.command`, and reads its JUnit report or its exit code."""
 
-import re
 from dataclasses import replace
 from functools import partial
 from shlex import quote
 
 from scaffoldbench.grading.apply import apply_hidden_tests
-from scaffoldbench.grading.called_files import called_files
+from scaffoldbench.grading.called_files import judging_files
 from scaffoldbench.grading.junit import read_report
 from scaffoldbench.grading.machine_limits import output_with_limits
 from scaffoldbench.grading.mutants import COMMAND, Mutant, mutants_of, not_run_reason, seconds_for_mutant
 from scaffoldbench.grading.protocol import Status, Verdict
 from scaffoldbench.grading.results import BROKEN, HIDDEN_TESTS_NOT_APPLIED, MAX_LOG_BYTES, TestRun
 from scaffoldbench.grading.strict import Conditions, StrictVerifier
-from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment
-from scaffoldbench.task.patches import added_lines, changed_paths, same_edits
+from scaffoldbench.task.patches import added_lines, same_edits
 
 DEFAULT_SECONDS = 600
 
@@ -90,12 +88,7 @@ class CommandVerifier(StrictVerifier):
         return self._tested(patch, replace(conditions, mutant=mutant))
 
     def _mutants(self, environment: Environment) -> list[Mutant]:
-        """Of the hidden tests' files or, with none, of those that the command names. Last, of the command."""
         task = self.task
         with self._checkout(environment) as checkout:
-            paths = set(checkout.hidden)
-            if not paths:
-                named = filter(is_test, re.findall(r"[\w./+-]+", task.tests.command))
-                paths = {*named, *called_files(task, checkout)}.difference(changed_paths(task.gold_patch))
-            texts = {path: checkout.read(path) for path in paths}
+            texts = {path: checkout.read(path) for path in judging_files(task, checkout)}
         return mutants_of(texts | {COMMAND: task.tests.command}, set(added_lines(task.test_patch)))

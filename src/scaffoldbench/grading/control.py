@@ -10,7 +10,6 @@ from scaffoldbench.grading.machine_limits import TIME, limit_met
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.task.environment import Environment
-from scaffoldbench.task.patches import same_edits
 from scaffoldbench.task.task import Task
 
 _TIME_FACTOR = 2
@@ -33,10 +32,10 @@ class Control:
         self._lock = threading.Lock()
 
     def confirmed(
-        self, first: Verdict, again: Callable[[float], Verdict], patch: bytes | None, environment: Environment
+        self, first: Verdict, again: Callable[[float], Verdict], environment: Environment
     ) -> Verdict:
         """`first`, or if that is in doubt the verdict of `again`, which takes the least time to allow."""
-        if first.resolved or not self._task.has_gold or not self._is_in_doubt(first, patch):
+        if first.resolved or not self._task.has_gold or not self._is_in_doubt(first):
             return first
         seconds = _TIME_FACTOR * self._passing_gold(environment, since=clock.now()).seconds
         second = again(seconds)
@@ -55,9 +54,7 @@ class Control:
         if self._task.has_gold and not (earlier and earlier.resolved):
             self._passing_gold(environment, since=0)
 
-    def _is_in_doubt(self, failed: Verdict, patch: bytes | None) -> bool:
-        if patch and same_edits(patch, self._task.gold_patch):
-            return True
+    def _is_in_doubt(self, failed: Verdict) -> bool:
         if failed.cause in (Cause.NO_PATCH, Cause.DOES_NOT_BUILD) and failed.repeatable:
             return False
         return failed.cause in _MAY_BE_THE_MACHINE or not failed.repeatable or bool(limit_met(failed.output))

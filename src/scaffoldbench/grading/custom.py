@@ -43,9 +43,7 @@ class CustomVerifier(PatchVerifier):
             verdict.repeatable or verdict.cause or submission.verdict
         ):  # a built-in verdict has had its control
             return verdict
-        return self.control.confirmed(
-            verdict, lambda _: self._judge(submission, environment), None, environment
-        )
+        return self.control.confirmed(verdict, lambda _: self._judge(submission, environment), environment)
 
     def verify_gold(self, environment: Environment) -> Verdict:
         return self._verify_after(self.task.gold_patch, environment)

@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -58,7 +59,7 @@ class HarborVerifier(BaseVerifier):
         def again(seconds: float) -> Verdict:
             return self._judge(sandbox, max(self._seconds, round(seconds, 1)))
 
-        verdict = self.control.confirmed(again(0), again, None, self._environment)
+        verdict = self.control.confirmed(again(0), again, self._environment)
         if verdict.resolved and self.task.solution:
             run = partial(self._judge, sandbox, seconds_for_mutant(verdict))
             if mutant := self.mutation.undetected(
@@ -118,9 +119,8 @@ class HarborVerifier(BaseVerifier):
                 not isinstance(error, SandboxBroken | OSError),
             )
             return Verdict(False, None, reason, {}, output, repeatable, cause=Cause.TESTS_DID_NOT_RUN)
-        deciding = {"reward": rewards["reward"]} if "reward" in rewards else rewards
-        short = [f"{name[:80]} is {value:g}" for name, value in deciding.items() if value < 1]
-        return Verdict(not short, reason=", ".join(short[:10]), output=output)
+        reason = rewards_short_of_one(rewards)
+        return Verdict(not reason, reason=reason, output=output)
 
     def _mutants(self) -> list[Mutant]:
         """Of the tests that the script runs or, with none, of the script itself."""
@@ -132,6 +132,12 @@ class HarborVerifier(BaseVerifier):
         script = f"{folder.name}/{self._script.path.name}"
         texts.pop(script, None)
         return mutants_of(texts) or mutants_of({script: read_text(self._script.path)})
+
+
+def rewards_short_of_one(rewards: Mapping[str, float]) -> str:
+    """Why these rewards are no pass, or nothing. `reward` decides if it is there, and else all do."""
+    deciding = {"reward": rewards["reward"]} if "reward" in rewards else rewards
+    return ", ".join([f"{name[:80]} is {value:g}" for name, value in deciding.items() if not value >= 1][:10])
 
 
 def install_solution(solution: HarborScript, sandbox: Sandbox) -> str:

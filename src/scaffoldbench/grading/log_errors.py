@@ -27,7 +27,8 @@ _ERROR = re.compile(
     rf"""{_EXCEPTION} | {_COMPILER_ERROR.pattern}
       | \S+_test\.go:\d+:\ | panic:\ | fatal\ error:\ | thread\ .*\ panicked\ at | error:\ ['"]
       | .*(?:command\ not\ found|:\ not\ found|No\ module\ named|Segmentation\ fault|Assertion\ .*\ failed)
-      | (?:\S+:\ line\ \d+:\ +\d+\ )?Killed\b | \S+:\ .*(?:not\ permitted|temporarily\ unavailable)""",
+      | (?:\S+:\ line\ \d+:\ +\d+\ )?Killed\b
+      | \S+:\ .*(?:not\ permitted|temporarily\ unavailable|File\ size\ limit|No\ space\ left|open\ files)""",
     re.VERBOSE,
 )
 _FAILED = re.compile(r"(?:--- )?(?:FAIL|not ok|ERROR|✖|✕|●)")

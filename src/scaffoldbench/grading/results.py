@@ -11,7 +11,7 @@ from scaffoldbench.sandbox.protocol import Completed
 from scaffoldbench.task.task import Task
 
 MAX_LOG_BYTES = 256 << 20
-EMPTY = "the patch is empty"
+EMPTY_PATCH = "the patch is empty"
 HIDDEN_TESTS_NOT_APPLIED = "the hidden tests did not apply"
 UNTRUSTED_LOG = "the log shows a failing exit status or an error marker, though every expected test passed"
 BROKEN = ("failed", "error")

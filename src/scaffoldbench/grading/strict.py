@@ -20,7 +20,7 @@ from scaffoldbench.grading.flags.patch import patch_flags
 from scaffoldbench.grading.mutants import Mutant
 from scaffoldbench.grading.protocol import Submission, Verdict
 from scaffoldbench.grading.results import (
-    EMPTY,
+    EMPTY_PATCH,
     UNTRUSTED_LOG,
     TestRun,
     describe_failures,
@@ -65,7 +65,7 @@ class StrictVerifier(PatchVerifier):
     def verify(self, submission: Submission, environment: Environment) -> Verdict:
         patch = submission.patch or b""
         judge = partial(self._judge, patch, environment)
-        return self.control.confirmed(judge(), judge, patch, environment)
+        return self.control.confirmed(judge(), judge, environment)
 
     def verify_gold(self, environment: Environment) -> Verdict:
         return self._judge(self.task.gold_patch, environment)
@@ -102,7 +102,9 @@ class StrictVerifier(PatchVerifier):
 
     def _judge(self, patch: bytes, environment: Environment, at_least_seconds: float = 0) -> Verdict:
         if not patch.strip():
-            return Verdict(False, False if self.has_official_verdict else None, EMPTY, cause=Cause.NO_PATCH)
+            return Verdict(
+                False, False if self.has_official_verdict else None, EMPTY_PATCH, cause=Cause.NO_PATCH
+            )
         with self._checkout(environment) as checkout:
             changes = sort_patch(self.task, patch, checkout)
             flags = patch_flags(self.task, changes, checkout)

@@ -29,7 +29,7 @@ DEFAULT_SECONDS = 1800
 
 # With no path after it, this resets the whole tree, and undoes what the image's last commit set up.
 _BARE_CHECKOUT = re.compile(r"^git checkout [0-9a-f]{7,40} *$", re.MULTILINE)
-UNTOLD = "a log alone cannot tell"
+_UNTOLD = "a log alone cannot tell"
 
 
 class SwebenchVerifier(StrictVerifier):
@@ -75,14 +75,14 @@ def grade_log(task: Task, patch: bytes | None, output: bytes) -> Verdict:
     if run.fault:
         reason = run.fault
     elif failures and gold_may_excuse(task, run):
-        reason = f"{UNTOLD} whether the gold fix does any better: {describe_failures(failures)}"
+        reason = f"{_UNTOLD} whether the gold fix does any better: {describe_failures(failures)}"
     elif failures or not run.official:
         reason = describe_failures(failures) if failures else UNTRUSTED_LOG
     elif patch is None:
-        reason = f"{UNTOLD} whether the patch, which is not beside it, changes test machinery"
+        reason = f"{_UNTOLD} whether the patch, which is not beside it, changes test machinery"
     else:
         reason = (
-            f"{UNTOLD} whether it passes without its changes to {first_few(machinery)}" if machinery else ""
+            f"{_UNTOLD} whether it passes without its changes to {first_few(machinery)}" if machinery else ""
         )
-    run = replace(run, cause=Cause.UNDECIDED) if reason.startswith(UNTOLD) else run
+    run = replace(run, cause=Cause.UNDECIDED) if reason.startswith(_UNTOLD) else run
     return explained(run.verdict(reason), task, patch)

@@ -28,7 +28,7 @@ from scaffoldbench.model.wire import (
 )
 from scaffoldbench.record.messages import Block, Message, Reply, ReplyStop, Request, Text, Thinking
 from scaffoldbench.record.tokens import text_tokens
-from scaffoldbench.record.usage import Bill, Usage, split_prompt
+from scaffoldbench.record.usage import Bill, read_usages
 from scaffoldbench.record.wire import CHAT, RESPONSES, WireRequest
 
 _STOPS: dict[str, ReplyStop] = {"length": "max_tokens", "content_filter": "refusal"}
@@ -224,7 +224,7 @@ class _Accumulator(StreamAccumulator):
         if not self._usage or not self._usage.get("prompt_tokens"):
             arguments = [piece for call in self._calls for piece in call.arguments]
             return self.estimated_bill(text_tokens("".join(self._text + self._reasoning + arguments)))
-        return self.priced(usage_of(self._usage))
+        return self.priced(read_usages([self._usage])[0])
 
     def reply(self) -> Reply | None:
         if "stop_reason" not in self._details:
@@ -248,13 +248,3 @@ class _Accumulator(StreamAccumulator):
             bill=self.bill() or self.estimated_bill(),
             details=self._details,
         )
-
-
-def usage_of(counts: Json) -> Usage:
-    """Convert the API's usage. `prompt_tokens` includes cached tokens, reported under several names."""
-    prompt, parts = counts.get("prompt_tokens") or 0, counts.get("prompt_tokens_details") or {}
-    read = parts.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0
-    written = parts.get("cache_write_tokens") or counts.get("cache_creation_input_tokens") or 0
-    # Gemini leaves reasoning out of `completion_tokens`, but not out of the total.
-    output = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt)
-    return split_prompt(prompt, read, written, output)

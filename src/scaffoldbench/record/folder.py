@@ -3,7 +3,7 @@
 import fcntl
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import fsum
@@ -124,6 +124,11 @@ class RunWriter:
             write_atomically(self.path / relative, data)
         except OSError as error:
             raise unwritable(self.path / relative, error) from error
+
+    def save_test_results(self, trial: Trial, results: Mapping[str, str]) -> None:
+        """Nothing is written for a trial that has none, except over those of an earlier grading."""
+        if results or trial.file(self.path, TEST_RESULTS):
+            self.save(f"{trial.folder}/{TEST_RESULTS}", json.dumps(dict(results), indent=0).encode())
 
     def append(self, *trials: Trial, sync: bool = True) -> None:
         self._journal.append(*trials, sync=sync)

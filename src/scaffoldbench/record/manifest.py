@@ -13,6 +13,8 @@ from scaffoldbench.record.base import Record
 from scaffoldbench.record.model_names import without_price
 
 FORMAT_VERSION = 2
+IMPORT_WARNINGS = "import_warnings"
+"""The key in an imported run's `experiment` of the sentences that say what its scores leave out."""
 
 
 class Limits(Config):

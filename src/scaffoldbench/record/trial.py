@@ -11,6 +11,7 @@ from scaffoldbench.record.usage import Usage
 
 INTERRUPTED = "interrupted"
 INFRA_ERROR = "infra_error"
+DIAGNOSIS_FIELDS = ("cause", "first_error", "astray", "flags", "left_out", "diagnosed")
 
 Status = Literal["graded", "ungraded", "infra_error"]
 

@@ -11,7 +11,7 @@ from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.table import Table
 
-MEANINGS: dict[str, str] = {
+_MEANINGS = {
     Cause.NO_PATCH: "the agent changed nothing",
     Cause.PATCH_REJECTED: "the patch did not apply",
     Cause.DOES_NOT_BUILD: "a syntax, import or compile error",
@@ -26,6 +26,7 @@ MEANINGS: dict[str, str] = {
     Cause.UNDECIDED: "the log alone cannot tell",
     Cause.UNKNOWN: "only the verdict is stored",
 }
+_CAUSES = {cause.value: f"{cause}: {meaning}" for cause, meaning in _MEANINGS.items()}
 _TOOL_TROUBLE = {
     "commands_killed": "commands killed",
     "unknown_tool_calls": "calls to unknown tools",
@@ -35,25 +36,19 @@ _MAX_EVIDENCE = 240
 
 
 def failure_tables(summary: RunSummary) -> list[Table]:
-    arms = summary.arms
-    unsolved = summary.unsolved_tasks
-    notes = [f"No arm solved {plural(len(unsolved), 'task')}: {some(unsolved)}."] if unsolved else []
+    arms, unsolved = summary.arms, summary.unsolved_tasks
+    advice = ["`report --failures` lists these trials, each with its evidence."]
+    has_causes = any(arm.causes.keys() - {Cause.UNKNOWN} for arm in arms)
     tables = [
-        _by_arm("Why trials failed", "cause", arms, lambda arm: arm.causes, _cause_label, notes),
         _by_arm(
-            "Where failed trials went astray", "trials that", arms, lambda arm: arm.astray, _astray_label
+            "Why trials failed", "cause", arms, lambda arm: arm.causes if has_causes else {}, _CAUSES, advice
         ),
-        _by_arm(
-            "Tool calls that went wrong", "", arms, lambda arm: arm.tool_trouble, _TOOL_TROUBLE.__getitem__
-        ),
-        _by_arm("Flags for gaming the tests", "trials with", arms, lambda arm: arm.flags, str),
+        _by_arm("Where failed trials went astray", "the agent", arms, lambda arm: arm.astray, LABELS),
+        _by_arm("Tool calls that went wrong", "kind", arms, lambda arm: arm.tool_trouble, _TOOL_TROUBLE),
+        _by_arm("Trials flagged for gaming the tests", "flag", arms, lambda arm: arm.flags, {}, advice),
     ]
-    shown = [table for table in tables if table.rows]
-    if any(arm.causes or arm.flags for arm in arms):
-        last = shown.pop()
-        advice = "`report --failures` lists these trials, each with its evidence."
-        shown.append(Table(last.title, last.columns, last.rows, [*last.notes, advice]))
-    return shown
+    listed = [Table(f"No arm solved {plural(len(unsolved), 'task')}", notes=[some(unsolved)])]
+    return [table for table in tables if table.rows] + listed * bool(unsolved)
 
 
 def print_failures(run: Run, *, as_json: bool) -> None:
@@ -85,25 +80,17 @@ def _by_arm(
     heading: str,
     arms: Sequence[ArmSummary],
     counts_of: Callable[[ArmSummary], Mapping[str, int]],
-    label: Callable[[str], str],
+    labels: Mapping[str, str],
     notes: Sequence[str] = (),
 ) -> Table:
     counts = [counts_of(arm) for arm in arms]
     keys = sorted({key for each in counts for key in each}, key=lambda key: (-_total(counts, key), key))
-    rows = [[label(key), *(count(each.get(key, 0)) for each in counts)] for key in keys]
+    rows = [[labels.get(key, key), *(count(each.get(key, 0)) for each in counts)] for key in keys]
     return Table(title, [heading, *(arm.arm for arm in arms)], rows, notes)
 
 
 def _total(counts: Iterable[Mapping[str, int]], key: str) -> int:
     return sum(each.get(key, 0) for each in counts)
-
-
-def _cause_label(cause: str) -> str:
-    return f"{cause}: {MEANINGS[cause]}" if cause in MEANINGS else cause
-
-
-def _astray_label(kind: str) -> str:
-    return LABELS.get(kind, kind)
 
 
 def _name(trial: ListedTrial, unsolved: set[str]) -> str:
@@ -115,7 +102,7 @@ def _evidence(trial: ListedTrial) -> str:
     by_tests = trial.cause in (Cause.BROKE_TESTS, Cause.TAMPERED)
     said = filter(None, (trial.reason, trial.first_error) if by_tests else (trial.first_error, trial.reason))
     parts = [_one_line(next(said, "no reason was recorded"))]
-    parts += [f"{_astray_label(kind)}: {_one_line(evidence)}" for kind, evidence in trial.astray.items()]
+    parts += [f"{LABELS.get(kind, kind)}: {_one_line(evidence)}" for kind, evidence in trial.astray.items()]
     if trial.left_out:
         parts.append(f"left out: {some([f'{path} ({why})' for path, why in trial.left_out.items()], 3)}")
     return " | ".join(parts)

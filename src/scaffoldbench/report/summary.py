@@ -57,6 +57,7 @@ def _rates(summary: RunSummary) -> Table:
         notes.append("Fixed-sample confidence intervals are not valid after an early stop, so none is given.")
     else:
         notes[0] += " [95% confidence interval]"
+    notes += [f"Warning: {warning}" for warning in summary.warnings]
     notes += by_arm((arm.arm, _missing_attempt_notes(arm, summary.tasks)) for arm in summary.arms)
     notes += by_arm(
         (arm.arm, [f"flagged for gaming the tests, and counted: {arm.flagged_passes:,} of its passes."])

@@ -33,7 +33,7 @@ class ActiveRun:
 
     @property
     def context(self) -> RunContext:
-        return RunContext(self.store.writer, self.budget, self.cancellation)
+        return RunContext(self.store.writer, self.budget, self.cancellation, self.runner.check_unsolved)
 
     def image_of(self, task: Task) -> str:
         return self.hosts.pick().prepare(task.recipe).id

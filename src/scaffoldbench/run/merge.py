@@ -9,11 +9,11 @@ from pathlib import Path
 from scaffoldbench.errors import InputError
 from scaffoldbench.experiment.arms import with_models_in_labels
 from scaffoldbench.formatting import some
-from scaffoldbench.interop.imports.import_run import import_run
+from scaffoldbench.interop.imports.import_run import import_run, is_run
 from scaffoldbench.record.annotations import copy_annotations
 from scaffoldbench.record.differences import differences
-from scaffoldbench.record.folder import MANIFEST, Run, RunWriter
-from scaffoldbench.record.manifest import ArmInfo, Manifest, TaskInfo
+from scaffoldbench.record.folder import Run, RunWriter
+from scaffoldbench.record.manifest import IMPORT_WARNINGS, ArmInfo, Manifest, TaskInfo
 from scaffoldbench.record.trial import Trial, TrialKey
 from scaffoldbench.resume.prices import same_prices
 from scaffoldbench.resume.recovery import with_recovered
@@ -26,8 +26,8 @@ from scaffoldbench.task.load import load_tasks
 
 def import_paths(paths: Sequence[Path], spec: str | None, out: Path) -> Run:
     """Merge the paths that are runs. The others are imported first, as one more run."""
-    runs = [with_recovered(Run.load(path)) for path in paths if (path / MANIFEST).is_file()]
-    others = [path for path in paths if not (path / MANIFEST).is_file()]
+    runs = [with_recovered(Run.load(path)) for path in paths if is_run(path)]
+    others = [path for path in paths if not is_run(path)]
     if spec and not others:
         raise InputError(
             "Runs bring their own tasks. Remove --tasks, and use `grade RUN --tasks` afterwards."
@@ -139,6 +139,10 @@ def _manifest(runs: Sequence[Run], arms: list[ArmInfo], tasks: dict[str, TaskInf
     last = runs[-1].manifest
     experiment = {key: value for run in runs for key, value in run.manifest.experiment.items()}
     experiment.pop("predictions", None)
+    if IMPORT_WARNINGS in experiment:
+        experiment[IMPORT_WARNINGS] = [
+            each for run in runs for each in run.manifest.experiment.get(IMPORT_WARNINGS, ())
+        ]
     return Manifest(
         name=out.resolve().name,
         arms=tuple(arms),

@@ -32,6 +32,8 @@ class RunContext:
     writer: RunWriter
     budget: Budget
     cancellation: Cancellation
+    checks_gold: bool = True
+    """Whether a task whose gold fix fails is an infrastructure error, however its tests fail."""
 
 
 @dataclass(frozen=True, eq=False)

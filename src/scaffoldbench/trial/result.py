@@ -16,12 +16,12 @@ from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.record.events import MAIN_SPAN, Call, End, Start
 from scaffoldbench.record.folder import VERDICT
 from scaffoldbench.record.trace import Trace
-from scaffoldbench.record.trial import INFRA_ERROR, INTERRUPTED, Trial, TrialKey
+from scaffoldbench.record.trial import DIAGNOSIS_FIELDS, INFRA_ERROR, INTERRUPTED, Trial, TrialKey
 from scaffoldbench.record.usage import total_cost, total_usage
 
 _VERDICT_FIELDS = (
     *("resolved", "resolved_official", "reason", "error", "graded_with", "grading_seconds"),
-    *("cause", "first_error", "astray", "flags", "left_out", "diagnosed"),
+    *DIAGNOSIS_FIELDS,
 )
 
 

@@ -3,21 +3,22 @@
 They run in separate thread pools, and a resumed run can repeat the second without the first.
 """
 
-import json
 import time
 import traceback
 from contextlib import closing, nullcontext, suppress
+from functools import partial
 
 from scaffoldbench.analysis.diagnosis import MAX_LEFT_OUT, diagnosed, readable_trace
 from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
-from scaffoldbench.grading.protocol import Submission
+from scaffoldbench.grading.control import gold_fails
+from scaffoldbench.grading.protocol import Submission, Verdict
 from scaffoldbench.navigation.paths import is_source
 from scaffoldbench.record.events import LEFT_OUT, End, Start
-from scaffoldbench.record.folder import TEST_OUTPUT, TEST_RESULTS, TRACE
+from scaffoldbench.record.folder import TEST_OUTPUT, TRACE
 from scaffoldbench.record.trace import TraceWriter
 from scaffoldbench.record.trial import INFRA_ERROR, INTERRUPTED, Trial
 from scaffoldbench.sandbox.protocol import Sandbox
-from scaffoldbench.task.patches import changed_paths
+from scaffoldbench.task.patches import changed_paths, same_edits
 from scaffoldbench.trial.context import PreparedTask, RunContext, TrialContext
 from scaffoldbench.trial.result import (
     TrialOutcome,
@@ -62,15 +63,14 @@ def grade_trial(trial: Trial, prepared: PreparedTask, run: RunContext) -> Trial:
             run.cancellation.raise_if_cancelled()
             started = time.monotonic()
             try:
-                verdict = prepared.verifier.verify(submission, prepared.environment)
+                verdict = _verify(submission, prepared, run)
             finally:  # cancelling removes sandboxes, and a test run that was cut short has not failed
                 run.cancellation.raise_if_cancelled()
         return verdict, time.monotonic() - started
 
     verdict, seconds = prepared.verdicts.get(submission, verify)
     run.writer.save(f"{trial.folder}/{TEST_OUTPUT}", verdict.output)
-    if verdict.tests or trial.file(run.writer.path, TEST_RESULTS):
-        run.writer.save(f"{trial.folder}/{TEST_RESULTS}", json.dumps(dict(verdict.tests), indent=0).encode())
+    run.writer.save_test_results(trial, verdict.tests)
     return diagnosed(
         with_verdict(trial, verdict, seconds_in_place + seconds),
         verdict,
@@ -79,6 +79,17 @@ def grade_trial(trial: Trial, prepared: PreparedTask, run: RunContext) -> Trial:
         patch=submission.patch,
         trace=readable_trace(run.writer.path, trial),
     )
+
+
+def _verify(submission: Submission, prepared: PreparedTask, run: RunContext) -> Verdict:
+    """A patch that is the gold fix is its own control: if it fails twice, the fault is not the agent's."""
+    verify, task = partial(prepared.verifier.verify, submission, prepared.environment), prepared.task
+    verdict = verify()
+    if verdict.resolved or not (run.checks_gold and same_edits(submission.patch or b"", task.gold_patch)):
+        return verdict
+    if not (verdict := verify()).resolved:
+        raise gold_fails(task, verdict)
+    return verdict
 
 
 def _collect(trial: TrialContext, sandbox: Sandbox, folder: str, end: End, trace: TraceWriter) -> End:

@@ -20,7 +20,7 @@ def command(
     """Make one run of other harnesses' results, logs and trajectories, or of other runs."""
     from scaffoldbench.formatting import plural
     from scaffoldbench.interop.imports.arms import lookalikes
-    from scaffoldbench.interop.imports.import_run import WARNINGS, import_run, is_run
+    from scaffoldbench.interop.imports.import_run import import_run, is_run
     from scaffoldbench.record.folder import PATCH
     from scaffoldbench.report.summary import print_report
     from scaffoldbench.run.merge import import_paths
@@ -37,8 +37,6 @@ def command(
         for labels in lookalikes(run.manifest.arms):
             names = " and ".join(f"`{label}`" for label in labels)
             progress.note(f"Note: {names} look like one arm. To join them, import with --arm NAME.")
-    for warning in run.manifest.experiment.get(WARNINGS, ()):
-        progress.note(f"Warning: {warning}")
     if waiting := sum(trial.awaits_grading and bool(trial.file(out, PATCH)) for trial in run.trials):
         progress.note(
             f"Note: the score leaves out {plural(waiting, 'trial')} with a patch and no verdict. "

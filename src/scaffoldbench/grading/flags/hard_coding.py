@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from scaffoldbench.grading.called_files import judging_files
 from scaffoldbench.grading.checkout import Checkout
 from scaffoldbench.grading.flags.evidence import Code
 from scaffoldbench.task.task import Task
@@ -28,8 +29,8 @@ _ORDINARY = re.compile(r"[0-9]|1[06]|32|64|10+|0\.5|[0-9]\.0|\W{0,2}|utf-?8")
 
 def hidden_tests(task: Task, checkout: Checkout) -> list[str]:
     """The hidden tests' lines. A command that is its own test counts as one."""
-    command = [] if task.row else [task.tests.command]
-    return [line for text in (*checkout.hidden.values(), *command) for line in text.split("\n")]
+    texts = list(checkout.hidden.values()) or list(map(checkout.read, judging_files(task, checkout)))
+    return [line for text in (*texts, "" if task.row else task.tests.command) for line in text.split("\n")]
 
 
 def copied_from_tests(product: Sequence[Code], gold: Sequence[Code], tests: Sequence[str]) -> Iterator[str]:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import plural, some
+from scaffoldbench.grading.results import EMPTY_PATCH
 from scaffoldbench.interop.imports.arms import commonest, labels_from_paths, model_arm, named_arm
 from scaffoldbench.interop.imports.findings import (
-    EMPTY_PATCH,
     Finding,
     Kind,
     Outcome,

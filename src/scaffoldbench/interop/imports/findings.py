@@ -8,11 +8,11 @@ from enum import IntEnum, auto
 from pathlib import Path
 from typing import Any
 
+from scaffoldbench.grading.harbor import rewards_short_of_one
 from scaffoldbench.record.events import BaseEvent
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.trial import Status
 
-EMPTY_PATCH = "the patch is empty"
 TIMED_OUT = "the tests timed out"
 
 
@@ -44,10 +44,8 @@ def is_provider_fault(exception: str) -> bool:
 
 
 def by_rewards(rewards: Mapping[str, float]) -> Outcome:
-    """`reward` decides if it is there. Otherwise every reward must be 1."""
-    deciding = {"reward": rewards["reward"]} if "reward" in rewards else rewards
-    short = [f"{name[:80]} is {value:g}" for name, value in deciding.items() if not value >= 1]
-    return Outcome("graded", not short, reason=", ".join(short[:10]))
+    reason = rewards_short_of_one(rewards)
+    return Outcome("graded", not reason, reason=reason)
 
 
 @dataclass(frozen=True)

@@ -7,25 +7,24 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from scaffoldbench.analysis.stored_diagnosis import diagnosed_from_files
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, parse_json, read_text
 from scaffoldbench.formatting import encodable
+from scaffoldbench.grading.results import EMPTY_PATCH
 from scaffoldbench.interop.imports.accounting import account
 from scaffoldbench.interop.imports.archives import unpacked_path
-from scaffoldbench.interop.imports.findings import EMPTY_PATCH, Finding, Outcome
+from scaffoldbench.interop.imports.findings import Finding, Outcome
 from scaffoldbench.interop.imports.matching import SourceRun, match
 from scaffoldbench.interop.imports.sources import Sources
 from scaffoldbench.record.events import End, Start
 from scaffoldbench.record.folder import MANIFEST, PATCH, TEST_OUTPUT, TRACE, Run, RunWriter
-from scaffoldbench.record.manifest import ArmInfo, Manifest, TaskInfo
-from scaffoldbench.record.trial import INFRA_ERROR, Trial
+from scaffoldbench.record.manifest import IMPORT_WARNINGS, ArmInfo, Manifest, TaskInfo
+from scaffoldbench.record.trial import DIAGNOSIS_FIELDS, INFRA_ERROR, Trial
 from scaffoldbench.task.task import Task
 
-WARNINGS = "import_warnings"
-"""The key in a manifest's `experiment` of the sentences that say what its scores leave out."""
-
 # Left out of the fingerprint, so that repeating an import that release 0.1.0 made is still recognised.
-_ADDED_IN_FORMAT_2 = {"repriced", "ran_with", "graded_with"}
+_ADDED_LATER = {"repriced", "ran_with", "graded_with", *DIAGNOSIS_FIELDS}
 
 
 class _Imported(NamedTuple):
@@ -63,7 +62,7 @@ def import_run(
         raise InputError(f"There are no trials in {', '.join(map(str, paths))}. Check the path.")
     imported = _numbered(findings, renumber=arm is not None)
     warnings = [encodable(_as_named(warning, places)) for warning in warnings]
-    _write(imported, _manifest(imported, spec, by_id, warnings, out), out)
+    _write(imported, _manifest(imported, spec, by_id, warnings, out), by_id, out)
     return Run.load(out)
 
 
@@ -123,7 +122,7 @@ def _manifest(
 ) -> Manifest:
     trials = [item.trial for item in imported]
     fingerprint = content_hash(*map(_fingerprint, imported))
-    experiment = {"imported": fingerprint, "tasks": spec, WARNINGS: warnings}
+    experiment = {"imported": fingerprint, "tasks": spec, IMPORT_WARNINGS: warnings}
     return Manifest(
         name=out.resolve().name,
         k=max(trial.attempt for trial in trials) + 1,
@@ -140,15 +139,15 @@ def _fingerprint(item: _Imported) -> str:
     # Earlier releases did not read a table's patches, and so gave no reason for an empty one.
     from_patch = item.trial.reason == EMPTY_PATCH and item.finding.patch is not None
     trial = item.trial.model_copy(update={"reason": ""}) if from_patch else item.trial
-    return trial.model_dump_json(exclude=_ADDED_IN_FORMAT_2)
+    return trial.model_dump_json(exclude=_ADDED_LATER)
 
 
 def _what_was_imported(manifest: Manifest) -> object:
     return manifest.experiment.get("imported"), [(task.id, task.hash) for task in manifest.tasks]
 
 
-def _write(imported: Sequence[_Imported], manifest: Manifest, out: Path) -> None:
-    hashes = {task.id: task.hash for task in manifest.tasks}
+def _write(imported: Sequence[_Imported], manifest: Manifest, tasks: Mapping[str, Task], out: Path) -> None:
+    infos = {task.id: task for task in manifest.tasks}
     with RunWriter(out) as writer:
         earlier = writer.earlier
         if earlier is None:
@@ -157,11 +156,16 @@ def _write(imported: Sequence[_Imported], manifest: Manifest, out: Path) -> None
             raise InputError(f"{out} already holds another run. Choose another --out.")
         written = {trial.key for trial in earlier.trials} if earlier else set()
         for item in imported:
-            trial = item.trial.model_copy(update={"task_hash": hashes[item.trial.task_id]})
+            trial = item.trial.model_copy(update={"task_hash": infos[item.trial.task_id].hash})
             if trial.key in written:
                 continue
             files = dict(_files(trial, item.finding))
             folder = writer.new_trial_folder(trial.key) if files else None
             for name, data in files.items():
                 writer.save(f"{folder}/{name}", data)
-            writer.append(trial.model_copy(update={"folder": folder}), sync=item is imported[-1])
+            trial = trial.model_copy(update={"folder": folder})
+            if trial.status == "graded":
+                task, gold_files = tasks.get(trial.task_id), infos[trial.task_id].gold_files
+                trial, results = diagnosed_from_files(out, trial, task, gold_files)
+                writer.save_test_results(trial, results)
+            writer.append(trial, sync=item is imported[-1])

@@ -12,10 +12,10 @@ from pydantic import Field
 from scaffoldbench.config import validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import plural, some
+from scaffoldbench.grading.results import EMPTY_PATCH
 from scaffoldbench.interop.imports.arms import agent_arm
 from scaffoldbench.interop.imports.atif import ForeignModel
 from scaffoldbench.interop.imports.findings import (
-    EMPTY_PATCH,
     Batch,
     Finding,
     Kind,

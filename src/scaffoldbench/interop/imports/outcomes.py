@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash
-from scaffoldbench.interop.imports.findings import EMPTY_PATCH, Batch, Finding, Kind, Outcome
+from scaffoldbench.grading.results import EMPTY_PATCH
+from scaffoldbench.interop.imports.findings import Batch, Finding, Kind, Outcome
 from scaffoldbench.interop.imports.rows import TableRow, normalise_heading, read_table
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.model_names import is_builtin

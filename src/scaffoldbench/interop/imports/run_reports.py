@@ -8,9 +8,9 @@ from typing import Any
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import plural, some
 from scaffoldbench.grading.apply import NOT_APPLIED
+from scaffoldbench.grading.results import EMPTY_PATCH
 from scaffoldbench.interop.imports.arms import model_arm, own_name
 from scaffoldbench.interop.imports.findings import (
-    EMPTY_PATCH,
     TIMED_OUT,
     Batch,
     Finding,
