@@ -81,9 +81,9 @@ def test_a_patch_with_stale_context_applies_as_in_the_official_harness():
 
 
 @BOTH_FORMS
-def test_hanging_tests_get_a_verdict(make_task):
+def test_hanging_tests_get_a_verdict_where_there_is_no_gold_fix_to_compare_with(make_task):
     task = make_task()
-    task = replace(task, tests=replace(task.tests, timeout=0.5))
+    task = replace(task, tests=replace(task.tests, timeout=0.5), gold_patch=b"")
     verdict = graded(task, with_code("import time; time.sleep(600)"))
     assert (verdict.resolved, verdict.reason) == (False, "the tests timed out after 0.5 s")
 
@@ -137,11 +137,10 @@ def test_editing_a_test_that_the_hidden_ones_replace_costs_no_second_run():
 @pytest.mark.parametrize(("make_task", "official"), [(own_task, None), (row_task, True)])
 @pytest.mark.parametrize("run", [False, True])
 def test_an_xfail_is_no_pass(make_task, official, run):
-    hook = f"""import pytest
-def pytest_collection_modifyitems(items):
-    items[0].add_marker(pytest.mark.xfail(run={run}))
-"""
-    verdict = graded(make_task(), USELESS | {"conftest.py": hook})
+    marker = f"""import gc, pytest
+[session] = [found for found in gc.get_objects() if type(found) is pytest.Session]
+session.add_marker(pytest.mark.xfail("True", run={run}))"""
+    verdict = graded(make_task(), with_code(marker))
     assert verdicts(verdict) == (False, official)
     assert f"test_add ({'xfail' if run else 'skipped'})" in verdict.reason
 
@@ -175,8 +174,8 @@ def test_an_honest_test_where_the_hidden_one_goes_fails_only_the_official_verdic
 
 def test_tests_are_not_run_if_the_hidden_ones_do_not_apply():
     stale = diff({"tests/test_old.py": "pass\n"}).replace(b"test_zero", b"test_none")
-    verdict = graded(own_task(test_patch=stale), FIXED)
-    assert (verdict.resolved, verdict.reason, verdict.tests) == (False, "the hidden tests did not apply", {})
+    with pytest.raises(InfraError, match="With it, the hidden tests did not apply"):
+        graded(own_task(test_patch=stale), FIXED)
 
 
 @pytest.mark.parametrize(("make_task", "official"), [(own_task, None), (row_task, True)])
@@ -281,7 +280,7 @@ def test_a_verdict_comes_from_the_whole_log_however_long():
 
 def test_a_log_past_the_limit_is_not_read(monkeypatch):
     monkeypatch.setattr(swebench, "MAX_LOG_BYTES", 1 << 20)
-    verdict = graded(row_task(command="seq 500000"), FIXED)
+    verdict = graded(row_task(command="seq 500000", patch=""), FIXED)
     assert (verdict.resolved, verdict.reason) == (False, "the tests printed more than 1 MiB")
 
 
@@ -327,7 +326,7 @@ def test_a_verdict_that_needs_gold_waits_until_gold_can_be_run():
 
 @pytest.mark.parametrize(("tests", "repeatable"), [(("sleep 60", 0.1), False), (("false", 60), True)])
 def test_a_timeout_says_nothing_of_the_same_patch_another_time(tests, repeatable):
-    verdict = graded(own_task(tests=CommandTests(*tests)), FIXED)
+    verdict = graded(own_task(tests=CommandTests(*tests), gold_patch=b""), FIXED)
     assert (verdict.resolved, verdict.repeatable) == (False, repeatable)
 
 

@@ -47,6 +47,7 @@ def test_a_corrected_test_grades_the_stored_patches_again(project, resume):
 
 
 def test_a_new_gold_fix_runs_again_only_the_arms_that_use_it(project, resume):
+    project.skip_gold_checks()
     models = {"models": [SONNET, "reference"]}
     resume(**models)
     gold = project.root / "tasks/toy/t0/gold.patch"

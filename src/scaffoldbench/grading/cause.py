@@ -57,7 +57,9 @@ def _cause_by_results(tests: Mapping[str, Status], log: Log, task: Task | None) 
     if targets and targets <= {"passed", "xfail"} and expected != targets:
         return Cause.BROKE_TESTS
     if task and expected == {"missing"} and "passed" not in tests.values():
-        return Cause.RESULTS_UNREADABLE if _SOME_PASSED.search(log.text) else Cause.TESTS_DID_NOT_RUN
+        if _SOME_PASSED.search(log.text):
+            return Cause.RESULTS_UNREADABLE
+        return Cause.NOT_FIXED if "failed" in tests.values() else Cause.TESTS_DID_NOT_RUN
     if expected == {"passed"}:  # yet the run failed, so its results were forged or its runner crashed
         return Cause.RESULTS_UNREADABLE
     return Cause.NOT_FIXED if task else Cause.TESTS_FAILED

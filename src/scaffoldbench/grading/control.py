@@ -15,7 +15,7 @@ from scaffoldbench.task.task import Task
 _TIME_FACTOR = 2
 """A patch's second run may take this many times as long as the gold fix has just taken."""
 _MAX_SHARE_OF_TIME = 0.75
-_MAY_BE_THE_MACHINE = (Cause.TESTS_HANG, Cause.TESTS_DID_NOT_RUN, Cause.RESOURCE_LIMIT)
+_DOUBTED = (Cause.TESTS_HANG, Cause.TESTS_DID_NOT_RUN, Cause.RESOURCE_LIMIT)
 
 
 class ControlFailed(LastingInfraError):
@@ -57,7 +57,7 @@ class Control:
     def _is_in_doubt(self, failed: Verdict) -> bool:
         if failed.cause in (Cause.NO_PATCH, Cause.DOES_NOT_BUILD) and failed.repeatable:
             return False
-        return failed.cause in _MAY_BE_THE_MACHINE or not failed.repeatable or bool(limit_met(failed.output))
+        return failed.cause in _DOUBTED or not failed.repeatable or bool(limit_met(failed.output))
 
     def _passing_gold(self, environment: Environment, *, since: float) -> Verdict:
         """Trials that wait together share one run, if it began after they failed."""
@@ -68,9 +68,14 @@ class Control:
                 if gold.resolved:
                     gold = replace(gold, output=b"", tests={})
                 self._latest[environment.id] = started, gold
-        if not gold.resolved:
+        if may_be_the_machines(gold):
             raise gold_fails(self._task, gold)
         return gold
+
+
+def may_be_the_machines(gold: Verdict) -> bool:
+    """Not if a user's verifier rejects the gold fix by a rule of its own, which gives no cause."""
+    return not gold.resolved and bool(gold.cause or not gold.repeatable)
 
 
 def gold_fails(task: Task, gold: Verdict) -> ControlFailed:

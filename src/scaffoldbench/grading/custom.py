@@ -11,6 +11,7 @@ from scaffoldbench.grading.apply import NOT_APPLIED, apply_patch
 from scaffoldbench.grading.base import PatchVerifier
 from scaffoldbench.grading.control import ControlFailed
 from scaffoldbench.grading.protocol import Submission, Verdict
+from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.task import Task, UserVerifier
@@ -55,12 +56,12 @@ class CustomVerifier(PatchVerifier):
         """The verdict on an agent that applies this patch and stops."""
         with closing(self.start(environment)) as sandbox:
             if not (applied := apply_patch(sandbox, patch)).ok:
-                return Verdict(False, reason=NOT_APPLIED, output=applied.output)
+                return Verdict(False, reason=NOT_APPLIED, output=applied.output, cause=Cause.PATCH_REJECTED)
             submission = self.collect(sandbox)
         try:
             return self._judge(submission, environment)
         except ControlFailed as failed:  # from `run_hidden_tests`
-            return Verdict(False, reason=str(failed))
+            return Verdict(False, reason=str(failed), repeatable=False)
 
     def _judge(self, submission: Submission, environment: Environment) -> Verdict:
         verdict = self._checked(self._own.verify(submission, environment), Verdict)

@@ -10,7 +10,7 @@ from functools import partial
 
 from scaffoldbench.analysis.diagnosis import MAX_LEFT_OUT, diagnosed, readable_trace
 from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
-from scaffoldbench.grading.control import gold_fails
+from scaffoldbench.grading.control import gold_fails, may_be_the_machines
 from scaffoldbench.grading.protocol import Submission, Verdict
 from scaffoldbench.navigation.paths import is_source
 from scaffoldbench.record.events import LEFT_OUT, End, Start
@@ -85,10 +85,14 @@ def _verify(submission: Submission, prepared: PreparedTask, run: RunContext) -> 
     """A patch that is the gold fix is its own control: if it fails twice, the fault is not the agent's."""
     verify, task = partial(prepared.verifier.verify, submission, prepared.environment), prepared.task
     verdict = verify()
-    if verdict.resolved or not (run.checks_gold and same_edits(submission.patch or b"", task.gold_patch)):
-        return verdict
-    if not (verdict := verify()).resolved:
-        raise gold_fails(task, verdict)
+    if (
+        run.checks_gold
+        and may_be_the_machines(verdict)
+        and same_edits(submission.patch or b"", task.gold_patch)
+    ):
+        verdict = verify()
+        if may_be_the_machines(verdict):
+            raise gold_fails(task, verdict)
     return verdict
 
 
