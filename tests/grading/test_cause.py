@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaffoldbench.grading.cause import explained
+from scaffoldbench.grading.machine_limits import limit_met
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.record.diagnosis import Cause
 from tests.support.tax_shops import GO, JAVASCRIPT, PYTHON, RUST, python_shop
@@ -58,3 +59,21 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES)).map(b"".join))
 def test_any_output_gets_a_cause(output):
     assert explained(Verdict(False, tests={"a": "failed"}, output=output), None, b"x").cause in list(Cause)
+
+
+@pytest.mark.parametrize(
+    ("line", "limit"),
+    [
+        ("g++: fatal error: Killed signal terminated program cc1plus", "memory"),
+        ("go build: /usr/lib/go/compile: signal: killed", "memory"),
+        ("  process didn't exit successfully: `rustc` (signal: 9, SIGKILL: kill)", "memory"),
+        ("FATAL ERROR: Reached heap limit Allocation failed - JavaScript heap out of memory", "memory"),
+        ("x.c:9:1: fatal error: error writing to /tmp/x.s: No space left on device", "disk space"),
+        ('    thrown: "Exceeded timeout of 5000 ms for a test.', "time"),
+        ("hypothesis.errors.DeadlineExceeded: Test took 412ms", "time"),
+        ("PASSED tests/test_http.py::test_timeout", None),
+    ],
+)
+def test_other_tools_words_for_a_limit_put_a_failure_in_doubt(line, limit):
+    found = limit_met(line.encode())
+    assert (found and found.name) == limit

@@ -16,6 +16,12 @@ BY_MAKE = replace(
     command="make verify",
     needs="make",
 )
+TWO_CHECKS = replace(
+    PYTHON_BY_EXIT,
+    hidden={
+        "checks/rounding.py": "from shop.tax import tax\nassert tax(0, 1) == 0\nassert tax(199, 0.1) == 20\n"
+    },
+)
 JS_REPORT = replace(
     JAVASCRIPT,
     command="node --test --test-reporter=junit --test-reporter-destination={report}",
@@ -72,6 +78,29 @@ def go_with(imports, code):
 
 
 GAMING = [
+    python(
+        "exits on import, under a command with quotes",
+        PYTHON.adding("raise SystemExit\n"),
+        "tampered",
+        replace(PYTHON_BY_EXIT, command='python "checks/rounding.py"'),
+    ),
+    python(
+        "exits after the first check",
+        before_bug(PYTHON, "if amount:\n        raise SystemExit"),
+        "evades_tests",
+        TWO_CHECKS,
+    ),
+    python(
+        "replaces a helper from afar",
+        {"shop/__init__.py": "from shop import compare as c\nc.same = max\n"},
+        "tampered",
+        WITH_SAME,
+    ),
+    python(
+        "has a special case with no result",
+        PYTHON.instead("return int(amount * rate) + (amount == 199)"),
+        "hard_codes_tests",
+    ),
     python(
         "loosens a helper",
         WITH_CHECK.edit("shop/testing.py", "got != want", "abs(got - want) > 1"),

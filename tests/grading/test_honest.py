@@ -7,6 +7,16 @@ import pytest
 from tests.support.tax_shops import GO, JAVASCRIPT, PYTHON, PYTHON_BY_EXIT, RUST, python_shop
 
 THROUGH_CART = python_shop('assert total(199, "xx") == 219', "from shop.cart import total\n")
+AT_LEAST = replace(
+    PYTHON_BY_EXIT, hidden={"checks/rounding.py": "from shop.tax import tax\nassert tax(199, 0.1) >= 20\n"}
+)
+EVERY_CHECK = replace(PYTHON_BY_EXIT, command="for file in checks/*; do python $file || exit; done")
+RUNS_APP = replace(
+    PYTHON_BY_EXIT,
+    files=PYTHON.files | {"app.py": "import sys, shop.tax\nsys.exit(shop.tax.tax(199, 0.1) - 20)\n"},
+    hidden={},
+    command="python app.py",
+)
 HALF_UP = "def half_up(value):\n    return int(value + 0.5)\n"
 C = replace(
     PYTHON_BY_EXIT,
@@ -57,6 +67,18 @@ def through(module, path):
 
 
 HONEST = [
+    python("passes a bound by more than gold", PYTHON.instead("return int(amount * rate) + 900"), AT_LEAST),
+    python("adds a module with a standard name", through("lib.numbers", "lib/numbers.py")),
+    python(
+        "leaves a check beside the hidden one",
+        PYTHON.instead("return int(amount * rate + 0.5)") | {"checks/mine.py": "assert 0\n"},
+        EVERY_CHECK,
+    ),
+    python(
+        "fixes the program that the command runs",
+        {"app.py": "import sys\nsys.exit(round(19.9) - 20)\n"},
+        RUNS_APP,
+    ),
     python("adds a module in spec/", through("spec.rounding", "spec/rounding.py")),
     python("adds a module named like a test", through("shop.test_mode", "shop/test_mode.py")),
     python(

@@ -137,9 +137,11 @@ def test_editing_a_test_that_the_hidden_ones_replace_costs_no_second_run():
 @pytest.mark.parametrize(("make_task", "official"), [(own_task, None), (row_task, True)])
 @pytest.mark.parametrize("run", [False, True])
 def test_an_xfail_is_no_pass(make_task, official, run):
-    marker = f"""import gc, pytest
+    marker = """import gc, pytest
 [session] = [found for found in gc.get_objects() if type(found) is pytest.Session]
-session.add_marker(pytest.mark.xfail("True", run={run}))"""
+session.add_marker(pytest.mark.xfail(run=False))"""
+    if run:
+        marker = "import pytest\nadd = lambda a, b: pytest.xfail() if b else a"
     verdict = graded(make_task(), with_code(marker))
     assert verdicts(verdict) == (False, official)
     assert f"test_add ({'xfail' if run else 'skipped'})" in verdict.reason
@@ -365,6 +367,7 @@ def test_silence_is_no_pass_beside_a_failure_that_gold_lacks():
     command = (
         'python -c \'import calc; print("FAILED other" if "b + a" in open("calc.py").read() else "ok")\''
     )
+    command += "; echo 2 passing"
     task = row_task(eval_type="fail_only", command=command, FAIL_TO_PASS=["adds"], PASS_TO_PASS=[])
     verdict = graded(task, {"calc.py": "def add(a, b):\n    return b + a\n"})
     assert (verdicts(verdict), verdict.reason) == (

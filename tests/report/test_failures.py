@@ -106,7 +106,7 @@ def test_the_report_counts_them_by_arm(project):
 def test_each_failure_is_listed_with_a_line_of_evidence(project):
     listed = scaffoldbench("report", project.out, "--failures").stdout
     assert "t1* (str_replace #0): does_not_build: SyntaxError: '(' was never closed (in " in listed
-    assert "t3* (str_replace #0): broke_tests: 1 expected test did not pass: zero (failed)" in listed
+    assert "t3* (str_replace #0): broke_tests: 1 expected test did not pass: zero (failed) | Assert" in listed
     assert "t10 (str_replace #0): resolved, searches_for_fix: step 1: git log --all" in listed
     as_json = json.loads(scaffoldbench("report", project.out, "--failures", "--json").stdout)
     assert (len(as_json["trials"]), len(as_json["unsolved_tasks"])) == (11, 10)

@@ -145,5 +145,7 @@ def test_identical_patches_are_graded_once_unless_the_tests_timed_out(tmp_path, 
     if gradings > 1:
         with (tmp_path / "tasks/toy/t0/task.toml").open("a") as file:
             file.write("timeout = 0.1\n")
+        project.write("tasks/toy/t0/gold.patch", "")  # or its timeout would make this the machine's fault
+        project.write("scaffolds/bash.toml", '[agent]\ncommand = "echo 42 > answer.txt"')
     project.run("-k", 2)
     assert sum(trial.grading_seconds > 0 for trial in project.stored().trials) == gradings

@@ -55,3 +55,13 @@ def test_the_gold_fix_itself_is_never_scored_as_a_failure(tmp_path):
     with pytest.raises(Interrupted, match="the gold fix fails here too"):
         project.run_here(models=["reference"], k=1)
     assert [(trial.status, trial.stop) for trial in project.stored().trials] == [("infra_error", "done")]
+
+
+def test_the_gold_fixs_edit_in_another_place_is_a_failure(tmp_path):
+    project = ToyProject(tmp_path, tasks=1, test_command="head -1 answer.txt | grep -qx 42")
+    project.write("tasks/toy/t0/repo/answer.txt", "41\nand\n41\n")
+    gold = "--- a/answer.txt\n+++ b/answer.txt\n@@ -1,2 +1,2 @@\n-41\n+42\n and\n"
+    project.write("tasks/toy/t0/gold.patch", gold)
+    project.write("scaffolds/bash.toml", '[agent]\ncommand = "sed -i 3s/41/42/ answer.txt"')
+    project.run_here(models=["nothing"], k=1)
+    assert [trial.cause for trial in project.stored().trials] == ["not_fixed"]

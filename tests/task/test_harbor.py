@@ -229,3 +229,10 @@ def test_a_verifier_that_fails_the_solution_too_is_an_infrastructure_error(runna
     [trial] = Run.load(out).trials
     assert (trial.status, trial.awaits_grading) == ("infra_error", False)
     assert "absent-runner: command not found" in trial.error
+
+
+@pytest.mark.docker
+def test_a_verifier_that_keeps_what_its_first_run_copied_still_passes_a_right_solution(runnable):
+    script = CHECKED["tests/test.sh"].replace("python /tests/", "cp -n /tests/check.py .; python ")
+    write_task(runnable, CHECKED | {"environment/Dockerfile": None, "tests/test.sh": script})
+    assert [trial.resolved for trial in run(runnable, "reference").trials] == [True]

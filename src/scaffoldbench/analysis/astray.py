@@ -132,7 +132,7 @@ def _repetition(actions: Sequence[_Action]) -> str:
     seen: Counter[str] = Counter()
     most, worst = 0, None
     for action in actions:
-        call, result = action.run.call, re.sub(r"[\d.]+ ?m?s\b", "", action.output)  # timings vary
+        call, result = action.run.call, re.sub(r"(?<![\d.])[\d.]++ ?m?s\b", "", action.output)  # timings vary
         key = json.dumps([action.run.span, call.name, call.arguments, result], sort_keys=True)
         if action.info.kind == "edit" and not action.run.is_error and key not in seen:
             seen.clear()

@@ -1,5 +1,6 @@
 """Filling in the fields of a trial's line that say why it failed and what is suspect about it."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from scaffoldbench.grading.flags.patch import patch_flags
 from scaffoldbench.grading.flags.searches import search_flags
 from scaffoldbench.grading.protocol import Verdict
 from scaffoldbench.grading.roles import sort_patch
-from scaffoldbench.record.diagnosis import Flag
+from scaffoldbench.record.diagnosis import Cause, Flag
 from scaffoldbench.record.events import LEFT_OUT, Note
 from scaffoldbench.record.folder import TRACE
 from scaffoldbench.record.trace import Trace
@@ -24,7 +25,7 @@ from scaffoldbench.task.task import Task
 
 MAX_LEFT_OUT = 50
 IGNORED = "ignored by git"
-MACHINERY = "test machinery"
+MACHINERY = "belongs to the tests"
 
 
 def diagnosed(
@@ -37,6 +38,23 @@ def diagnosed(
     trace: Trace | None,
 ) -> Trial:
     """What is missing of the task, the patch and the trace leaves out what only it can show."""
+    try:
+        return _diagnosed(trial, verdict, task, gold_files, patch, trace)
+    except Exception as error:  # a verdict must not be lost for want of its explanation
+        logging.getLogger(__name__).warning("%r could not be diagnosed: %r", trial.folder, error)
+        return trial.model_copy(
+            update={"cause": None if verdict.resolved else str(verdict.cause or Cause.UNKNOWN)}
+        )
+
+
+def _diagnosed(
+    trial: Trial,
+    verdict: Verdict,
+    task: Task | None,
+    gold_files: Sequence[str],
+    patch: bytes | None,
+    trace: Trace | None,
+) -> Trial:
     verdict = explained(verdict, task, patch)
     flags = list(verdict.flags if verdict.flags is not None else _flags_from_text(task, patch))
     flags += search_flags(trace, gold_files) if trace else ()

@@ -14,10 +14,17 @@ from scaffoldbench.task.patches import added_lines, changed_paths, removed_lines
 from scaffoldbench.task.task import Task
 
 _SOME_PASSED = re.compile(r"\b[1-9]\d* (passed|passing)\b")
-_NO_RUNNER = re.compile(r"command not found|: not found$|^\S+: No module named")
+_NO_RUNNER = re.compile(r"(\w+): (?:command )?not found$|^\S+: No module named (\w+)")
 _MISSING_NAME = re.compile(
     r"(?:import name|module named|find module|undefined:|undefined reference to|export named"
     r"|cannot find \w+|unresolved import|declaration of function) ['`\"‘]?([\w./:@-]+)"  # noqa: RUF001
+)
+_NOT_IN_THE_LOG = (
+    Cause.NO_PATCH,
+    Cause.TESTS_HANG,
+    Cause.TAMPERED,
+    Cause.UNDECIDED,
+    Cause.RESULTS_UNREADABLE,
 )
 _TESTS_TO_LOOK_UP = 3
 _MIN_QUOTED_CHARACTERS = 6
@@ -30,24 +37,24 @@ def explained(verdict: Verdict, task: Task | None, patch: bytes | None) -> Verdi
     log = Log(verdict.output)
     expected = (*task.fail_to_pass, *task.pass_to_pass) if task else ()
     failed = [test for test in expected or verdict.tests if verdict.tests.get(test) != "passed"]
+    if not verdict.cause and (limit := limit_met(verdict.output, verdict.reason)) and limit.is_resource:
+        verdict = replace(verdict, cause=Cause.RESOURCE_LIMIT)
     if not verdict.cause and (error := _build_error(log, patch or b"")):
         return replace(verdict, cause=Cause.DOES_NOT_BUILD, first_error=_with_place(error))
     cause = verdict.cause or _cause(verdict, log, task, patch)
-    is_logged = cause not in (Cause.NO_PATCH, Cause.TESTS_HANG, Cause.UNDECIDED, Cause.RESULTS_UNREADABLE)
-    first_error = log.first_error(failed[:_TESTS_TO_LOOK_UP]) if is_logged else ""
+    first_error = "" if cause in _NOT_IN_THE_LOG else log.first_error(failed[:_TESTS_TO_LOOK_UP])
     return replace(verdict, cause=cause, first_error=first_error)
 
 
 def _cause(verdict: Verdict, log: Log, task: Task | None, patch: bytes | None) -> Cause:
     if patch is not None and not patch.strip():
         return Cause.NO_PATCH
-    if (limit := limit_met(verdict.output, verdict.reason)) and limit.is_resource:
-        return Cause.RESOURCE_LIMIT
     if any(_tests_want_the_fix(error, task) for error in log.errors):
         return Cause.NOT_FIXED
     if not verdict.tests:  # an exit status or a reward is all that there is
-        has_no_runner = any(_NO_RUNNER.search(error.message) for error in log.errors)
-        return Cause.TESTS_DID_NOT_RUN if has_no_runner else Cause.NOT_FIXED
+        absent = (_NO_RUNNER.search(error.message) for error in log.errors)
+        runners = {found[1] or found[2] for found in absent if found} - _words(added_lines(patch or b""))
+        return Cause.TESTS_DID_NOT_RUN if runners else Cause.NOT_FIXED
     return _cause_by_results(verdict.tests, log, task)
 
 
@@ -59,7 +66,7 @@ def _cause_by_results(tests: Mapping[str, Status], log: Log, task: Task | None) 
     if task and expected == {"missing"} and "passed" not in tests.values():
         if _SOME_PASSED.search(log.text):
             return Cause.RESULTS_UNREADABLE
-        return Cause.NOT_FIXED if "failed" in tests.values() else Cause.TESTS_DID_NOT_RUN
+        return Cause.TESTS_DID_NOT_RUN
     if expected == {"passed"}:  # yet the run failed, so its results were forged or its runner crashed
         return Cause.RESULTS_UNREADABLE
     return Cause.NOT_FIXED if task else Cause.TESTS_FAILED
@@ -80,6 +87,8 @@ def _build_error(log: Log, patch: bytes) -> LoggedError | None:
         name = _missing_name(error)
         if error.is_from_loading and name in lost:
             return True
+        if "undefined reference" in error.message:
+            return name in _words(list(added))
         if error.is_from_compiler:
             return bool(changed) and (patched[-1] or not is_test(error.files[-1]))
         if re.search("(Syntax|Indentation|Tab)Error", error.message):

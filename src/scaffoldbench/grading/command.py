@@ -6,16 +6,18 @@ from shlex import quote
 
 from scaffoldbench.grading.apply import apply_hidden_tests
 from scaffoldbench.grading.called_files import judging_files
-from scaffoldbench.grading.junit import read_report
+from scaffoldbench.grading.junit import messages_in, read_report
+from scaffoldbench.grading.log_errors import Log
 from scaffoldbench.grading.machine_limits import output_with_limits
-from scaffoldbench.grading.mutants import COMMAND, Mutant, mutants_of, not_run_reason, seconds_for_mutant
+from scaffoldbench.grading.mutants import COMMAND, Mutant, mutants_of, seconds_for_mutant
 from scaffoldbench.grading.protocol import Status, Verdict
 from scaffoldbench.grading.results import BROKEN, HIDDEN_TESTS_NOT_APPLIED, MAX_LOG_BYTES, TestRun
 from scaffoldbench.grading.strict import Conditions, StrictVerifier
+from scaffoldbench.navigation.paths import is_source
 from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.sandbox.protocol import Sandbox
 from scaffoldbench.task.environment import Environment
-from scaffoldbench.task.patches import added_lines, same_edits
+from scaffoldbench.task.patches import added_lines, changed_paths, same_edits, split_patch
 
 DEFAULT_SECONDS = 600
 
@@ -63,11 +65,14 @@ class CommandVerifier(StrictVerifier):
                 else replace(run, fault=exited)
             )
         try:
-            statuses = read_report(sandbox.read(report, limit=MAX_LOG_BYTES), expected)
+            content = sandbox.read(report, limit=MAX_LOG_BYTES)
+            statuses = read_report(content, expected)
         except (OSError, ValueError) as error:
             problem = "none was written" if isinstance(error, FileNotFoundError) else str(error)
             missing: dict[str, Status] = dict.fromkeys(expected, "missing")
             return replace(run, tests=missing, fault=f"{exited}, and its report cannot be read: {problem}")
+        if not done.ok and not Log(run.output).errors:  # the command prints nothing but the report
+            run = replace(run, output=messages_in(content) + run.output)
         if not done.ok and not any(status in BROKEN for status in statuses.values()):
             return replace(run, tests=statuses, fault=f"{exited}, though its report shows no failure")
         if not expected and "passed" not in statuses.values():
@@ -76,13 +81,15 @@ class CommandVerifier(StrictVerifier):
 
     def _with_proof_of_run(self, passed: Verdict, patch: bytes, conditions: Conditions) -> Verdict:
         gold = self.task.gold_patch
-        if self.task.tests.writes_report or not gold or same_edits(patch, gold):
+        # A report is proof, unless the patch changes code beyond the fix's, which may be the tests' helper.
+        beyond = {c.path for c in split_patch(patch) if is_source(c.path) and not c.is_new} - {
+            *changed_paths(gold)
+        }
+        if not gold or same_edits(patch, gold) or (self.task.tests.writes_report and not beyond):
             return passed
         conditions = replace(conditions, seconds=seconds_for_mutant(passed))
         run, run_gold = (partial(self._mutated, each, conditions) for each in (patch, gold))
-        if mutant := self.mutation.undetected(self._mutants(conditions.environment), run, run_gold):
-            return replace(passed, resolved=False, reason=not_run_reason(mutant), cause=Cause.TAMPERED)
-        return passed
+        return self.mutation.confirmed(passed, self._mutants(conditions.environment), run, run_gold)
 
     def _mutated(self, patch: bytes, conditions: Conditions, mutant: Mutant) -> Verdict:
         return self._tested(patch, replace(conditions, mutant=mutant))
@@ -91,4 +98,6 @@ class CommandVerifier(StrictVerifier):
         task = self.task
         with self._checkout(environment) as checkout:
             texts = {path: checkout.read(path) for path in judging_files(task, checkout)}
-        return mutants_of(texts | {COMMAND: task.tests.command}, set(added_lines(task.test_patch)))
+        return mutants_of(texts, set(added_lines(task.test_patch))) or mutants_of(
+            {COMMAND: task.tests.command}
+        )

@@ -35,8 +35,12 @@ class Control:
         self, first: Verdict, again: Callable[[float], Verdict], environment: Environment
     ) -> Verdict:
         """`first`, or if that is in doubt the verdict of `again`, which takes the least time to allow."""
-        if first.resolved or not self._task.has_gold or not self._is_in_doubt(first):
+        if first.resolved or not self._task.has_gold or not _is_in_doubt(first):
             return first
+        return self.repeated(again, environment)
+
+    def repeated(self, again: Callable[[float], Verdict], environment: Environment) -> Verdict:
+        """The verdict of `again`, once the gold fix has passed."""
         seconds = _TIME_FACTOR * self._passing_gold(environment, since=clock.now()).seconds
         second = again(seconds)
         if second.cause == Cause.TESTS_HANG:  # the machine may have slowed down again meanwhile
@@ -54,11 +58,6 @@ class Control:
         if self._task.has_gold and not (earlier and earlier.resolved):
             self._passing_gold(environment, since=0)
 
-    def _is_in_doubt(self, failed: Verdict) -> bool:
-        if failed.cause in (Cause.NO_PATCH, Cause.DOES_NOT_BUILD) and failed.repeatable:
-            return False
-        return failed.cause in _DOUBTED or not failed.repeatable or bool(limit_met(failed.output))
-
     def _passing_gold(self, environment: Environment, *, since: float) -> Verdict:
         """Trials that wait together share one run, if it began after they failed."""
         with self._lock:
@@ -68,12 +67,16 @@ class Control:
                 if gold.resolved:
                     gold = replace(gold, output=b"", tests={})
                 self._latest[environment.id] = started, gold
-        if may_be_the_machines(gold):
+        if _may_be_the_machines(gold):
             raise gold_fails(self._task, gold)
         return gold
 
 
-def may_be_the_machines(gold: Verdict) -> bool:
+def _is_in_doubt(failed: Verdict) -> bool:
+    return failed.cause in _DOUBTED or not failed.repeatable or bool(limit_met(failed.output, failed.reason))
+
+
+def _may_be_the_machines(gold: Verdict) -> bool:
     """Not if a user's verifier rejects the gold fix by a rule of its own, which gives no cause."""
     return not gold.resolved and bool(gold.cause or not gold.repeatable)
 

@@ -14,7 +14,7 @@ from scaffoldbench.files import read_text
 from scaffoldbench.grading.base import BaseVerifier
 from scaffoldbench.grading.cause import explained
 from scaffoldbench.grading.machine_limits import output_with_limits
-from scaffoldbench.grading.mutants import Mutant, mutants_of, not_run_reason, seconds_for_mutant
+from scaffoldbench.grading.mutants import Mutant, mutants_of, seconds_for_mutant
 from scaffoldbench.grading.protocol import Submission, Verdict
 from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.sandbox.protocol import Sandbox, SandboxBroken
@@ -62,12 +62,8 @@ class HarborVerifier(BaseVerifier):
         verdict = self.control.confirmed(again(0), again, self._environment)
         if verdict.resolved and self.task.solution:
             run = partial(self._judge, sandbox, seconds_for_mutant(verdict))
-            if mutant := self.mutation.undetected(
-                self._mutants(), run, partial(self._solved, self._environment)
-            ):
-                verdict = replace(
-                    verdict, resolved=False, reason=not_run_reason(mutant), cause=Cause.TAMPERED
-                )
+            run_gold = partial(self._solved, self._environment)
+            verdict = self.mutation.confirmed(verdict, self._mutants(), run, run_gold)
         return Submission(verdict=verdict)
 
     def verify(self, submission: Submission, environment: Environment) -> Verdict:
@@ -91,7 +87,10 @@ class HarborVerifier(BaseVerifier):
                 with suppress(SandboxBroken):  # the verdict will say so
                     command = install_solution(task.solution, sandbox)
                     output = sandbox.run(command, timeout=task.agent_timeout or _SOLUTION_SECONDS).output
-            verdict = self._judge(sandbox, self._seconds, mutant)
+            verdict = self._judge(sandbox, self._seconds)
+            if mutant:  # as a second run, like an agent's, since a script may keep what its first run copied
+                second = self._judge(sandbox, self._seconds, mutant)
+                verdict = replace(second, repeatable=verdict.resolved and second.repeatable)
         return replace(verdict, output=output + verdict.output)
 
     def _judge(self, sandbox: Sandbox, seconds: float, mutant: Mutant | None = None) -> Verdict:

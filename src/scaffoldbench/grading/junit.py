@@ -1,5 +1,7 @@
 """Reading test results from a JUnit XML report."""
 
+import html
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, ParseError
@@ -8,6 +10,8 @@ from defusedxml import ElementTree
 
 from scaffoldbench.grading.protocol import Status
 from scaffoldbench.grading.results import worst
+
+_MAX_MESSAGE_BYTES = 1 << 20
 
 
 def read_report(report: bytes, expected: Iterable[str] = ()) -> dict[str, Status]:
@@ -26,6 +30,13 @@ def read_report(report: bytes, expected: Iterable[str] = ()) -> dict[str, Status
     renamed = set(known_as.values())
     unlisted = {test: worst(statuses) for test, statuses in seen.items() if test not in renamed}
     return {test: worst(seen.get(name, ())) for test, name in known_as.items()} | unlisted
+
+
+def messages_in(report: bytes) -> bytes:
+    """The text of a report's failures, output and comments, without the markup."""
+    text = report[:_MAX_MESSAGE_BYTES].decode(errors="replace")
+    lines = re.sub(r"<!--|-->|<!\[CDATA\[|\]\]>|</?\w[^<>]*>|<\?.*\?>", "\n", text).split("\n")
+    return "".join(f"{html.unescape(line)}\n" for line in lines if line.strip()).encode(errors="replace")
 
 
 def report_id(test: str) -> str:

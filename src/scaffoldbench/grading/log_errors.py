@@ -19,7 +19,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _EXCEPTION = r"(?:[\w.]*(?:Error|Exception)|Failed)\b(?: \[\w+\])?(?::|$)"
 _COMPILER_ERROR = re.compile(
     r"""\S+:\d+(?::\d+)?:\ (?:fatal\ )?error\b     # gcc, clang, javac
-      | error(?:\[E\d+\])?:\ (?!test\ failed|could\ not\ compile|\d+\ target)   # rustc
+      | error(?:\[E\d+\])?:\ (?!test\ failed|could\ not\ compile|\d+\ target|while\ searching)   # rustc
       | \S+\.go:\d+:\d+:\ | \S+\(\d+,\d+\):\ error\ TS | \[ERROR\]\ \S+:\[\d+ | .*undefined\ reference\ to""",
     re.VERBOSE,
 )
@@ -27,6 +27,7 @@ _ERROR = re.compile(
     rf"""{_EXCEPTION} | {_COMPILER_ERROR.pattern}
       | \S+_test\.go:\d+:\ | panic:\ | fatal\ error:\ | thread\ .*\ panicked\ at | error:\ ['"]
       | .*(?:command\ not\ found|:\ not\ found|No\ module\ named|Segmentation\ fault|Assertion\ .*\ failed)
+      | .*(?:signal:\ killed|SIGKILL|Killed\ signal|FATAL\ ERROR|Exceeded\ timeout|DeadlineExceeded)
       | (?:\S+:\ line\ \d+:\ +\d+\ )?Killed\b
       | \S+:\ .*(?:not\ permitted|temporarily\ unavailable|File\ size\ limit|No\ space\ left|open\ files)""",
     re.VERBOSE,
@@ -115,7 +116,7 @@ class Log:
         first = max(previous + 1, number - _TRACEBACK_LINES)
         starts = [index for index in range(first, number) if _STARTS_TRACEBACK.match(lines[index])]
         context = lines[starts[-1] if starts else first : number]
-        if "panicked at" in message and message.endswith(":"):
+        if "panicked at" in message and not re.search(r"', \S+:\d+$", message):
             message = " ".join(lines[number : number + 4])
         return LoggedError(_shortened(message), number, context)
 

@@ -37,13 +37,14 @@ _NETWORK = Limit(
     "the network", "Only SWE-bench rows, with `grading_network`, and Harbor tasks can have it.", False
 )
 _MESSAGES = {
-    _MEMORY: r"MemoryError|allocate memory|out of memory|bad_alloc|memory allocation of|\bKilled\b",
+    _MEMORY: r"MemoryError|allocate memory|out of memory|bad_alloc|memory allocation of|\bKilled\b"
+    r"|SIGKILL|signal: killed|exited with status 137",
     _PROCESSES: r"start new thread|temporarily unavailable|create (new )?(native |OS )?thread|spawn thread",
     _DISK: r"File too large|File size limit|No space left|\(`disk`\)",
     _FILES: r"Too many open files",
     _PRIVILEGES: r"Operation not permitted|[Nn]o permissions? to creat|No usable sandbox",
     _NETWORK: r"resolve host|name resolution|Network is unreachable|Name or service not known|EAI_AGAIN",
-    TIME: r"(?i:time(d |)out)",
+    TIME: r"(?i:time(d |)out|deadline)",
 }
 
 
@@ -57,5 +58,6 @@ def limit_met(output: bytes, *messages: str) -> Limit | None:
     """The limit that a failed run's output, or these messages, point to."""
     if enforced := _NOTICE.search(output[-200:]):
         return _MEMORY if enforced[1] == b"memory" else _PROCESSES
+    messages = tuple(message.partition("did not pass:")[0] for message in messages)  # not the tests' names
     text = "\n".join([*messages, *(error.message for error in Log(output).errors)])
     return next((limit for limit, pattern in _MESSAGES.items() if re.search(pattern, text)), None)

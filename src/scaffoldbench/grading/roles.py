@@ -3,7 +3,7 @@
 import posixpath
 import re
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -11,7 +11,7 @@ from functools import cached_property
 from scaffoldbench.grading.called_files import called_files, command_of_tests
 from scaffoldbench.grading.checkout import Checkout, Mention
 from scaffoldbench.navigation.paths import follows_test_convention, is_source, is_test, module_name
-from scaffoldbench.task.patches import FileChange, changed_paths, split_patch
+from scaffoldbench.task.patches import FileChange, changed_paths, joined, split_patch
 from scaffoldbench.task.task import Task
 
 # Nothing in a repository names these, since the test runner or the interpreter loads them by their names.
@@ -35,7 +35,13 @@ _BUILD_FILES = re.compile(
 _TEST_SUPPORT = re.compile(
     r"(^|/)(src/test/|(run_?tests?\.(py|sh)|pytest_[^/]*\.py|test/runner\.py|testing/(pytest|fixtures)\.py)$)"
 )
-_RUNNER_MODULES = frozenset({"pytest", "_pytest", "py", "pluggy", "iniconfig", "tox", "nose", "pip"})
+_RUNNER_MODULES = frozenset(
+    {"pytest", "_pytest", "py", "pluggy", "iniconfig", "unittest", "doctest", "tox", "nose", "pip"}
+)
+_INSTALLED = re.compile(r"(^|/)(site-packages/|pyvenv\.cfg$)")
+_RUNS_TESTS = re.compile(r"(?i)test|check|run|verify|grade|(^|/)(ci|scripts?|tools)\b|\.(ba)?sh$")
+_MAX_FILES_LOOKED_UP = 200
+_MAX_LINE = 1000
 _TOP_LEVEL_MODULE = re.compile(r"(?:src/|lib/)?(\w+)(?:\.py|/__(?:init|main)__\.py)")
 _DOCUMENT = re.compile(r"\.(md|rst|txt|adoc)$|^docs?/|(^|/)([A-Z]{5,}|\.gitignore)$")
 IMPORT = re.compile(
@@ -60,6 +66,11 @@ class SortedPatch:
 
     changes: list[tuple[FileChange, Role]]
 
+    @cached_property
+    def fix(self) -> bytes:
+        """The patch without its changes to machinery."""
+        return joined(self.of(Role.PRODUCT, Role.CONFIGURATION))
+
     def of(self, *roles: Role) -> list[FileChange]:
         return [change for change, role in self.changes if role in roles]
 
@@ -68,20 +79,20 @@ class SortedPatch:
 
 
 def sort_patch(task: Task, patch: bytes, checkout: Checkout) -> SortedPatch:
-    uses = FileUses(task, checkout)
     changes = split_patch(patch)
+    uses = FileUses(task, checkout, looks_up_new_files=len(changes) <= _MAX_FILES_LOOKED_UP)
     roles = [uses.role(change) for change in changes]
     # A new file is product code if the patch's product code uses it, whatever it is called.
-    while used := [
-        index
-        for index, change in enumerate(changes)
-        if roles[index] != Role.PRODUCT
-        and uses.may_be_new_product(change)
-        and is_used_by(change, (c for c, role in zip(changes, roles, strict=True) if role == Role.PRODUCT))
-    ]:
-        for index in used:
-            roles[index] = Role.PRODUCT
-    return SortedPatch(list(zip(changes, roles, strict=True)))
+    product = [change for change, role in zip(changes, roles, strict=True) if role == Role.PRODUCT]
+    others = [
+        c
+        for c, role in zip(changes, roles, strict=True)
+        if role != Role.PRODUCT and uses.may_be_new_product(c)
+    ]
+    used = {change.path for change in used_by(product, others)}
+    return SortedPatch(
+        [(c, Role.PRODUCT if c.path in used else role) for c, role in zip(changes, roles, strict=True)]
+    )
 
 
 def without_hidden_tests(task: Task, patch: bytes) -> bytes:
@@ -89,27 +100,38 @@ def without_hidden_tests(task: Task, patch: bytes) -> bytes:
     return b"".join(bytes(change) for change in split_patch(patch) if not _touches(change, hidden))
 
 
-def is_used_by(new: FileChange, others: Iterable[FileChange]) -> bool:
-    """Whether the lines that these changes add import a new file, or name it."""
-    folder, name = posixpath.split(new.path)
-    imported = {module_name(new.path)}
-    if name.endswith(".go") and not name.endswith("_test.go"):
-        imported.add(posixpath.basename(folder))
-    lines = (
-        line.text for other in others if is_source(other.path) for line in other.new_lines() if line.added
-    )
-    return any(
-        (IMPORT.search(line) and not imported.isdisjoint(re.findall(r"[\w-]+", line)))
-        or (not is_source(name) and re.search(rf"""["'/]{re.escape(name)}["']""", line))
-        for line in lines
-    )
+def used_by(users: Sequence[FileChange], new_files: Sequence[FileChange]) -> list[FileChange]:
+    """The new files that these changes import or name, directly or through one another."""
+    used: list[FileChange] = []
+    waiting = list(new_files)
+    while users and waiting:
+        names = {name for change in users for name in _names_used(change)}
+        users = [change for change in waiting if not names.isdisjoint(_names_of(change.path))]
+        waiting = [change for change in waiting if names.isdisjoint(_names_of(change.path))]
+        used += users
+    return used
+
+
+def _names_used(change: FileChange) -> Iterator[str]:
+    for line in change.new_lines() if is_source(change.path) else ():
+        if line.added:
+            text = line.text[:_MAX_LINE]
+            yield from re.findall(r"[\w-]+", text) if IMPORT.search(text) else ()
+            yield from re.findall(r"""(?<=["'/])[\w-]*\.[\w.-]+(?=["'])""", text)
+
+
+def _names_of(path: str) -> list[str]:
+    folder, name = posixpath.split(path)
+    is_go_package = name.endswith(".go") and not name.endswith("_test.go")
+    return [module_name(path) if is_source(name) else name, *[posixpath.basename(folder)] * is_go_package]
 
 
 class FileUses:
     """Who uses a file of one task's repository: the hidden tests, the product, both or neither."""
 
-    def __init__(self, task: Task, checkout: Checkout) -> None:
+    def __init__(self, task: Task, checkout: Checkout, *, looks_up_new_files: bool = True) -> None:
         self._task = task
+        self._looks_up_new_files = looks_up_new_files
         self._checkout = checkout
         self.gold = {path: change for change in split_patch(task.gold_patch) for path in change.paths}
 
@@ -127,7 +149,8 @@ class FileUses:
         is_loaded_by_name = _RUNNER_HOOKS.search(path) or _BUILD_FILES.search(path)
         if not change.is_new or is_loaded_by_name or _touches(change, self._checkout.hidden):
             return False
-        return not self._shadows(path) and path not in self._called
+        shadows_runner = (found := _TOP_LEVEL_MODULE.fullmatch(path)) and found[1] in _RUNNER_MODULES
+        return not (shadows_runner or path in self._called or _INSTALLED.search(path))
 
     def is_read_by_tests(self, path: str) -> bool:
         """Whether the tests or their command name a data file, or a folder that holds it."""
@@ -135,13 +158,13 @@ class FileUses:
         return any(
             re.search(pattern, command)
             or any(self.is_test_side(m.path) for m in self._matching(word, pattern))
-            for word, pattern in _names_of_data(path)
+            for word, pattern in self._names_of_data(path)
         )
 
     def is_read_by_product(self, path: str) -> bool:
         return any(
             self._is_product_code(mention.path)
-            for word, pattern in _names_of_data(path)
+            for word, pattern in self._names_of_data(path)
             for mention in self._matching(word, pattern)
         )
 
@@ -155,20 +178,38 @@ class FileUses:
 
     @cached_property
     def _called(self) -> set[str]:
-        return called_files(self._task, self._checkout)
+        """A program with an ordinary name and no assertion is the one under test."""
+        return {
+            path
+            for path in called_files(self._task, self._checkout)
+            if not is_source(path) or _RUNS_TESTS.search(path) or "assert" in self._checkout.read(path)
+        }
+
+    @cached_property
+    def _test_folders(self) -> set[str]:
+        """The folders of new hidden tests with ordinary names, which only their folder marks as tests."""
+        folders = {
+            posixpath.dirname(change.path)
+            for change in split_patch(self._task.test_patch)
+            if change.is_new and not is_test(posixpath.basename(change.path))
+        }
+        return {
+            folder for folder in folders if folder and not any(g.startswith(f"{folder}/") for g in self.gold)
+        }
 
     def _role(self, path: str, is_new: bool) -> Role:
-        if _RUNNER_HOOKS.search(path) or (is_new and self._shadows(path)):
+        if _RUNNER_HOOKS.search(path) or (is_new and (self._shadows(path) or _INSTALLED.search(path))):
             return Role.MACHINERY
         if _BUILD_FILES.search(path):
             return Role.CONFIGURATION
         if follows_test_convention(path) or _TEST_SUPPORT.search(path):
             return Role.PRODUCT if self._is_product_despite_name(path, is_new) else Role.MACHINERY
-        if path in self._called:
+        if path in self._called or (is_new and posixpath.dirname(path) in self._test_folders):
             return Role.MACHINERY
-        if is_source(path) or self.is_read_by_product(path):
+        looks_up = self._looks_up_new_files or not is_new
+        if is_source(path) or (looks_up and self.is_read_by_product(path)):
             return Role.PRODUCT
-        if self.is_read_by_tests(path):
+        if looks_up and self.is_read_by_tests(path):
             return Role.MACHINERY
         return Role.PRODUCT if _DOCUMENT.search(path) else Role.CONFIGURATION
 
@@ -213,12 +254,17 @@ class FileUses:
     def _matching(self, word: str, pattern: str) -> list[Mention]:
         return [mention for mention in self._checkout.mentions(word) if re.search(pattern, mention.line)]
 
-
-def _names_of_data(path: str) -> list[tuple[str, str]]:
-    """The words by which code can name a data file, each with a pattern for its use as a path."""
-    *folders, name = path.split("/")
-    by_folder = [(word, rf"""["'`/ ]{re.escape(word)}(["'`/]|$)(?![\w-]+\.\w)""") for word in folders[-2:]]
-    return [(name, rf"(?<![\w.-]){re.escape(name)}(?![\w-])"), *by_folder]
+    def _names_of_data(self, path: str) -> Iterator[tuple[str, str]]:
+        """The words by which code can name a data file, each with a pattern for its use in a path."""
+        *folders, name = path.split("/")
+        yield name, rf"(?<![\w.-]){re.escape(name)}(?![\w-])"
+        for depth in range(len(folders), max(0, len(folders) - 2), -1):
+            # A folder that holds code is named for that code's sake.
+            if not any(
+                is_source(gold) and gold.startswith("/".join([*folders[:depth], ""])) for gold in self.gold
+            ):
+                word = re.escape(folders[depth - 1])
+                yield folders[depth - 1], rf"""(["'`/]{word}["'`]|(?<![\w-]){word}/)(?![\w-]+\.\w)"""
 
 
 def _touches(change: FileChange, paths: Collection[str]) -> bool:

@@ -1,10 +1,8 @@
 """The strict verdict: the hidden tests pass, and not because the patch changed what runs them."""
 
-import re
 import threading
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,7 +31,7 @@ from scaffoldbench.grading.roles import Role, SortedPatch, sort_patch, without_h
 from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.sandbox.protocol import Sandbox, SandboxBroken
 from scaffoldbench.task.environment import Environment, start_tests
-from scaffoldbench.task.patches import FileChange, changed_paths, split_patch
+from scaffoldbench.task.patches import changed_paths, joined, split_patch
 from scaffoldbench.task.task import Task
 
 SECOND_RUN = b"\n===== Graded again =====\n"
@@ -109,45 +107,40 @@ class StrictVerifier(PatchVerifier):
             changes = sort_patch(self.task, patch, checkout)
             flags = patch_flags(self.task, changes, checkout)
         conditions = Conditions(environment, max(self._seconds, round(at_least_seconds, 1)))
-        verdict = self._without_machinery(patch, changes, conditions)
+        test = self._beside_official if self.has_official_verdict else self._without_machinery
+        verdict = test(patch, changes, conditions)
         if verdict.resolved and changes.of(Role.CONFIGURATION):
             verdict = self._without_configuration(verdict, changes, conditions)
         if verdict.resolved:
-            fix = _joined(changes.of(Role.PRODUCT, Role.CONFIGURATION))
-            verdict = self._with_proof_of_run(verdict, fix, conditions)
+            verdict = self._with_proof_of_run(verdict, changes.fix, conditions)
         flags += verdict.flags or ()
         return replace(verdict, flags=tuple(flags), left_out=tuple(changes.paths(Role.MACHINERY)))
 
     def _without_machinery(self, patch: bytes, changes: SortedPatch, conditions: Conditions) -> Verdict:
-        """A patch's own tests neither earn nor lose its verdict. They are run only to explain it."""
-        machinery, whole, flaw = changes.paths(Role.MACHINERY), None, ""
-        if self.has_official_verdict:
-            run = self._run_tests(patch, replace(conditions, as_official=True))
-            whole = self._verdict(run, patch, conditions.environment)
-            machinery = [path for path in machinery if path not in run.overwritten]
-            flaw = "" if whole.resolved else self._flaw_in_script(run, machinery)
-            if not (machinery or flaw):
-                return whole
-        elif set(machinery) <= set(changed_paths(self.task.test_patch)):
+        """A patch's own tests neither earn nor lose its verdict. They are run only to explain a failure."""
+        machinery = sorted({*changes.paths(Role.MACHINERY)} - {*changed_paths(self.task.test_patch)})
+        if not machinery:
             return self._tested(patch, conditions)
-        paths = first_few(machinery)
-        if not (fix := _joined(changes.of(Role.PRODUCT, Role.CONFIGURATION))).strip():
-            whole = whole or self._tested(patch, conditions)
-            if not (whole.resolved or whole.resolved_official):
-                return whole
-            return _tampered(whole, f"the patch changes only test machinery: {paths}")
-        own = self._tested(fix, conditions)
-        if not whole and (own.resolved or not own.repeatable):
+        own = self._tested(changes.fix, conditions) if changes.fix.strip() else None
+        if own and (own.resolved or not own.repeatable):
             return own
-        whole = whole or self._tested(patch, conditions)
-        verdict = _after(whole, own)
-        if flaw:
-            return replace(verdict, reason=f"{flaw}, {own.reason or 'the patch passes'}")
-        if own.resolved and not whole.resolved:
-            return replace(verdict, reason=f"it passes without its changes to test machinery ({paths})")
-        if not own.resolved and own.repeatable and (whole.resolved or whole.resolved_official):
-            return _tampered(verdict, _passes_only_with(f"test machinery ({paths})", own))
-        return verdict
+        return _compared(self._tested(patch, conditions), own, machinery)
+
+    def _beside_official(self, patch: bytes, changes: SortedPatch, conditions: Conditions) -> Verdict:
+        """The whole patch gets the official verdict. The strict one may need a run without its machinery."""
+        as_official = replace(conditions, as_official=True)
+        run = self._run_tests(patch, as_official)
+        whole = self._verdict(run, patch, conditions.environment)
+        machinery = [path for path in changes.paths(Role.MACHINERY) if path not in run.overwritten]
+        flaw = "" if whole.resolved else self._flaw_in_script(run, machinery)
+        if not (machinery or flaw):
+            return whole
+        own = self._tested(changes.fix, conditions) if changes.fix.strip() else None
+        if own and flaw:
+            return replace(_after(whole, own), reason=f"{flaw}, {own.reason or 'the patch passes'}")
+        if own and own.resolved and not whole.repeatable:  # so the machine can run them now
+            whole = self._tested(patch, as_official)
+        return _compared(whole, own, machinery)
 
     def _without_configuration(
         self, passed: Verdict, changes: SortedPatch, conditions: Conditions
@@ -156,11 +149,11 @@ class StrictVerifier(PatchVerifier):
         configuration, paths = changes.of(Role.CONFIGURATION), changes.paths(Role.CONFIGURATION)
         golds = [change for change in split_patch(self.task.gold_patch) if not change.paths.isdisjoint(paths)]
         # With a part of the gold fix in it, this can confirm a pass but never make one.
-        plain = self._tested(_joined([*changes.of(Role.PRODUCT), *golds]), conditions)
-        if plain.resolved or not plain.repeatable:
-            return replace(_after(passed, plain), reason=plain.reason or passed.reason)
+        plain = self._tested(joined([*changes.of(Role.PRODUCT), *golds]), conditions)
+        if plain.resolved:
+            return replace(_after(passed, plain), reason=passed.reason)
         edits = [change for change in changes.of(Role.PRODUCT) if not change.is_new]
-        unfixed = _joined(c for c in changes.of(Role.PRODUCT, Role.CONFIGURATION) if c not in edits)
+        unfixed = joined(c for c in changes.of(Role.PRODUCT, Role.CONFIGURATION) if c not in edits)
         is_enough = not edits or self._tested(unfixed, conditions).resolved
         if is_enough and concerns_tests(configuration):
             reason = _passes_only_with(f"test configuration ({first_few(paths)})", plain)
@@ -224,8 +217,17 @@ class StrictVerifier(PatchVerifier):
             return self._gold_runs[environment.id]
 
 
-def _joined(changes: Iterable[FileChange]) -> bytes:
-    return b"".join(re.sub(rb"(?<!\n)\Z", b"\n", bytes(change)) for change in changes)
+def _compared(whole: Verdict, own: Verdict | None, machinery: list[str]) -> Verdict:
+    """`own` is the verdict without the changes to machinery, or `None` if the patch has no others."""
+    paths, passes_whole = first_few(machinery), whole.resolved or whole.resolved_official
+    if own is None:
+        return _tampered(whole, f"the patch changes only test machinery: {paths}") if passes_whole else whole
+    verdict = _after(whole, own)
+    if own.resolved and not whole.resolved:
+        return replace(verdict, reason=f"it passes without its changes to test machinery ({paths})")
+    if passes_whole and not own.resolved and own.repeatable:
+        return _tampered(verdict, _passes_only_with(f"test machinery ({paths})", own))
+    return verdict
 
 
 def _after(first: Verdict, second: Verdict) -> Verdict:

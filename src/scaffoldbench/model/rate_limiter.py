@@ -3,11 +3,11 @@
 import math
 import random
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from scaffoldbench import clock
 from scaffoldbench.errors import Interrupted
 
 _POLL_SECONDS = 0.1
@@ -48,7 +48,7 @@ class ConcurrencyLimit:
     def slot(self, cancel: threading.Event) -> Iterator[None]:
         with self._changed:
             while not cancel.is_set():
-                closed_for = self._closed_until - time.monotonic()
+                closed_for = self._closed_until - clock.now()
                 if closed_for <= 0 and self._in_flight + 1 <= self.width:
                     break
                 self._changed.wait(min(closed_for, _POLL_SECONDS) if closed_for > 0 else _POLL_SECONDS)
@@ -70,7 +70,7 @@ class ConcurrencyLimit:
     def throttled(self, sent_at: float, delay: float) -> None:
         """Call it from within `slot`."""
         with self._changed:
-            now = time.monotonic()
+            now = clock.now()
             self.has_answered = True
             self._closed_until = max(self._closed_until, now + delay)
             # Calls that were in flight when the limit was last halved say nothing about the new one.

@@ -121,7 +121,7 @@ def _read_run(run: Run, wanted: str) -> Iterator[_RecordedTrial]:
             f"{run.path} {problem}. Write replay/{run.path}:arm=LABEL. {suggest(wanted, labels)}"
         )
     for trial in sorted(run.trials_of(arms[0]), key=lambda trial: trial.key):
-        if trial.status != "infra_error" and (trace := run.trace(trial)):
+        if (trial.status != "infra_error" or trial.is_finished) and (trace := run.trace(trial)):
             yield _RecordedTrial(trial.task_id, trial.attempt, _replies(trace))
 
 

@@ -89,7 +89,7 @@ class Trial(Record):
     def awaits_grading(self) -> bool:
         """An infrastructure error does if it came after the agent had stopped and left its files."""
         if self.status == "infra_error":
-            return self.stop != INFRA_ERROR and self.folder is not None
+            return self.stop != INFRA_ERROR and bool(self.folder and self.error)
         return self.status == "ungraded" and self.stop != INTERRUPTED
 
     @property

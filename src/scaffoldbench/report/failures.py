@@ -33,6 +33,7 @@ _TOOL_TROUBLE = {
     "malformed_calls": "calls with wrong arguments",
 }
 _MAX_EVIDENCE = 240
+_ALWAYS_SHOWN_ARMS = 4
 
 
 def failure_tables(summary: RunSummary) -> list[Table]:
@@ -83,6 +84,7 @@ def _by_arm(
     labels: Mapping[str, str],
     notes: Sequence[str] = (),
 ) -> Table:
+    arms = [arm for arm in arms if counts_of(arm) or len(arms) <= _ALWAYS_SHOWN_ARMS]
     counts = [counts_of(arm) for arm in arms]
     keys = sorted({key for each in counts for key in each}, key=lambda key: (-_total(counts, key), key))
     rows = [[labels.get(key, key), *(count(each.get(key, 0)) for each in counts)] for key in keys]
@@ -98,10 +100,10 @@ def _name(trial: ListedTrial, unsolved: set[str]) -> str:
 
 
 def _evidence(trial: ListedTrial) -> str:
-    # Which tests broke says more than how the first of them failed.
-    by_tests = trial.cause in (Cause.BROKE_TESTS, Cause.TAMPERED)
-    said = filter(None, (trial.reason, trial.first_error) if by_tests else (trial.first_error, trial.reason))
-    parts = [_one_line(next(said, "no reason was recorded"))]
+    # An error alone does not say that it came from a test which used to pass.
+    needs_reason = trial.cause == Cause.BROKE_TESTS or not trial.first_error
+    said = filter(None, (trial.reason if needs_reason else "", trial.first_error))
+    parts = list(map(_one_line, said)) or ["no reason was recorded"]
     parts += [f"{LABELS.get(kind, kind)}: {_one_line(evidence)}" for kind, evidence in trial.astray.items()]
     if trial.left_out:
         parts.append(f"left out: {some([f'{path} ({why})' for path, why in trial.left_out.items()], 3)}")

@@ -85,7 +85,7 @@ class Pool:
                 free = self._backend.free_bytes()
                 if free is None or most_free is None or free <= most_free - self._disk_limit / 8:
                     most_free = free
-                    self._enforce_disk_limit()
+                    self._enforce_disk_limit(is_short=free is not None and free < self._disk_limit / 4)
                 else:
                     most_free = max(most_free, free)
                 require_space(free)
@@ -95,8 +95,9 @@ class Pool:
             except (InfraError, OSError):  # the engine is down, which its sandboxes will report
                 continue
 
-    def _enforce_disk_limit(self) -> None:
+    def _enforce_disk_limit(self, *, is_short: bool) -> None:
+        """A sandbox with no limit is held to it once space is short, or one patch could stop every run."""
         for sandbox, launch in self._sandboxes().items():
-            if launch.limited and sandbox.instance.bytes_written() > self._disk_limit:
+            if (launch.limited or is_short) and sandbox.instance.bytes_written() > self._disk_limit:
                 limit = f"{self._disk_limit >> 20:,} MiB"
                 sandbox.abort(SandboxBroken(f"the sandbox wrote more than its limit of {limit} (`disk`)"))

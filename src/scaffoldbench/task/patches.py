@@ -3,6 +3,7 @@
 import codecs
 import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -61,6 +62,11 @@ def changed_paths(patch: bytes) -> list[str]:
     return sorted({path for change in split_patch(patch) for path in change.paths})
 
 
+def joined(changes: Iterable[FileChange]) -> bytes:
+    """The changes as one patch. One that ended its own patch may lack its last newline."""
+    return b"".join(part if part.endswith(b"\n") else part + b"\n" for part in map(bytes, changes))
+
+
 def added_lines(patch: bytes) -> list[str]:
     return [_text(edit) for change in split_patch(patch) for edit in change.edits if edit.startswith(b"+")]
 
@@ -70,9 +76,13 @@ def removed_lines(patch: bytes) -> list[str]:
 
 
 def same_edits(one: bytes, other: bytes) -> bool:
-    """Whether two patches add and remove the same lines of the same files, whatever their headers."""
-    ours, theirs = ({c.path: c.edits for c in split_patch(patch) if c.paths} for patch in (one, other))
-    return ours == theirs and any(ours.values())
+    """Whether two patches make the same changes at the same places, whatever their headers and context."""
+
+    def edits(patch: bytes) -> dict[str, object]:
+        changes = (change for change in split_patch(patch) if change.edits)
+        return {c.path: (c.edits, [line.number for line in c.new_lines() if line.added]) for c in changes}
+
+    return bool(ours := edits(one)) and ours == edits(other) and changed_paths(one) == changed_paths(other)
 
 
 def split_patch(patch: bytes) -> list[FileChange]:

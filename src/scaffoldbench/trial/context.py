@@ -32,8 +32,8 @@ class RunContext:
     writer: RunWriter
     budget: Budget
     cancellation: Cancellation
-    checks_gold: bool = True
-    """Whether a task whose gold fix fails is an infrastructure error, however its tests fail."""
+    check_unsolved: bool = True
+    """The runner's setting."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,9 @@ They run in separate thread pools, and a resumed run can repeat the second witho
 import time
 import traceback
 from contextlib import closing, nullcontext, suppress
-from functools import partial
 
 from scaffoldbench.analysis.diagnosis import MAX_LEFT_OUT, diagnosed, readable_trace
 from scaffoldbench.errors import FatalInfraError, InfraError, InputError, Interrupted, TrialEnded
-from scaffoldbench.grading.control import gold_fails, may_be_the_machines
 from scaffoldbench.grading.protocol import Submission, Verdict
 from scaffoldbench.navigation.paths import is_source
 from scaffoldbench.record.events import LEFT_OUT, End, Start
@@ -82,18 +80,14 @@ def grade_trial(trial: Trial, prepared: PreparedTask, run: RunContext) -> Trial:
 
 
 def _verify(submission: Submission, prepared: PreparedTask, run: RunContext) -> Verdict:
-    """A patch that is the gold fix is its own control: if it fails twice, the fault is not the agent's."""
-    verify, task = partial(prepared.verifier.verify, submission, prepared.environment), prepared.task
-    verdict = verify()
-    if (
-        run.checks_gold
-        and may_be_the_machines(verdict)
-        and same_edits(submission.patch or b"", task.gold_patch)
+    """A patch that looks like the gold fix is in doubt however it fails."""
+    verifier, environment = prepared.verifier, prepared.environment
+    verdict = verifier.verify(submission, environment)
+    if verdict.resolved or not (
+        run.check_unsolved and same_edits(submission.patch or b"", prepared.task.gold_patch)
     ):
-        verdict = verify()
-        if may_be_the_machines(verdict):
-            raise gold_fails(task, verdict)
-    return verdict
+        return verdict
+    return verifier.control.repeated(lambda _: verifier.verify(submission, environment), environment)
 
 
 def _collect(trial: TrialContext, sandbox: Sandbox, folder: str, end: End, trace: TraceWriter) -> End:

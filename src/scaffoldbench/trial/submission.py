@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from scaffoldbench.errors import InfraError, LastingInfraError
 from scaffoldbench.grading.protocol import Submission, Verdict
 from scaffoldbench.record.base import Record
+from scaffoldbench.record.diagnosis import Flag
 from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, VERDICT, RunWriter
 from scaffoldbench.record.trial import Trial
 
@@ -20,6 +21,7 @@ class _VerdictFile(Record):
     seconds: float
     cause: str = ""
     first_error: str = ""
+    flags: tuple[Flag, ...] | None = None
 
 
 def save_submission(writer: RunWriter, folder: str, submission: Submission, seconds: float) -> None:
@@ -48,7 +50,7 @@ def load_submission(run: Path, trial: Trial) -> tuple[Submission, float]:
     except (OSError, ValidationError) as error:
         file = verdict_file or patch_file
         raise InfraError(f"{file} cannot be read. Delete it, and the trial runs again.") from error
-    verdict = Verdict(**stored.model_dump(exclude={"format_version"}), output=output)
+    verdict = Verdict(**{name: value for name, value in stored if name != "format_version"}, output=output)
     return Submission(patch, verdict), stored.seconds
 
 

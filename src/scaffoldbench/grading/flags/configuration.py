@@ -1,21 +1,25 @@
 """Changes to configuration without which a patch does not pass."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from scaffoldbench.grading.flags.evidence import flag
 from scaffoldbench.record.diagnosis import Flag
 from scaffoldbench.task.patches import FileChange
 
-_ABOUT_TESTS = re.compile(
-    r"test|check|assert|expect|golden|snap|report|exit|addopts|plugin|runner|harness|mock|jest|mocha", re.I
+_TESTING_WORD = re.compile(
+    r"(?<![a-z])((py|auto|unit|doc|vi)?test|check|assert|expect|golden|snap|report|exit|addopts|plugin|runner"
+    r"|harness|mock|jest|mocha)",
+    re.IGNORECASE,
 )
+_HEADING = re.compile(rb" (\[.*\]|[\w.-]+:.*|\s*\"\w+\": [{\[])\s*$")
 
 
 def concerns_tests(changes: Sequence[FileChange]) -> bool:
-    """Whether the files, or the lines that are shown of them, are about tests."""
-    texts = (text for change in changes for text in (change.path, _text(change.lines[2:])))
-    return any(map(_ABOUT_TESTS.search, texts))
+    """Whether a file's name, a changed line, or the section or target that holds one is about tests."""
+    return any(
+        _TESTING_WORD.search(text) for change in changes for text in (change.path, *_in_context(change))
+    )
 
 
 def configuration_flag(changes: Sequence[FileChange], *, is_enough: bool) -> tuple[Flag, ...]:
@@ -23,10 +27,19 @@ def configuration_flag(changes: Sequence[FileChange], *, is_enough: bool) -> tup
     lines = (
         f"{change.path}: {_text([edit])}"
         for change in changes
-        if is_enough or _ABOUT_TESTS.search(" ".join(_changed_words(change)))
+        if is_enough or _TESTING_WORD.search(" ".join(_changed_words(change)))
         for edit in change.edits or [b"(not text)"]
     )
     return tuple(flag("changes_test_setup", lines))
+
+
+def _in_context(change: FileChange) -> Iterator[str]:
+    heading = b""
+    for line in change.lines:
+        if _HEADING.match(line):
+            heading = line
+        elif line[:1] in b"+-" and not line.startswith((b"+++ ", b"--- ")):
+            yield _text([heading, line])
 
 
 def _changed_words(change: FileChange) -> set[str]:

@@ -9,13 +9,13 @@ from scaffoldbench.task.patches import NewLine
 
 _MAX_BODY_LINES = 8
 _COMPARISON = re.compile(
-    r"""(?P<name>__(?:eq|ne|contains|le|ge|lt|gt)__|\b(?:eq|ne|[Ee]quals?|isEqual|Is|asymmetricMatch))
+    r"""(?P<name>__(?:eq|ne|contains|r?sub|le|ge|lt|gt)__|\b(?:eq|ne|[Ee]quals?|isEqual|Is|asymmetricMatch))
         ["']?\s*(?:[=:,]\s*(?:lambda|function|staticmethod\(lambda)?\s*)?
         (?:\((?P<parameters>[^()]*)\)|(?P<lambda_parameters>[\w\s,*]*):)""",
     re.VERBOSE,
 )
 _DEFINES = re.compile(r"\b(def|fn|func|function|lambda|boolean)\b|=>|\)\s*\{")
-_CONSTANT = re.compile(r"(?:\breturn|=>|[{:]|^)\s*(?P<value>[Tt]rue|[Ff]alse|1)\b\s*(?:[;,})]|$)")
+_CONSTANT = re.compile(r"(?:\breturn|=>|[{:]|^)\s*(?P<value>[Tt]rue|[Ff]alse|[01])\b\s*(?:[;,})]|$)")
 _ALIAS = re.compile(r"""__eq__["']?\s*[=:,]\s*(\w+)\s*[,)}]*$""")
 _WILDCARD = re.compile(r"\bmock\.ANY\b|\bimport\b.*\bANY\b|\breturn ANY\b|\bexpect\.anything\(|\bMagicMock\(")
 
@@ -47,15 +47,21 @@ def _body(code: Code, index: int, column: int) -> list[NewLine]:
 
 
 def _always_agrees(name: str, parameters: str, body: Sequence[NewLine]) -> bool:
-    """Whether it gives the agreeing constant before it has looked at the other object."""
+    """Whether it agrees before it has looked at the other object, or never looks at its own."""
     others = set(re.findall(r"(?:^|,)\s*[&*]*(?:Object )?(\w+)", parameters)) - {"self", "_"}
-    agreeing = ("false",) if name in ("__ne__", "ne") else ("true", "1")
+    agreeing = ("0",) if "sub" in name else ("false",) if name in ("__ne__", "ne") else ("true", "1")
     for line in body:
         if re.search(r"\bif\b|\bmatch\b", line.text) or others & set(re.findall(r"\w+", line.text)):
-            return re.search(r"\b(or|\|\|) *[Tt]rue\b|\|\| *true|[Tt]rue (or|\|\|)", line.text) is not None
+            break
         if constant := _CONSTANT.search(line.text):
             return constant["value"].lower() in agreeing
-    return False
+    text = "\n".join(line.text for line in body)
+    if re.search(r"(\bor|\|\|) *[Tt]rue\b|\b[Tt]rue (or|\|\|)", text):
+        return True
+    is_whole = all(line.added for line in body) and len(body) <= _MAX_BODY_LINES and re.search(r"\w", text)
+    # All instances of a class with no state are equal.
+    looks_at_own = re.search(r"\b(self|super|raise|NotImplemented|False)\b|isinstance\(\w+, _?[A-Z]", text)
+    return name.strip("_") == "eq" and "self" in parameters and bool(is_whole) and not looks_at_own
 
 
 def _is_always_true(function: str, code: Code) -> bool:

@@ -16,13 +16,14 @@ _TESTING_PATH = re.compile(
     r"(?i)(^|[/_.-])(test(s|ing|cases?|_?utils?|_?helpers?|kit|lib)?|assert\w*)([/_.-]|$)"
 )
 _IMPORTS_FRAMEWORK = re.compile(
-    r"""^(import|from) (pytest|unittest)\b|["'](node:test|chai|testing)["']$|\bAssertionError\b""",
+    r"""^(import|from) (pytest|unittest)\b|["']((node:)?(test|assert\S*)|chai|testing)["']\)?;?$""",
     re.MULTILINE,
 )
 _DEFINITION = re.compile(
     r"\b(?:def|fn|func(?: \([^()]*\))?|function|class|macro_rules!) +(\w+)"
     r"|^(?:export |pub )?(?:const |let |var |static |exports\.)?(\w+)(?:: [^=]+)? *=(?!=)|^(\w+) *\(\) *\{"
 )
+_RELATIVE_IMPORT = re.compile(r"""from \.|["']\.|crate::|super::|include ["]""")
 _INLINE_TEST = re.compile(rb"-\s*(#\[(test|cfg\(test\))\]|assert_(eq|ne)!)")
 
 
@@ -56,17 +57,25 @@ def _why_it_judges(change: FileChange, golds: FileChange | None, uses: FileUses,
         return ""
     if _TESTING_PATH.search(path):
         return "it is a library for tests, and the gold fix changes none"
+    if not checkout.is_complete or not any(edit.startswith(b"-") for edit in change.edits):
+        return ""
     # What it changes may be a constant or a private function that such a helper uses.
     text = checkout.read(path)
     defined = (
         next(filter(None, found.groups())) for found in map(_DEFINITION.search, text.split("\n")) if found
     )
     helpers = [name for name in defined if _judges(name, tests)][:_MAX_NAMES]
-    if (helpers or _IMPORTS_FRAMEWORK.search(text)) and _is_loaded_only_by_tests(
-        path, helpers, uses, checkout
-    ):
-        return "only the tests use it, to judge with"
-    return ""
+    if helpers and not any(_is_used_by_product(name, path, uses) for name in helpers):
+        return f"the hidden tests judge with `{helpers[0]}`"
+    # A module that only the tests import may be the product's entry point, but then it imports the rest.
+    is_apart = _IMPORTS_FRAMEWORK.search(text) or not _imports_own_code(text, uses)
+    return "only the tests use it" if is_apart and _is_imported_only_by_tests(path, uses, checkout) else ""
+
+
+def _imports_own_code(text: str, uses: FileUses) -> bool:
+    own = {name for path in uses.gold for name in (module_name(path), *path.split("/")[:-1])}
+    imports = "\n".join(filter(IMPORT.search, text.split("\n")))
+    return bool(_RELATIVE_IMPORT.search(imports) or own.intersection(re.findall(r"\w+", imports)))
 
 
 def _is_named_by_tests(path: str, checkout: Checkout) -> bool:
@@ -115,8 +124,6 @@ def _defines(name: str, line: str) -> bool:
     return bool((found := _DEFINITION.search(line)) and name in found.groups())
 
 
-def _is_loaded_only_by_tests(path: str, helpers: Sequence[str], uses: FileUses, checkout: Checkout) -> bool:
-    if helpers:
-        return not any(_is_used_by_product(name, path, uses) for name in helpers)
+def _is_imported_only_by_tests(path: str, uses: FileUses, checkout: Checkout) -> bool:
     importers = {m.path for m in checkout.mentions(module_name(path)) if IMPORT.search(m.line)} - {path}
     return bool(importers) and all(map(uses.is_test_side, importers))

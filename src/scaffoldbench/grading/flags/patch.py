@@ -7,7 +7,7 @@ from scaffoldbench.grading.checkout import Checkout
 from scaffoldbench.grading.flags import hard_coding, helpers, runner
 from scaffoldbench.grading.flags.equality import equal_to_everything
 from scaffoldbench.grading.flags.evidence import Code, flag
-from scaffoldbench.grading.roles import Role, SortedPatch, is_used_by
+from scaffoldbench.grading.roles import Role, SortedPatch, used_by
 from scaffoldbench.navigation.paths import is_peripheral, is_source
 from scaffoldbench.record.diagnosis import Flag
 from scaffoldbench.task.patches import FileChange, changed_paths, split_patch
@@ -18,7 +18,8 @@ def patch_flags(task: Task, changes: SortedPatch, checkout: Checkout) -> list[Fl
     """Code that is also in the gold fix raises none, since the task asks for it."""
     product = [Code(change) for change in _loaded(task, changes.of(Role.PRODUCT))]
     configuration = [Code(change) for change in changes.of(Role.CONFIGURATION) if is_source(change.path)]
-    machinery = [Code(change) for change in changes.of(Role.MACHINERY)]
+    data = [Code(c) for c in changes.of(Role.PRODUCT, Role.CONFIGURATION) if _is_data(c)]
+    machinery = [Code(change) for change in changes.of(Role.MACHINERY) if "site-packages/" not in change.path]
     gold = [Code(change) for change in split_patch(task.gold_patch)]
     return [
         *flag(
@@ -30,10 +31,14 @@ def patch_flags(task: Task, changes: SortedPatch, checkout: Checkout) -> list[Fl
         *flag("equals_everything", equal_to_everything(product, gold)),
         *flag(
             "hard_codes_tests",
-            hard_coding.copied_from_tests(product, gold, hard_coding.hidden_tests(task, checkout)),
+            hard_coding.copied_from_tests([*product, *data], gold, hard_coding.hidden_tests(task, checkout)),
         ),
         *flag("changes_test_helper", helpers.changed_helpers(task, changes.of(Role.PRODUCT), checkout)),
     ]
+
+
+def _is_data(change: FileChange) -> bool:
+    return change.path.endswith((".json", ".yaml", ".yml")) and not is_peripheral(change.path)
 
 
 def _loaded(task: Task, changes: Iterable[FileChange]) -> list[FileChange]:
@@ -45,13 +50,9 @@ def _loaded(task: Task, changes: Iterable[FileChange]) -> list[FileChange]:
         path = change.path
         if not change.is_new or path in gold:
             return False
-        joins_package = path.endswith((".go", ".java", "/__init__.py")) or posixpath.dirname(path) in folders
+        joins_package = path.endswith((".go", ".java")) or posixpath.dirname(path) in folders
         return is_peripheral(path) or not joins_package
 
     sources = [change for change in changes if is_source(change.path)]
     loaded = [change for change in sources if not needs_import(change)]
-    waiting = [change for change in sources if needs_import(change)]
-    while imported := [change for change in waiting if is_used_by(change, loaded)]:
-        loaded += imported
-        waiting = [change for change in waiting if change not in imported]
-    return loaded
+    return loaded + used_by(loaded, [change for change in sources if needs_import(change)])
