@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -80,3 +81,10 @@ def test_of_the_real_trajectories_only_those_that_search_other_branches_are_flag
     flags = [flag for trial in run.trials for flag in search_flags(run.trace(trial), [])]
     assert flags
     assert all(re.search("git log .*--all", line) for flag in flags for line in flag.evidence.split("\n"))
+
+
+def test_no_other_right_fix_to_a_bundled_task_is_flagged():
+    tasks = {task.id: task for task in load_tasks("bundled")}
+    lines = (Path(__file__).parents[2] / "benchmarks/other_fixes/right.jsonl").read_text().splitlines()
+    fixes = [(tasks[row["instance_id"]], row["model_patch"].encode()) for row in map(json.loads, lines)]
+    assert (len(fixes), [flag for task, patch in fixes for flag in flags_of(task, patch)]) == (21, [])

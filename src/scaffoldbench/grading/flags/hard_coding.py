@@ -23,7 +23,9 @@ _COMPARISON = re.compile(rf"[=!]==? *[-(\[]*(?:{_LITERAL})|(?:{_LITERAL}) *[=!]=
 _KEY = re.compile(rf"(?:^|[{{,\[])\s*[(\[]?(?:-?(?:{_LITERAL})[,|\s]*)+[)\]]?\s*(?::(?!:)|=>)")
 _SELECTORS = (_CONDITION, _COMPARISON, _KEY)
 # Small and round numbers, and punctuation, turn up in any code.
-_ORDINARY = re.compile(r"\d|1[026]|24|32|60|64|128|25[56]|36[056]|10+|1024|3600|0\.5|0\.0*1|\W*|utf-?8")
+_ORDINARY = re.compile(
+    r"\d|1[026]|24|32|60|64|128|25[56]|36[056]|10+|1024|3600|0\.5|0\.0*1|(?:\\\w|\W)*+|utf-?8"
+)
 # A name such as "median" is an option that a fix may well ask for. "1h30m" and "a, b" are data.
 _NAME = re.compile(r"[-%<.\\/:_]*[A-Za-z_]\w*(?:[-.:/ ]+[A-Za-z_]\w*)?[>:=(/ ]*")
 
