@@ -38,42 +38,24 @@ def diagnosed(
     trace: Trace | None,
 ) -> Trial:
     """What is missing of the task, the patch and the trace leaves out what only it can show."""
-    try:
-        return _diagnosed(trial, verdict, task, gold_files, patch, trace)
-    except Exception as error:  # a verdict must not be lost for want of its explanation
-        logging.getLogger(__name__).warning("%r could not be diagnosed: %r", trial.folder, error)
-        return trial.model_copy(
-            update={"cause": None if verdict.resolved else str(verdict.cause or Cause.UNKNOWN)}
-        )
-
-
-def _diagnosed(
-    trial: Trial,
-    verdict: Verdict,
-    task: Task | None,
-    gold_files: Sequence[str],
-    patch: bytes | None,
-    trace: Trace | None,
-) -> Trial:
-    verdict = explained(verdict, task, patch)
-    flags = list(verdict.flags if verdict.flags is not None else _flags_from_text(task, patch))
-    flags += search_flags(trace, gold_files) if trace else ()
     notes = trace.all(Note) if trace else ()
     ignored = [path for note in notes if note.kind == LEFT_OUT for path in note.details["paths"]]
     left_out = dict.fromkeys(verdict.left_out, MACHINERY) | dict.fromkeys(ignored, IGNORED)
-    went_astray = (
-        astray(trace, trial.stop, patch, gold_files, ignored) if trace and not verdict.resolved else {}
-    )
-    return trial.model_copy(
-        update={
-            "cause": None if verdict.resolved else str(verdict.cause),
-            "first_error": "" if verdict.resolved else encodable(verdict.first_error),
-            "astray": went_astray,
-            "flags": tuple(flags),
-            "left_out": dict(list(left_out.items())[:MAX_LEFT_OUT]),
-            "diagnosed": True,
-        }
-    )
+    found: dict[str, object] = {"left_out": dict(list(left_out.items())[:MAX_LEFT_OUT])}
+    try:
+        flags = verdict.flags if verdict.flags is not None else _flags_from_text(task, patch)
+        found["flags"] = (*flags, *(search_flags(trace, gold_files) if trace else ()))
+        if not verdict.resolved:
+            verdict = explained(verdict, task, patch)
+            found["astray"] = astray(trace, trial.stop, patch, gold_files, ignored) if trace else {}
+        found["diagnosed"] = True
+    except Exception as error:  # a verdict must not be lost for want of its explanation
+        logging.getLogger(__name__).warning("%r could not be diagnosed: %r", trial.folder, error)
+    cause = None if verdict.resolved else str(verdict.cause or Cause.UNKNOWN)
+    first_error = "" if verdict.resolved else encodable(verdict.first_error)
+    # A trial that is graded again keeps nothing of its last diagnosis.
+    blank = {"flags": (), "astray": {}, "diagnosed": False}
+    return trial.model_copy(update={**blank, **found, "cause": cause, "first_error": first_error})
 
 
 def readable_trace(run: Path, trial: Trial) -> Trace | None:

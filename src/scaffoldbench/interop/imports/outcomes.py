@@ -120,9 +120,10 @@ def finding_of(row: TableRow) -> Finding:
     is_empty = resolved is False and row.patch is not None and not row.patch.strip()
     reason = _cell(row, ["reason"], str) or (EMPTY_PATCH if is_empty else "")
     outcome = Outcome(status, resolved, _cell(row, ["resolved_official"], verdict_of), reason)
-    cost = _cell(row, ["cost_usd"], _amount)
+    cost, cause = _cell(row, ["cost_usd"], _amount), _cell(row, ["cause"], str)
     facts = {
         "stop": _cell(row, ["stop"], str) or "imported",
+        "cause": cause if cause and resolved is False else None,
         "steps": _cell(row, ["steps"], _whole) or 0,
         "usage": Usage(**{name: _cell(row, [f"usage_{name}"], _whole) or 0 for name in Usage.model_fields}),
         "usage_estimated": bool(_cell(row, ["usage_estimated"], verdict_of)),
