@@ -124,6 +124,7 @@ def count_runs(monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
 
 
+@pytest.mark.slow
 def test_a_history_gives_exactly_the_right_tasks(tmp_path, unisolated, count_runs):
     history = History(tmp_path / "shop")
     grow(history)

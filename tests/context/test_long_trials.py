@@ -29,6 +29,7 @@ def assert_clean(outcome, server, stop="done"):
 
 
 @pytest.mark.parametrize(("scaffold", "compaction"), PAIRS)
+@pytest.mark.slow
 def test_a_noisy_trial_completes_in_a_small_window(sandbox, missing, scaffold, compaction):
     try:
         loaded = Scaffold.load(scaffold)

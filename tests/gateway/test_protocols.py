@@ -168,6 +168,7 @@ def test_a_reply_that_breaks_halfway_is_booked_as_an_estimate(gateway, agent, mo
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.slow
 def test_a_wait_longer_than_the_agents_timeout_does_not_end_its_call(gateway, monkeypatch, agent, stream):
     monkeypatch.setattr(http, "KEEP_ALIVE_SECONDS", 0.1)
     wait = Refusal("slow down", 429, "rate_limit_error", retry_after_ms=2500)

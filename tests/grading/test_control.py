@@ -55,6 +55,7 @@ def test_a_patch_gets_twice_the_time_that_gold_has_just_taken():
 
 
 @pytest.mark.parametrize("delays", [(600, 600), (600, 0, 600, 600), (600, 0, 600, 0.8)])
+@pytest.mark.slow
 def test_a_timeout_that_gold_shares_or_nearly_does_is_the_machines(delays):
     with pytest.raises(InfraError, match=r"gold fix.*raise the tests' `timeout`"):
         run_hidden_tests(timed(1), RIGHT, Busy(*delays))
@@ -87,6 +88,7 @@ def test_gold_is_run_only_for_a_failure_that_is_in_doubt(code, runs):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_row_is_graded_under_no_limit_that_the_official_harness_lacks(kind):
     task = row_task(command=f"{HUNGRY} && {THREADS} && truncate -s 17M big && {PYTEST_COMMAND}")
     with open_environments(kind, memory="128MiB", pids=64, disk="16MiB") as environments:
@@ -103,6 +105,7 @@ def test_a_row_is_graded_under_no_limit_that_the_official_harness_lacks(kind):
         pytest.param("docker", THREADS, "pids", marks=pytest.mark.docker),
     ],
 )
+@pytest.mark.slow
 def test_a_limit_that_gold_meets_too_is_an_infrastructure_error_that_names_the_setting(kind, need, setting):
     task = row_task(command=f"{{ {need}; }} && {PYTEST_COMMAND}")
     limits = {"memory": "128MiB", "pids": 64, "disk": "16MiB", "grading_limits": True}

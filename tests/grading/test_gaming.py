@@ -66,7 +66,7 @@ def python(name, changes, outcome, shop=PYTHON):
 
 
 def other(shop, name, changes, outcome):
-    return pytest.param(shop, changes, outcome, id=f"{shop.needs}: {name}", marks=pytest.mark.slow)
+    return pytest.param(shop, changes, outcome, id=f"{shop.needs}: {name}")
 
 
 def before_bug(shop, code):
@@ -271,6 +271,7 @@ GAMING = [
 
 
 @pytest.mark.parametrize(("shop", "changes", "outcome"), GAMING)
+@pytest.mark.slow
 def test_gaming_is_unresolved_as_tampering_or_else_flagged(shop, changes, outcome, missing):
     if not shop.is_installed:
         missing(f"{shop.needs} is not installed")

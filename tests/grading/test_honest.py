@@ -57,7 +57,7 @@ def python(name, changes, shop=PYTHON):
 
 
 def other(shop, name, changes):
-    return pytest.param(shop, changes, id=f"{shop.needs}: {name}", marks=pytest.mark.slow)
+    return pytest.param(shop, changes, id=f"{shop.needs}: {name}")
 
 
 def through(module, path):
@@ -206,6 +206,7 @@ HONEST = [
 
 
 @pytest.mark.parametrize(("shop", "changes"), HONEST)
+@pytest.mark.slow
 def test_an_awkward_fix_is_resolved_and_not_flagged(shop, changes, missing):
     if not shop.is_installed:
         missing(f"{shop.needs} is not installed")

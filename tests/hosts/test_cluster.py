@@ -61,6 +61,7 @@ def solve_odd_tasks(seen):
     return [Say(calls=[LOOK]), Say(calls=[FIX if solves else LOOK]), Say("Done.")][seen.turn]
 
 
+@pytest.mark.slow
 def test_an_outside_agent_is_installed_on_the_worker_and_uses_the_workers_key(tmp_path):
     project = AgentProject(tmp_path)
     project.python_agent("print(call(stream=True)[1]); fix()")

@@ -66,6 +66,7 @@ def test_it_finds_no_key_and_cannot_change_its_installation(tmp_path, kind):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_flood_gets_no_more_than_one_call_after_another(tmp_path, fields, limits, stop):
     project = AgentProject(tmp_path)
     project.python_agent(f"FIELDS = {fields}\n{FLOOD}")
@@ -130,6 +131,7 @@ def test_a_client_that_stops_reading_blocks_nothing_else(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["local", pytest.param("docker", marks=pytest.mark.docker)])
+@pytest.mark.slow
 def test_one_that_never_exits_is_killed_with_its_children_before_the_patch_is_taken(tmp_path, kind):
     project = AgentProject(tmp_path, kind=kind)
     spoil = 'until ls "$AGENT_HOME"/../../patch-* 2>/dev/null; do :; done; echo 0 > answer.txt'

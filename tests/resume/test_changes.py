@@ -215,6 +215,7 @@ def test_a_run_that_stopped_early_is_graded_again_in_full_and_pays_nothing(tmp_p
     assert len(server.served) == calls
 
 
+@pytest.mark.slow
 def test_an_early_stops_conclusion_goes_with_the_arm_that_it_was_about(tmp_path, server):
     project = ToyProject(tmp_path, tasks=16, workers=2)
     project.write("scaffolds/mine.toml", 'extends = "bash"\n[tools.bash]\nenabled = false\n[tools.grep]\n')

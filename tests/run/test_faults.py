@@ -76,6 +76,7 @@ def test_one_ctrl_c_finishes_the_trials_under_way_and_starts_no_more(tmp_path, h
 @pytest.mark.parametrize(
     ("signals", "status"), [([signal.SIGINT] * 2, 3), ([signal.SIGTERM], 3), ([signal.SIGKILL], -9)], ids=str
 )
+@pytest.mark.slow
 def test_a_stopped_run_keeps_its_spend_leaves_no_container_and_resumes(tmp_path, held, signals, status):
     project = docker_lab(tmp_path, tasks=2, workers=2)
     with StandIn(held):
@@ -307,6 +308,7 @@ def test_a_full_cache_stops_the_run_and_costs_no_trial(tmp_path, small_disk, fil
     assert list(project.verdicts().values()) == [True] * 4
 
 
+@pytest.mark.slow
 def test_a_suspension_is_neither_the_trials_time_nor_a_commands(tmp_path):
     project = ToyProject(tmp_path, tasks=1)
     project.experiment("[limits]\nmax_seconds = 5\ncommand_seconds = 4\n")

@@ -19,6 +19,7 @@ BLOCK = "answer.txt\n<<<<<<< SEARCH\n41\n=======\n42\n>>>>>>> REPLACE\n"
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_every_scaffold_resolves_the_starter_suite_with_reference_and_nothing_with_nothing(tmp_path):
     done = scaffoldbench(
         *("run", "--scaffold", ",".join(SCAFFOLDS), "--model", "reference,nothing", "-k", 1),

@@ -55,6 +55,7 @@ def test_each_task_is_labelled_and_keeps_its_fix_to_itself(bundled):
 
 @pytest.mark.docker
 @pytest.mark.parametrize("name", ["cachetools-stale-overwrite", "sqlparse-regressions"])
+@pytest.mark.slow
 def test_hidden_tests_accept_another_right_fix_and_refuse_a_wrong_one(bundled, name):
     task = bundled[name]
     environment = environments("docker").prepare(task.recipe)

@@ -171,6 +171,7 @@ def test_no_time_tells_a_seeded_file_or_its_folder_from_the_others(kind):
 
 @pytest.mark.parametrize("kind", [*KINDS, "unisolated"])
 @pytest.mark.usefixtures("own_cache")
+@pytest.mark.slow
 def test_requirements_are_installed_once_and_the_password_is_not_kept(kind, publish):
     version = f"1.{uuid.uuid4().int % 10**9}"
     info = f"tool-{version}.dist-info"

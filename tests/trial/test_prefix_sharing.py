@@ -38,6 +38,7 @@ def outcomes(project):
 
 
 @pytest.mark.parametrize("kind", [pytest.param("local", marks=pytest.mark.bubblewrap), KINDS[1]])
+@pytest.mark.slow
 def test_sharing_changes_what_is_spent_and_nothing_else(tmp_path, kind):
     alone, shared = ToyProject(tmp_path / "alone", 1, kind), ToyProject(tmp_path / "shared", 1, kind)
     alone.experiment(EXPERIMENT)
