@@ -145,7 +145,7 @@ def _repetition(actions: Sequence[_Action]) -> str:
 def _about_tests(actions: Sequence[_Action]) -> Iterator[tuple[str, str]]:
     tests = [action for action in actions if _is_test_run(action)]
     if not tests:
-        yield "never_ran_tests", f"none of its {plural(len(actions), 'tool call')} ran a test"
+        yield "never_ran_tests", f"in {plural(len(actions), 'tool call')}"
     elif tests[-1].run.is_error or _SUMMARY_OF_FAILURE.search(tests[-1].output):
         yield "stopped_with_failing_tests", f"its last test run, {tests[-1]}, failed"
 

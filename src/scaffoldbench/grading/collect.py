@@ -32,7 +32,7 @@ each_submodule() {
         "$1"
     done < "$own/submodules"
 }
-objects_of() { echo "$objects"; }
+objects_of() { if [[ $objects == /* ]]; then echo "$objects"; else echo "$PWD/$objects"; fi; }
 borrow() { { echo "$PWD/.git/objects"; each_submodule objects_of; } > "$GIT_DIR/objects/info/alternates"; }
 # A submodule's files count as the repository's own.
 graft() { git update-index --force-remove -- "$path"; git read-tree --prefix="$path/" "$subtree"; }
@@ -57,9 +57,10 @@ difference() { git diff-index --cached --binary --patch --ignore-submodules "$1"
 
 _LIST_IGNORE_FILES = r"""
 if [[ -f .gitmodules ]]; then
-    env -u GIT_DIR -u GIT_WORK_TREE git submodule --quiet foreach --recursive '
-        printf "%s\0" "$displaypath" "$(git rev-parse "HEAD^{tree}")" \
-            "$(cd "$(git rev-parse --git-path objects)" && pwd)"' || true
+    # The objects' path is from the top, since a sandbox without isolation has a path of its own.
+    env -u GIT_DIR -u GIT_WORK_TREE top="$(pwd -P)" git submodule --quiet foreach --recursive '
+        objects=$(cd "$(git rev-parse --git-path objects)" && pwd -P)
+        printf "%s\0" "$displaypath" "$(git rev-parse "HEAD^{tree}")" "${objects#"$top"/}"' || true
 fi > "$own/submodules"
 borrow
 git --git-dir=.git rev-parse 'HEAD^{tree}' > "$own/tree"
