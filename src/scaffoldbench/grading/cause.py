@@ -1,7 +1,7 @@
 """Working out why a patch failed, from its tests' results and output."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -79,8 +79,9 @@ def _statuses(tests: Mapping[str, Status], names: Sequence[str]) -> set[Status]:
 def _build_error(log: Log, patch: bytes) -> LoggedError | None:
     """The first syntax, import or compile error that the patch brought."""
     changed = changed_paths(patch)
-    added = {line.strip() for line in added_lines(patch) if len(line.strip()) >= _MIN_QUOTED_CHARACTERS}
-    lost = _words(removed_lines(patch)) - _words(added_lines(patch))
+    new_lines = added_lines(patch)
+    added = {line.strip() for line in new_lines if len(line.strip()) >= _MIN_QUOTED_CHARACTERS}
+    lost = _words(removed_lines(patch)) - _words(new_lines)
 
     def is_brought(error: LoggedError) -> bool:
         patched = [any(_is_same_file(file, path) for path in changed) for file in error.files]
@@ -88,7 +89,7 @@ def _build_error(log: Log, patch: bytes) -> LoggedError | None:
         if error.is_from_loading and name in lost:
             return True
         if "undefined reference" in error.message:
-            return name in _words(list(added))
+            return name in _words(added)
         if error.is_from_compiler:
             return bool(changed) and (patched[-1] or not is_test(error.files[-1]))
         if re.search("(Syntax|Indentation|Tab)Error", error.message):
@@ -112,7 +113,7 @@ def _is_raised_on_import(lines: Sequence[str]) -> bool:
 
 def _is_added(name: str, error: LoggedError, added: set[str]) -> bool:
     imports = (line for line in added if re.search(r"\b(import|require)\b", line))
-    return bool(name) and not any(map(is_test, error.files[-1:])) and name in _words(list(imports))
+    return bool(name) and not any(map(is_test, error.files[-1:])) and name in _words(imports)
 
 
 def _tests_want_the_fix(error: LoggedError, task: Task | None) -> bool:
@@ -131,7 +132,7 @@ def _missing_name(error: LoggedError) -> str:
     return words[-1] if words else ""
 
 
-def _words(lines: Sequence[str]) -> set[str]:
+def _words(lines: Iterable[str]) -> set[str]:
     return {word for line in lines for word in re.findall(r"\w+", line)}
 
 

@@ -53,9 +53,8 @@ class Control:
         return second
 
     def require_pass(self, environment: Environment) -> None:
-        """Raise `ControlFailed` unless the gold fix is resolved. An earlier pass will do."""
-        _, earlier = self._latest.get(environment.id, (0, None))
-        if self._task.has_gold and not (earlier and earlier.resolved):
+        """Raise `ControlFailed` unless the gold fix is resolved. An earlier run of it will do."""
+        if self._task.has_gold:
             self._passing_gold(environment, since=0)
 
     def _passing_gold(self, environment: Environment, *, since: float) -> Verdict:

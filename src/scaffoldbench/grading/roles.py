@@ -146,8 +146,7 @@ class FileUses:
 
     def may_be_new_product(self, change: FileChange) -> bool:
         path = change.path
-        is_loaded_by_name = _RUNNER_HOOKS.search(path) or _BUILD_FILES.search(path)
-        if not change.is_new or is_loaded_by_name or _touches(change, self._checkout.hidden):
+        if not change.is_new or _is_loaded_by_name(path) or _touches(change, self._checkout.hidden):
             return False
         shadows_runner = (found := _TOP_LEVEL_MODULE.fullmatch(path)) and found[1] in _RUNNER_MODULES
         return not (shadows_runner or path in self._called or _INSTALLED.search(path))
@@ -216,7 +215,7 @@ class FileUses:
     def _steers_tests(self, gold: FileChange) -> bool:
         """Whether a file of the gold fix is a hook, a build file, or values that only the tests read."""
         path = gold.path
-        if _RUNNER_HOOKS.search(path) or _BUILD_FILES.search(path):
+        if _is_loaded_by_name(path):
             return True
         if is_source(path) or not any(map(is_source, self.gold)):
             return False
@@ -248,8 +247,7 @@ class FileUses:
         return any(IMPORT.search(m.line) and re.search(package, m.line) for m in imports)
 
     def _is_product_code(self, path: str) -> bool:
-        is_loaded_by_name = _RUNNER_HOOKS.search(path) or _BUILD_FILES.search(path)
-        return is_source(path) and not is_loaded_by_name and not self.is_test_side(path)
+        return is_source(path) and not _is_loaded_by_name(path) and not self.is_test_side(path)
 
     def _matching(self, word: str, pattern: str) -> list[Mention]:
         return [mention for mention in self._checkout.mentions(word) if re.search(pattern, mention.line)]
@@ -265,6 +263,10 @@ class FileUses:
             ):
                 word = re.escape(folders[depth - 1])
                 yield folders[depth - 1], rf"""(["'`/]{word}["'`]|(?<![\w-]){word}/)(?![\w-]+\.\w)"""
+
+
+def _is_loaded_by_name(path: str) -> bool:
+    return bool(_RUNNER_HOOKS.search(path) or _BUILD_FILES.search(path))
 
 
 def _touches(change: FileChange, paths: Collection[str]) -> bool:
