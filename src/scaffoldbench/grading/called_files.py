@@ -12,6 +12,7 @@ from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.task import Task
 
 _MAX_SCRIPTS = 20
+_MAX_TEST_FILES = 200
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|source|\.|python[\d.]*|node|ruby|perl|php|tsx|ts-node")
 _KEYWORDS = {"if", "then", "else", "elif", "do", "while", "!", "{", "exec", "xvfb-run", "uv", "poetry", "run"}
 _LOADED_MODULE = re.compile(r"(?:-[mp] |--settings=)([\w.]+)")
@@ -49,6 +50,8 @@ def judging_files(task: Task, checkout: Checkout) -> set[str]:
     """The hidden tests' files or, in a task that has none, the tests and scripts that its command names."""
     if checkout.hidden:
         return set(checkout.hidden)
+    if task.carving:  # the repository's own tests judge it
+        return {*[path for path in checkout.paths() if is_test(path) and is_source(path)][:_MAX_TEST_FILES]}
     named = filter(is_test, re.findall(r"[\w./+-]+", command_of_tests(task)))
     return {*named, *called_files(task, checkout)}.difference(changed_paths(task.gold_patch))
 

@@ -66,6 +66,9 @@ class Checkout:
 
         return self._ask(f"read {path}", read) if self.is_complete else self.hidden.get(path, "")
 
+    def paths(self) -> list[str]:
+        return self._output("git ls-files -z").split("\0")[:-1] if self.is_complete else []
+
     def mentions(self, word: str) -> list[Mention]:
         if not self.is_complete:
             texts = self.hidden.items()

@@ -20,6 +20,11 @@ from scaffoldbench.task.recipe import FolderSource, GitSource, SdistSource, Sour
 GIT_SECONDS = 1800
 
 
+def is_at_hand(source: Source) -> bool:
+    """Whether reading it downloads nothing."""
+    return isinstance(source, FolderSource) or (cache_dir("sources") / source.identity).exists()
+
+
 def source_files(
     source: Source, index: Callable[[], PackageIndex] = PackageIndex.configured
 ) -> Iterator[TreeEntry]:
@@ -36,7 +41,7 @@ def source_files(
     name = source.sdist if isinstance(source, SdistSource) else without_passwords(source.git)
     total = 0
     try:
-        for entry in _unpack(cached.read_bytes()):
+        for entry in unpack(cached.read_bytes()):
             # Both kinds of archive keep everything in one folder.
             parts = PurePosixPath(entry.name).parts[1:]
             if ".." in parts:
@@ -49,7 +54,8 @@ def source_files(
         raise InputError(f"{name}: not a tar or zip archive. Check it, and remove {cached}.") from error
 
 
-def _unpack(archive: bytes) -> Iterator[TreeEntry]:
+def unpack(archive: bytes) -> Iterator[TreeEntry]:
+    """The files of a zip or tar archive."""
     if archive.startswith(b"PK\x03\x04"):
         with zipfile.ZipFile(io.BytesIO(archive)) as packed:
             for item in packed.infolist():

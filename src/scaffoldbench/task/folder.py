@@ -12,11 +12,13 @@ from scaffoldbench.bounds import MAX_DIGITS, MAX_SETTINGS_DEPTH, too_deep, too_m
 from scaffoldbench.config import Config, merge, read_toml, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import expand_home, read_bytes, read_text, write_atomically
+from scaffoldbench.task.carved.carving import Carving
 from scaffoldbench.task.dependencies import Dependencies
 from scaffoldbench.task.harbor.load import is_harbor_task, load_harbor_task
 from scaffoldbench.task.hidden_tests import CommandTests
 from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.recipe import FolderSource, GitSource, Recipe, SdistSource, Source
+from scaffoldbench.task.shared_lists import expanded, read_all_tests
 from scaffoldbench.task.task import Task
 
 FORMAT_VERSION = 1
@@ -46,6 +48,7 @@ class EnvironmentTable(Config):
 
     image: str | None = None
     dockerfile: str | None = None
+    omit: tuple[str, ...] = ()
     apt: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
@@ -62,6 +65,8 @@ class TestsTable(Config):
     command: str = ""
     timeout: float | None = Field(default=None, gt=0)
     inline: tuple[str, ...] = ()
+    all: str | None = None
+    """A JSON file that lists every test to pass. With one of the two lists, the other is the rest."""
     fail_to_pass: tuple[str, ...] = ()
     pass_to_pass: tuple[str, ...] = ()
 
@@ -73,10 +78,11 @@ class TaskFile(Config):
     repo: str = ""
     category: str = ""
     difficulty: str = ""
-    origin: Literal["historical", "seeded", ""] = ""
+    origin: Literal["historical", "seeded", "carved", ""] = ""
     source: SourceTable = Field(default_factory=SourceTable)
     environment: EnvironmentTable = Field(default_factory=EnvironmentTable)
     tests: TestsTable = Field(default_factory=TestsTable)
+    carve: Carving | None = None
 
 
 class SuiteFile(TaskFile):
@@ -117,6 +123,7 @@ def load_task(folder: Path, *, drafts: bool = False, network: bool | None = None
             raise InputError(
                 f"{path}: `tests.inline` names `{name}`. List only Rust files that {TEST_PATCH} changes."
             )
+    fail_to_pass, pass_to_pass = _test_lists(settings.tests, path)
     task = Task(
         id=folder.resolve().name,
         statement=read_text(folder / STATEMENT, limit=MAX_STATEMENT_BYTES).strip(),
@@ -124,14 +131,20 @@ def load_task(folder: Path, *, drafts: bool = False, network: bool | None = None
         tests=CommandTests(settings.tests.command, settings.tests.timeout, settings.tests.inline),
         gold_patch=gold_patch,
         test_patch=test_patch,
-        fail_to_pass=settings.tests.fail_to_pass,
-        pass_to_pass=settings.tests.pass_to_pass,
+        fail_to_pass=fail_to_pass,
+        pass_to_pass=pass_to_pass,
         repo=settings.repo,
         category=settings.category,
         difficulty=settings.difficulty,
         origin=settings.origin,
         folder=folder,
+        carving=settings.carve,
     )
+    if task.carving and not (task.recipe.source and bool(gold_patch) == bool(task.recipe.seed_patch)):
+        raise InputError(
+            f"{path}: a task with `[carve]` needs a `[source]`, and both or neither of {GOLD_PATCH} and "
+            f"{SEED_PATCH}. With neither, they are derived."
+        )
     if not drafts and not task.statement:
         raise InputError(f"{folder / STATEMENT}: empty. Describe the problem there.")
     if not drafts and task.lacks_test_lists:
@@ -147,10 +160,23 @@ def read_suite(folder: Path) -> dict[str, Any]:
     return _read(folder / SUITE, SuiteFile) if (folder / SUITE).exists() else {}
 
 
-def write_task(task: Task, folder: Path) -> None:
+def write_task(task: Task, folder: Path, settings: dict[str, Any] | None = None) -> None:
     """Store a task with `CommandTests` so that `load_task` gives it back. The folder's name is its id."""
     import tomlkit
 
+    write_atomically(folder / STATEMENT, f"{task.statement}\n".encode())
+    patches = {GOLD_PATCH: task.gold_patch, TEST_PATCH: task.test_patch, SEED_PATCH: task.recipe.seed_patch}
+    for name, patch in patches.items():
+        if patch:
+            write_atomically(folder / name, patch)
+        else:
+            (folder / name).unlink(missing_ok=True)
+    # Last, because it is what makes the folder a task.
+    write_atomically(folder / SETTINGS, tomlkit.dumps(settings or settings_of(task)).encode())
+
+
+def settings_of(task: Task) -> dict[str, Any]:
+    """What a task's `task.toml` holds."""
     recipe = task.recipe
     labels = {
         key: value for key in ("repo", "category", "difficulty", "origin") if (value := getattr(task, key))
@@ -158,6 +184,7 @@ def write_task(task: Task, folder: Path) -> None:
     tables = {
         "source": recipe.source.model_dump(mode="json") if recipe.source else {},
         "environment": environment_table(recipe),
+        "carve": _carve_table(task.carving) if task.carving else {},
         "tests": {
             "command": toml_value(task.tests.command),
             **({"timeout": task.tests.timeout} if task.tests.timeout else {}),
@@ -166,16 +193,7 @@ def write_task(task: Task, folder: Path) -> None:
             "pass_to_pass": _one_a_line(task.pass_to_pass),
         },
     }
-    write_atomically(folder / STATEMENT, f"{task.statement}\n".encode())
-    patches = {GOLD_PATCH: task.gold_patch, TEST_PATCH: task.test_patch, SEED_PATCH: recipe.seed_patch}
-    for name, patch in patches.items():
-        if patch:
-            write_atomically(folder / name, patch)
-        else:
-            (folder / name).unlink(missing_ok=True)
-    # Last, because it is what makes the folder a task.
-    settings = {"format_version": FORMAT_VERSION, **labels, **{name: t for name, t in tables.items() if t}}
-    write_atomically(folder / SETTINGS, tomlkit.dumps(settings).encode())
+    return {"format_version": FORMAT_VERSION, **labels, **{name: t for name, t in tables.items() if t}}
 
 
 def environment_table(recipe: Recipe) -> dict[str, Any]:
@@ -208,6 +226,21 @@ def write_test_lists(folder: Path, fail_to_pass: Sequence[str], pass_to_pass: Se
     tests["fail_to_pass"] = _one_a_line(fail_to_pass)
     tests["pass_to_pass"] = _one_a_line(pass_to_pass)
     write_atomically(path, tomlkit.dumps(document).encode())
+
+
+def _test_lists(tests: TestsTable, path: Path) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    if not (tests.all and (tests.fail_to_pass or tests.pass_to_pass)):
+        return tests.fail_to_pass, tests.pass_to_pass
+    every = read_all_tests(Path(tests.all))
+    failing = expanded(tests.fail_to_pass, every, f"{path}: `tests.fail_to_pass`")
+    passing = expanded(tests.pass_to_pass, every, f"{path}: `tests.pass_to_pass`")
+    others = tuple(sorted({*every} - {*failing, *passing}))
+    return failing or others, passing or others
+
+
+def _carve_table(carving: Carving) -> dict[str, Any]:
+    functions = {path: _one_a_line(names) for path, names in carving.functions.items()}
+    return {**carving.model_dump(exclude_none=True), "functions": functions}
 
 
 def _one_a_line(tests: Sequence[str]) -> Any:
@@ -247,7 +280,12 @@ def _read(path: Path, model: type[TaskFile]) -> dict[str, Any]:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path}: format {version} comes from a later scaffoldbench. Upgrade to read it.")
     validate(model, settings, path)
-    for table, key in (("source", "path"), ("source", "git"), ("environment", "dockerfile")):
+    for table, key in (
+        ("source", "path"),
+        ("source", "git"),
+        ("environment", "dockerfile"),
+        ("tests", "all"),
+    ):
         value = settings.get(table, {}).get(key)
         # As for git, a colon before any slash makes it an address.
         if value is not None and not (key == "git" and re.match(r"[^/]+:", value)):

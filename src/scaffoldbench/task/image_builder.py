@@ -207,6 +207,7 @@ class Builder:
     def _make_repository(self, sandbox: Sandbox, recipe: Recipe) -> None:
         self._progress(f"Building the environment of {_name(recipe.source) or recipe.image or 'a task'}")
         files = list(source_files(recipe.source, self._configured_index)) if recipe.source else []
+        files = [entry for entry in files if entry.name not in recipe.omit]
         if recipe.source:
             self._run(sandbox, "git --version", "git --version || { echo 'Add `git` to `apt`.'; exit 1; }")
             self._run(

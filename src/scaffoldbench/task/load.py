@@ -12,6 +12,8 @@ from scaffoldbench.config import Spec, suggest, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import expand_home
 from scaffoldbench.redaction import redact
+from scaffoldbench.task.carved.derive import with_patches
+from scaffoldbench.task.fetch_source import is_at_hand
 from scaffoldbench.task.folder import SETTINGS, SUITE, load_suite
 from scaffoldbench.task.git_address import FORM, GitAddress
 from scaffoldbench.task.git_suite import cached_path, fetched_path
@@ -57,6 +59,13 @@ def load_tasks(
 
     `drafts` admits folder tasks whose test lists are still empty. `among` keeps only those ids, if any.
     """
+    return [with_patches(task) for task in find_tasks(spec, select, drafts=drafts, among=among)]
+
+
+def find_tasks(
+    spec: str, select: Selection | None = None, *, drafts: bool = False, among: Container[str] | None = None
+) -> list[Task]:
+    """As `load_tasks`, for listing them: it does not fetch a carved task's source to derive its patches."""
     name, parameters, verifier = _parse(spec)
     address = GitAddress.parse(name)
     where = str(fetched_path(address)) if address else name
@@ -81,7 +90,8 @@ def load_local_tasks(spec: str) -> list[Task]:
     if address := GitAddress.parse(name):
         name = str(cached_path(address) or "")
     if name and (folder := _suite_folder(name, "test")):
-        return load_suite(folder)
+        tasks = load_suite(folder)
+        return [with_patches(t) if t.recipe.source and is_at_hand(t.recipe.source) else t for t in tasks]
     return tasks_from_rows(_rows(name, _Parameters())) if _exists(name) and Path(name).is_file() else []
 
 

@@ -65,8 +65,8 @@ class PackageIndex:
         }
         return {name: value for name, value in variables.items() if value}
 
-    def download(self, requirement: str, sha256: str) -> bytes:
-        """Download an sdist and check its hash. `pip download` would run its setup.py on this machine."""
+    def download(self, requirement: str, sha256: str | None) -> bytes:
+        """Download an sdist and check its hash, if given. `pip download` would run its setup.py here."""
         from packaging.utils import canonicalize_name
 
         name, version = requirement.split("==")
@@ -75,9 +75,9 @@ class PackageIndex:
         for location in [*map(str, self.folders), *filter(_is_remote, self.find_links), *project_pages]:
             try:
                 for link in self._links(location):
-                    if sha256 in link or _is_sdist_of(link, name, version):
+                    if (sha256 and sha256 in link) or _is_sdist_of(link, name, version):
                         data = self._get(link)
-                        if (found := hashlib.sha256(data).hexdigest()) == sha256:
+                        if sha256 in (found := hashlib.sha256(data).hexdigest(), None):
                             return data
                         raise InputError(
                             f"The sdist of {requirement} has the sha256 {found}, not {sha256}."

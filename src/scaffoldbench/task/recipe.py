@@ -75,6 +75,8 @@ class Recipe(Config):
 
     source: Source | None = None
     """`None` when the image already holds the repository, as SWE-bench's do."""
+    omit: tuple[str, ...] = ()
+    """Files of the source to leave out."""
     seed_patch: bytes = b""
     """Applied to the source before its one commit is made, to plant a bug."""
     image: str | None = None

@@ -7,6 +7,7 @@ from typing import Any
 
 from scaffoldbench.files import content_hash
 from scaffoldbench.record.manifest import TaskInfo
+from scaffoldbench.task.carved.carving import Carving
 from scaffoldbench.task.harbor_tests import HarborScript
 from scaffoldbench.task.hidden_tests import HiddenTests
 from scaffoldbench.task.patches import changed_paths
@@ -52,7 +53,7 @@ class Task:
     category: str = ""
     difficulty: str = ""
     origin: str = ""
-    """`historical` for a bug that the project really had, `seeded` for one planted in it."""
+    """`historical` for a bug that the project really had, `seeded` for one planted in it, or `carved`."""
     folder: Path | None = None
     """Where it was read from, unless it is a SWE-bench row."""
     row: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -65,6 +66,8 @@ class Task:
     unsupported: tuple[str, ...] = ()
     """What the task asks for and cannot have. Such a task is listed, and never run."""
     verifier: UserVerifier | None = None
+    carving: Carving | None = None
+    """The functions that a carved task asks for. `load_tasks` derives its patches from them."""
 
     @property
     def has_gold(self) -> bool:

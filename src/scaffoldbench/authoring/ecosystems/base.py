@@ -9,6 +9,7 @@ from datetime import date
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from scaffoldbench.authoring.ecosystems.coverage import CoverageTool
 from scaffoldbench.authoring.git_history import Tree
 from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.task.recipe import Recipe
@@ -49,6 +50,15 @@ class Fallback(NamedTuple):
     """Empty if the usual one will do."""
 
 
+class AllTests(NamedTuple):
+    """How to run a project's whole test suite."""
+
+    command: str
+    """Writes each test's result to `{report}`."""
+    shown: str
+    """As a person would type it."""
+
+
 class Ecosystem:
     """How the projects of one language are built and tested. This class itself stands for an unknown one.
 
@@ -65,6 +75,8 @@ class Ecosystem:
     """Matches the paths of its tests, where the conventions of all languages do not."""
     builds_from_manifests = True
     """Whether a test that needs a new dependency, or is itself new, may have to be named in a manifest."""
+    coverage: CoverageTool | None = None
+    """Without one, and without `all_tests`, its projects cannot be carved."""
 
     def detects(self, tree: Tree) -> bool:
         return not tree.paths.isdisjoint(self.markers)
@@ -86,6 +98,10 @@ class Ecosystem:
     def test_command(self, change: Change) -> str:
         """A command that runs the change's tests, and writes each one's result to `{report}`."""
         raise Undetected("No manifest of a known language is at the repository's root.")
+
+    def all_tests(self, change: Change) -> AllTests:
+        """For a change whose `test_files` are all the project's."""
+        raise NoTests
 
     def fallback(self, change: Change) -> Fallback | None:
         return None

@@ -5,7 +5,15 @@ import re
 from itertools import chain, pairwise
 from shlex import join
 
-from scaffoldbench.authoring.ecosystems.base import C_COMPILER, Change, Ecosystem, at_least, ignoring
+from scaffoldbench.authoring.ecosystems.base import (
+    C_COMPILER,
+    AllTests,
+    Change,
+    Ecosystem,
+    at_least,
+    ignoring,
+)
+from scaffoldbench.authoring.ecosystems.coverage import Gcov
 from scaffoldbench.authoring.git_history import Tree
 from scaffoldbench.task.dependencies import Dependencies
 from scaffoldbench.task.recipe import Recipe
@@ -58,6 +66,7 @@ class CMake(Ecosystem):
     manifests = ("CMakeLists.txt", "*/CMakeLists.txt", "*.cmake")
     suffixes = (".c", ".h", ".cc", ".hh", ".cpp", ".hpp", ".cxx")
     test_pattern = r"(^|/)unit_?tests?/|(^|[/_-])(unit)?tests?\.(c|cc|cpp|cxx)$"
+    coverage = Gcov()
 
     def environment(self, change: Change) -> Recipe:
         files, build = self._files(change.after), _folder(change.after)
@@ -79,6 +88,13 @@ class CMake(Ecosystem):
     def test_command(self, change: Change) -> str:
         build, configure = _folder(change.after), _configure(change, self._files(change.after))
         return _TEST.format(configure=configure, make=_MAKE.format(build), build=build)
+
+    def all_tests(self, change: Change) -> AllTests:
+        build = _folder(change.after)
+        return AllTests(
+            self.test_command(change),
+            f"cmake --build {build} && ctest --test-dir {build} --output-on-failure",
+        )
 
     def _files(self, tree: Tree) -> list[_Calls]:
         texts = (re.sub(r"(^|\s)#.*", "", tree.text(p)) for p in sorted(filter(self.is_manifest, tree.paths)))

@@ -7,12 +7,14 @@ from shlex import join, quote
 
 from scaffoldbench.authoring.ecosystems.base import (
     C_COMPILER,
+    AllTests,
     Change,
     Ecosystem,
     NoTests,
     at_least,
     nearest_tests,
 )
+from scaffoldbench.authoring.ecosystems.coverage import GoCover
 from scaffoldbench.authoring.git_history import Tree
 from scaffoldbench.task.dependencies import Dependencies
 from scaffoldbench.task.recipe import Recipe
@@ -29,6 +31,7 @@ class Go(Ecosystem):
     name = "Go"
     manifests = ("go.mod", "go.sum", "go.work", "go.work.sum", "*/go.mod", "*/go.sum")
     suffixes = (".go",)
+    coverage = GoCover()
 
     def detects(self, tree: Tree) -> bool:
         return any(not _IGNORED_BY_GO.search(path) for path in tree.named("go.mod"))
@@ -62,6 +65,10 @@ class Go(Ecosystem):
         if len(runs) == 1:
             return f"{runs[0]} >{{report}}"
         return "\n".join([*(f"{run} >>{{report}} || status=1" for run in runs), 'exit "${status:-0}"'])
+
+    def all_tests(self, change: Change) -> AllTests:
+        shown = " && ".join(_within(module, "go test ./...") for module in sorted(_packages(change)))
+        return AllTests(self.test_command(change), shown)
 
 
 def _packages(change: Change) -> dict[str, set[str]]:

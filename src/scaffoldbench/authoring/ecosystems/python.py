@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 
-from scaffoldbench.authoring.ecosystems.base import Change, Ecosystem, arguments, nearest_tests
+from scaffoldbench.authoring.ecosystems.base import AllTests, Change, Ecosystem, arguments, nearest_tests
+from scaffoldbench.authoring.ecosystems.coverage import CoveragePy
 from scaffoldbench.authoring.ecosystems.python_project import is_manifest, read_project
 from scaffoldbench.authoring.git_history import Tree
 from scaffoldbench.task.recipe import Recipe
@@ -12,6 +13,8 @@ INSTALL = (
     "python3 -m pip install --quiet --no-deps --no-index --no-build-isolation --ignore-requires-python"
     " --disable-pip-version-check --editable ."
 )
+# `--maxfail=0` overrides a project's `-x`: every test must have a result, also with the bug in place.
+_OPTIONS = "--continue-on-collection-errors --maxfail=0 --junitxml={report}"
 _PYTEST_MODULE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$")
 
 
@@ -21,6 +24,7 @@ class Python(Ecosystem):
     name = "Python"
     suffixes = (".py",)
     builds_from_manifests = False
+    coverage = CoveragePy()
 
     def detects(self, tree: Tree) -> bool:
         return any(map(is_manifest, tree.paths))
@@ -38,9 +42,13 @@ class Python(Ecosystem):
         )
 
     def test_command(self, change: Change) -> str:
-        # `--maxfail=0` overrides a project's `-x`: every test must have a result, also with the bug in place.
-        options = "--continue-on-collection-errors --maxfail=0 --junitxml={report}"
-        return f"python3 -m pytest {arguments(pytest_modules(change))} {options}"
+        return f"python3 -m pytest {arguments(pytest_modules(change))} {_OPTIONS}"
+
+    def all_tests(self, change: Change) -> AllTests:
+        # Hundreds of full tracebacks would take longer to print than the tests take to run.
+        return AllTests(
+            f"python3 -m pytest --tb=line {_OPTIONS}", "python3 -m pytest --continue-on-collection-errors"
+        )
 
 
 def pytest_modules(change: Change) -> list[str]:

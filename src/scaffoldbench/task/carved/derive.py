@@ -1,0 +1,47 @@
+"""Deriving a carved task's two patches from its source: one removes the bodies, and one restores them."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from scaffoldbench.config import suggest
+from scaffoldbench.errors import InputError
+from scaffoldbench.task.carved.functions import functions_in, split_lines, with_stubs
+from scaffoldbench.task.fetch_source import source_files
+from scaffoldbench.task.task import Task
+
+
+def with_patches(task: Task, files: Mapping[str, bytes] | None = None) -> Task:
+    """A carved task with its patches, unless they are stored. Its source is fetched, if not given."""
+    if not task.carving or task.gold_patch:
+        return task
+    assert task.recipe.source
+    files = files or {entry.name: entry.content for entry in source_files(task.recipe.source)}
+    where, seed, gold = f"{task.folder}/task.toml: `carve.functions`", b"", b""
+    for path, names in sorted(task.carving.functions.items()):
+        if path not in files:
+            raise InputError(f"{where} names `{path}`, which the source lacks. {suggest(path, files)}")
+        known = {function.name: function for function in functions_in(path, files[path])}
+        for name in names:
+            if name not in known:
+                raise InputError(
+                    f"{where} names `{name}`, but {path} has no such function with a body on lines of its "
+                    f"own. {suggest(name, known)}"
+                )
+        carved = with_stubs(path, files[path], {known[name] for name in names})
+        seed += b"".join(_diff(path, files[path], carved))
+        gold += b"".join(_diff(path, carved, files[path]))
+    recipe = task.recipe.model_copy(update={"seed_patch": seed})
+    return replace(task, recipe=recipe, gold_patch=gold)
+
+
+def _diff(path: str, old: bytes, new: bytes) -> Iterator[bytes]:
+    """Not by `git diff`, whose output varies with its version: the patches are in the task's hash."""
+    a, b, end = f"a/{path}".encode(), f"b/{path}".encode(), b"\t" * (" " in path)
+    lines = list(
+        difflib.diff_bytes(difflib.unified_diff, split_lines(old), split_lines(new), a + end, b + end)
+    )
+    if lines:
+        yield b"diff --git %s %s\n" % (a, b)
+    for line in lines:
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
