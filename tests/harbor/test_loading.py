@@ -123,6 +123,13 @@ def test_who_has_the_network(tmp_path, settings, option, agent, verifier):
     assert (loaded.network, loaded.tests.steps[0].verification.online) == (agent, verifier)
 
 
+def test_a_run_warns_if_harbor_would_give_the_network_at_any_step(tmp_path):
+    steps = '[[steps]]\nname = "one"\nagent.network_mode = "no-network"\n[[steps]]\nname = "two"\n'
+    folder = write_task(tmp_path / "t", FEATURES["steps"] | {"task.toml": steps}, "base")
+    done = scaffoldbench("run", "--tasks", folder, "--model", "nothing", "--dry-run")
+    assert "in Harbor, the agent has the network at 1 task" in done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     ("name", "file", "runs_again"),
     [

@@ -2,8 +2,9 @@
 
 import os
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support.loopback import LoopbackServer
 
 
 def git(folder, *arguments):
@@ -23,7 +24,7 @@ def commit_all(folder):
     return git(folder, "rev-parse", "HEAD")
 
 
-class GitServer:
+class GitServer(LoopbackServer):
     """Serves the repositories in a folder through `git http-backend`."""
 
     def __init__(self, root):
@@ -32,16 +33,7 @@ class GitServer:
         self.down = False
         self.old_protocol = False
         self.before_pack = lambda: None
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(_handler(self))
 
     @property
     def packs(self):

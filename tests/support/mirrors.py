@@ -5,16 +5,17 @@ import hashlib
 import io
 import json
 import tarfile
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import unquote
+
+from tests.support.loopback import LoopbackServer
 
 DEBIAN_MAVEN = Path("/usr/share/maven-repo")
 
 
-class Mirror:
+class Mirror(LoopbackServer):
     """Serves `files`, by their paths, and then those of a folder. A context manager."""
 
     def __init__(self, folder=None):
@@ -38,16 +39,7 @@ class Mirror:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(Handler)
 
     @property
     def variables(self):

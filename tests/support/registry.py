@@ -7,21 +7,21 @@ import json
 import re
 import shutil
 import subprocess
-import threading
 import time
 import uuid
 from functools import cache
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import docker
 
 from scaffoldbench.task.file_tree import TreeEntry, pack
+from tests.support.loopback import LoopbackServer
 
 _TYPE = "application/vnd.docker."
 
 
-class Registry:
+class Registry(LoopbackServer):
     """On leaving, the images that were published are removed from the engine."""
 
     def __init__(self):
@@ -33,16 +33,10 @@ class Registry:
         self.requests = []
         self._served = {}
         self._names = []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
-        self.host = f"127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        return self
+        super().__init__(_handler(self))
 
     def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__()
         with contextlib.closing(docker.from_env()) as client:
             for name in self._names:
                 with contextlib.suppress(docker.errors.NotFound):

@@ -60,7 +60,8 @@ def _on_harbor_tasks(plan: Plan) -> Iterator[str]:
     seconds = {arm.limits_for(task).max_seconds for task in tasks for arm in plan.arms[:1]}
     if seconds - {plan.experiment.limits.max_seconds}:
         yield f"          Harbor tasks have their own time limits, of up to {max(seconds):g} s."
-    if offline := sum(isinstance(task.tests, HarborTests) and task.tests.could_be_online for task in tasks):
+    harbor = (task.tests for task in tasks if isinstance(task.tests, HarborTests))
+    if offline := sum(any(tests.could_be_online) for tests in harbor):
         yield (
             f"Warning:  in Harbor, the agent has the network at {plural(offline, 'task')}. Here it has none, "
             "unless `:network=true` follows the suite's name."

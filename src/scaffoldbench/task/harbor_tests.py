@@ -115,8 +115,8 @@ class HarborTests(HiddenTests):
     """What else the agent meets, beyond the task's statement and recipe."""
     grading_extras: object = None
     """What else decides the verdict, beyond the last script."""
-    could_be_online: bool = False
-    """Whether Harbor would give the agent the network, and the user has not said if we should."""
+    could_be_online: tuple[bool, ...] = (False,)
+    """For each step, whether Harbor would give the agent the network and the user has not chosen."""
     timeout: float = 600
     command: str = TEST_SCRIPT
 

@@ -107,7 +107,7 @@ class TrialContext:
         agent, verifier = self.agent, self.prepared.verifier
         if isinstance(agent, ScaffoldAgent):
             agent = replace(agent, outer_features=features)
-        if isinstance(verifier, HarborVerifier) and verifier.has_steps:
+        if isinstance(verifier, HarborVerifier) and verifier.tests.has_steps:
             return StepByStep(agent, verifier, self.prepared.host)
         return agent
 

@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from scaffoldbench import clock
-from scaffoldbench.errors import InfraError
 from scaffoldbench.files import read_text
 from scaffoldbench.grading.apply import NOT_APPLIED, apply_patch
 from scaffoldbench.grading.cause import explained
@@ -65,8 +64,7 @@ class Judge:
             if work.artifacts:
                 restore_artifacts(verifier, work.artifacts)
             if self.verification.applies_patch:
-                if not (repository := in_repository(verifier.sandbox)):
-                    raise InfraError("The task is graded by its patch, but its image has no git repository.")
+                repository = in_repository(verifier.sandbox)
                 if not (applied := apply_patch(repository, work.patch or b"")).ok:
                     return Verdict(False, None, NOT_APPLIED, {}, applied.output, cause=Cause.PATCH_REJECTED)
             verifier.empty(VERIFIER_LOGS)

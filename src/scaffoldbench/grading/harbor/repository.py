@@ -29,10 +29,11 @@ class _InFolder(SandboxWrapper):
         return self.inner.run(script, timeout=timeout, max_output=max_output)
 
 
-def in_repository(sandbox: Sandbox) -> Sandbox | None:
-    """The sandbox with its commands running in the repository, if it has one."""
-    found = sandbox.run(_FIND, timeout=SETUP_SECONDS)
-    return _InFolder(sandbox, found.text) if found.ok else None
+def in_repository(sandbox: Sandbox) -> Sandbox:
+    """The sandbox with its commands running in the repository."""
+    if not (found := sandbox.run(_FIND, timeout=SETUP_SECONDS)).ok:
+        raise InfraError("The task is graded by its patch, but its image has no git repository.")
+    return _InFolder(sandbox, found.text)
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,9 @@ class Repository:
 
     @classmethod
     def find(cls, sandbox: Sandbox, environment: Environment, *, required: bool) -> Self | None:
-        inside = in_repository(sandbox)
+        """The start is recorded in each sandbox, since an entry point or a step's setup may change it."""
         try:
-            if inside is None:
-                raise InfraError("The task is graded by its patch, but its image has no git repository.")
+            inside = in_repository(sandbox)
             return cls(inside, record_start(inside), environment)
         except InfraError:
             if required:

@@ -29,27 +29,23 @@ class HarborVerifier(BaseVerifier):
     def __init__(self, task: Task, tests: HarborTests, *, network: bool) -> None:
         super().__init__(task)
         assert tests.steps, "an unsupported task is refused when it is loaded"
-        self._tests = tests
+        self.tests = tests
         self._network = network
         self._last = self._judge(tests.steps[-1])
         self.control = Control(task, self._gold_as_control)
 
-    @property
-    def has_steps(self) -> bool:
-        return self._tests.has_steps
-
     def start(self, environment: Environment) -> AgentSandbox:
-        return AgentSandbox.start(self._tests, cast(ProjectEnvironment, environment))
+        return AgentSandbox.start(self.tests, cast(ProjectEnvironment, environment))
 
     def next_step(self, sandbox: AgentSandbox) -> bool:
         """Judge the step that the agent has finished. Returns whether another has begun."""
         step, verdicts = sandbox.step, sandbox.progress.verdicts
         verdicts.append(verdict := self._judge_step(sandbox))
         is_enough = all(verdict.rewards.get(name, -math.inf) >= x for name, x in step.min_rewards.items())
-        if step is self._tests.steps[-1] or not (verdict.rewards and is_enough):
+        if step is self.tests.steps[-1] or not (verdict.rewards and is_enough):
             return False
         try:
-            sandbox.begin(self._tests.steps[len(verdicts)])
+            sandbox.begin(self.tests.steps[len(verdicts)])
         except (NotReady, OSError, SandboxBroken) as error:
             verdicts.append(no_reward(error))
             return False
@@ -57,12 +53,12 @@ class HarborVerifier(BaseVerifier):
 
     def collect(self, sandbox: Sandbox) -> Submission:
         assert isinstance(sandbox, AgentSandbox)
-        if not self._tests.judges_sandbox:
+        if not self.tests.judges_sandbox:
             return sandbox.take_work()
-        if not self._tests.has_steps:
+        if not self.tests.has_steps:
             verdict = self._confirmed_in_place(sandbox)
             return replace(sandbox.progress.work, verdict=verdict)
-        verdict = of_all_steps(self._tests, sandbox.progress.verdicts)
+        verdict = of_all_steps(self.tests, sandbox.progress.verdicts)
         # The steps cannot be judged again, so this only asks that the known solution pass here.
         verdict = self.control.confirmed(verdict, lambda _: verdict, sandbox.environment)
         return replace(sandbox.progress.work, verdict=verdict)
@@ -72,7 +68,7 @@ class HarborVerifier(BaseVerifier):
             return submission.verdict
         verification = self._last.verification
         lacks_artifacts = submission.patch and submission.artifacts is None and not verification.applies_patch
-        if self._tests.judges_sandbox or lacks_artifacts:
+        if self.tests.judges_sandbox or lacks_artifacts:
             raise SubmissionLost(f"{self.task.id}: its verifier needs more than this trial's stored patch.")
 
         def judge(seconds: float) -> Verdict:
@@ -92,7 +88,7 @@ class HarborVerifier(BaseVerifier):
         return self._control_run(environment, solve=False)
 
     def can_prove_tests_ran(self, environment: Environment) -> bool:
-        if self._tests.has_steps or not self._tests.judges_sandbox:  # no mutant is tried on these
+        if self.tests.has_steps or not self.tests.judges_sandbox:  # no mutant is tried on these
             return True
         return any(self.mutation.failed_by_gold(self._last.mutants(), partial(self._mutated, environment)))
 
@@ -107,7 +103,7 @@ class HarborVerifier(BaseVerifier):
             return no_reward(ended)
         if not judge.verification.separate:
             return judge.in_place(sandbox, seconds)
-        if sandbox.step is self._tests.steps[-1]:
+        if sandbox.step is self.tests.steps[-1]:
             sandbox.close()
         return judge.apart(work, sandbox.environment, seconds)
 
@@ -133,10 +129,9 @@ class HarborVerifier(BaseVerifier):
 
     def _gold_as_control(self, environment: Environment) -> Verdict:
         """It tests the verifier, so `solve.sh` may have the network that an offline agent lacks."""
+        online = self._network and all(self.tests.could_be_online)
         with closing(self.start(environment)) as sandbox:
-            verdict = self._through_steps(
-                sandbox, solve=True, online=self._tests.could_be_online and self._network
-            )
+            verdict = self._through_steps(sandbox, solve=True, online=online)
         # A leaderboard counts a task whose solution is just wrong, and leaving it out would raise the score.
         return verdict if any(map(is_in_doubt, sandbox.progress.verdicts)) else replace(verdict, cause="")
 
@@ -156,5 +151,5 @@ class HarborVerifier(BaseVerifier):
                 seconds = sandbox.step.agent_timeout or _SOLUTION_SECONDS
                 output += sandbox.run(sandbox.install_solution(), timeout=seconds).output if solve else b""
             goes_on = self.next_step(sandbox)
-        verdict = of_all_steps(self._tests, sandbox.progress.verdicts)
+        verdict = of_all_steps(self.tests, sandbox.progress.verdicts)
         return replace(verdict, output=output + verdict.output)

@@ -76,7 +76,7 @@ def _tests(
         strategy,
         agent_extras=for_agent if any(for_agent) else None,
         grading_extras=[strategy, for_grading] if any(for_grading) else None,
-        could_be_online=network is None and all(reader.agent_may_be_online for reader in readers),
+        could_be_online=tuple(network is None and reader.agent_may_be_online for reader in readers),
         timeout=sum(step.verification.timeout for step in steps.values()),
     )
 
