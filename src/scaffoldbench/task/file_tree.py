@@ -81,6 +81,21 @@ def pack(files: Iterable[TreeEntry]) -> bytes:
     return archive.getvalue()
 
 
+def write_tree(files: Iterable[TreeEntry], folder: Path) -> None:
+    """Unpack files into a new folder, and never outside it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    # Links come last, so that no file is written through one.
+    for entry in sorted(files, key=lambda entry: entry.link):
+        if not (path := folder / entry.name).parent.resolve().is_relative_to(folder.resolve()):
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not entry.link:
+            path.write_bytes(entry.content)
+            path.chmod(0o755 if entry.executable else 0o644)
+        elif not os.path.lexists(path):
+            path.symlink_to(os.fsdecode(entry.content))
+
+
 def _names(folder: Path) -> Iterator[str]:
     if (folder / ".git").exists():
         command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]

@@ -74,6 +74,7 @@ class _Growth:
         self._lines = lines
         self._least, self._most = math.ceil(lines * (1 - TOLERANCE)), math.floor(lines * (1 + TOLERANCE))
         self._may_share = {group: MAX_OVERLAP * min(lines_of(group), self._least) for group in earlier}
+        self._used = set[Function]().union(*earlier)
         self._wanted_files = min(2 + lines // 200, 8)
         self._group: set[Function] = set()
         self._size = 0
@@ -90,9 +91,12 @@ class _Growth:
         return frozenset(self._group) if self._size >= self._least else None
 
     def _preference(self, function: Function) -> tuple[bool, bool, float]:
-        is_unused = not any(function in group for group in self._may_share)
         adds_file = len(self._files) < self._wanted_files and function.path not in self._files
-        return is_unused, adds_file and self._next[function] >= _CALL, self._next[function]
+        if function not in self._used:
+            return True, adds_file and self._next[function] >= _CALL, self._next[function]
+        # Only a few lines may be shared, so they go to short functions that lead to unused ones.
+        beyond = self._graph.links[function].keys() - self._used - self._group
+        return False, adds_file and len(self._files) == 1, (1 + lines_of(beyond)) / function.lines
 
     def _fits(self, function: Function) -> bool:
         allowed = (left for group, left in self._may_share.items() if function in group)

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import subprocess
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -15,7 +14,7 @@ from scaffoldbench.config import validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import cache_dir, expand_home, write_atomically
 from scaffoldbench.task.fetch_source import git_environment, source_files
-from scaffoldbench.task.file_tree import TreeEntry, entries
+from scaffoldbench.task.file_tree import entries, write_tree
 from scaffoldbench.task.pypi import PackageIndex
 from scaffoldbench.task.recipe import FolderSource, GitSource, SdistSource, Source
 
@@ -54,8 +53,9 @@ def open_project(given: str, revision: str | None, out: Path, scratch: Path) -> 
     if revision:
         raise InputError(f"{given} is not the root of a git repository. Leave out --rev.")
     if path.is_dir():
-        name, version, copy = path.resolve().name, "0.1", _snapshot(path.resolve(), out, scratch / "copy")
-        return _without_history(name, version, copy, scratch)
+        folder, copy = path.resolve(), scratch / "copy"
+        write_tree((e for e in entries(folder) if out.resolve() not in (folder / e.name).parents), copy)
+        return _without_history(folder.name, "0.1", FolderSource(path=copy), scratch)
     sdist = _pinned_sdist(given)
     name, version = sdist.sdist.split("==")
     return _without_history(name, version, sdist, scratch)
@@ -69,19 +69,9 @@ def _pinned_sdist(requirement: str) -> SdistSource:
     return source
 
 
-def _snapshot(folder: Path, out: Path, copy: Path) -> FolderSource:
-    """A copy beside the tasks, so that they still work when the folder has changed."""
-    _write((e for e in entries(folder) if out.resolve() not in (folder / e.name).parents), copy)
-    kept = out.resolve() / f".{_word(folder.name)}-{FolderSource(path=copy).identity[:8]}"
-    if not kept.exists():
-        _write(entries(copy), partial := kept.with_suffix(".partial"))
-        partial.rename(kept)
-    return FolderSource(path=kept)
-
-
 def _without_history(name: str, version: str, source: Source, scratch: Path) -> Project:
     folder = scratch / "repository"
-    _write(source_files(source), folder)
+    write_tree(source_files(source), folder)
     env = git_environment() | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     author = ("-c", "user.name=scaffoldbench", "-c", "user.email=scaffoldbench@localhost")
     tag = re.sub(r"[^\w.]|\.\.+", "_", version).strip(".")
@@ -99,20 +89,6 @@ def _without_history(name: str, version: str, source: Source, scratch: Path) -> 
 
 def _files(source: Source) -> dict[str, bytes]:
     return {entry.name: entry.content for entry in source_files(source) if not entry.link}
-
-
-def _write(files: Iterable[TreeEntry], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    # Links come last, so that no file is written through one.
-    for entry in sorted(files, key=lambda entry: entry.link):
-        if not (path := folder / entry.name).parent.resolve().is_relative_to(folder.resolve()):
-            continue
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not entry.link:
-            path.write_bytes(entry.content)
-            path.chmod(0o755 if entry.executable else 0o644)
-        elif not os.path.lexists(path):
-            path.symlink_to(os.fsdecode(entry.content))
 
 
 def _word(name: str) -> str:

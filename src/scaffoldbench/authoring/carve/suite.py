@@ -11,8 +11,9 @@ from scaffoldbench.authoring.carve.project import Project
 from scaffoldbench.config import validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, write_atomically
+from scaffoldbench.task.file_tree import entries, write_tree
 from scaffoldbench.task.folder import SETTINGS, SUITE, load_task, read_suite, settings_of, write_task
-from scaffoldbench.task.recipe import Recipe, SdistSource
+from scaffoldbench.task.recipe import FolderSource, Recipe, SdistSource
 from scaffoldbench.task.shared_lists import abbreviated
 from scaffoldbench.task.task import Task
 
@@ -68,6 +69,8 @@ class CarvedSuite:
         task = replace(task, fail_to_pass=lists["fail_to_pass"], pass_to_pass=lists["pass_to_pass"])
         if isinstance(task.recipe.source, SdistSource):  # so that the folder holds none of a library's code
             task = replace(task, gold_patch=b"", recipe=task.recipe.model_copy(update={"seed_patch": b""}))
+        if isinstance(source := task.recipe.source, FolderSource):
+            task = replace(task, recipe=task.recipe.model_copy(update={"source": self._kept(source)}))
         settings = settings_of(task)
         del settings["tests"][max(lists, key=lambda key: len(lists[key]) or math.inf)]  # it is all the others
         settings["tests"] = {"all": f"../{shared}", **settings["tests"]}
@@ -80,6 +83,14 @@ class CarvedSuite:
         shutil.rmtree(draft := self.folder / f".{task.id}", ignore_errors=True)
         write_task(task, draft, {name: value for name, value in settings.items() if value})
         draft.rename(self.folder / task.id)
+
+    def _kept(self, source: FolderSource) -> FolderSource:
+        """A copy beside the tasks, so that they still work when the user's folder has changed."""
+        kept = self.folder.resolve() / f".{self._project.name}-{source.identity[:8]}"
+        if not kept.exists():
+            write_tree(entries(source.path), partial := kept.with_suffix(".partial"))
+            partial.rename(kept)
+        return FolderSource(path=kept)
 
     def _portable(self, path: Path) -> str:
         """Relative if it is in the suite or in the repository that holds the suite, for other clones."""

@@ -53,10 +53,10 @@ def _functions(carver: Carver) -> Table:
     kinds = {_CARVABLE: survey.functions, **survey.left_out}
     if survey.omit:
         notes.append(f"Left out of every task, for holding a copy of the code: {some(survey.omit, 5)}.")
-    if survey.copies:
+    if survey.installed_copies:
         notes.append(
-            f"Copies are in {some(survey.copies, 3)}. If the tests do not need one that is installed, "
-            "remove it with --setup."
+            f"Installed libraries hold copies: {some(survey.installed_copies, 3)}. If the tests do not need "
+            "them, remove them with --setup."
         )
     if survey.failing:
         notes.append(f"No task counts the tests that fail already: {some(survey.failing, 5)}.")

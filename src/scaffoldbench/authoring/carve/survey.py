@@ -46,8 +46,8 @@ class Survey:
     left_out: dict[str, list[Function]]
     """The others, by reason."""
     omit: list[str]
-    copies: list[str]
-    """The files that hold a copy of a function and must stay, those with the most first."""
+    installed_copies: list[str]
+    """The files outside the repository that hold a function's body, those with the most first."""
 
 
 @dataclass
@@ -78,7 +78,8 @@ class Surveyor:
         search = CopySearch(reached)
         copies = search.in_repository(files, needed)
         with closing(environment.start()) as sandbox:
-            exposed = copies.exposed | search.in_libraries(sandbox, tool.libraries)
+            installed = search.in_libraries(sandbox, tool.libraries)
+        exposed = copies.exposed | installed
 
         def flaw(function: Function) -> str:
             if function.lines < MIN_LINES:
@@ -92,7 +93,7 @@ class Surveyor:
         by_flaw: dict[str, list[Function]] = {}
         for function in functions:
             by_flaw.setdefault(flaw(function), []).append(function)
-        holders = [path for path, _ in Counter(exposed.values()).most_common()]
+        holders = [path for path, _ in Counter(installed.values()).most_common()]
         return Survey(passing, failing, errors, by_flaw.pop("", []), by_flaw, copies.omit, holders)
 
     def _is_product(self, path: str) -> bool:

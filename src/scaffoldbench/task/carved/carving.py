@@ -1,5 +1,7 @@
 """`Carving`: the `[carve]` table of a task's file."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from scaffoldbench.config import Config
@@ -10,5 +12,5 @@ class Carving(Config):
 
     lines: int | None = Field(default=None, gt=0)
     """How many lines of code that is. Only a label."""
-    functions: dict[str, tuple[str, ...]] = Field(min_length=1)
+    functions: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]] = Field(min_length=1)
     """By file. A method is `Type.name`, and the second definition of a name in its file is `name#2`."""
