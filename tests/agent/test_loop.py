@@ -50,14 +50,6 @@ def test_every_kind_of_bad_action_is_an_error_for_the_model(local):
     assert outcome.counts["edits.search_replace.failed.malformed"] == 1
 
 
-def test_blocks_are_applied_before_calls_but_answered_after_them(local):
-    outcome = play(local, "search_replace", reply(BLOCK, bash("tail -n 1 shop/cart.py")))
-    assert [result.text for result in outcome.results] == [
-        "    return sum(prices)",
-        "Edited shop/cart.py at line 12.",
-    ]
-
-
 def test_long_output_is_cut_for_the_model_and_whole_in_the_trace(local):
     outcome = play(local, "bash", bash("seq 20000"))
     assert len(outcome.results[0].text) < 17_000

@@ -69,7 +69,7 @@ def test_a_tool_can_be_renamed_reworded_and_lose_parameters(sandbox, scaffold):
     script = [call("view", path="AGENTS.md", offset=2), call("view", path="AGENTS.md")]
     outcome = play(sandbox, scaffold(tool), *script)
     view = outcome.requests[0].tools[-1]
-    assert (view.name, view.description) == ("view", "Look.")
+    assert (view.name, view.description) == ("view", "Look. Shows at most 2,000 lines or 15,000 bytes.")
     assert view.parameters["properties"] == {"path": {"type": "string", "description": "Where."}}
     assert [result.text for result in outcome.results] == [
         "Invalid arguments: unknown key `offset`. Remove it.",

@@ -23,7 +23,9 @@ def test_the_gate_keeps_head_and_tail_and_lets_file_reads_pass():
     cut, read = Session(max_tokens=100).step(did(lines(500)), did(lines(500), kind="file"))
     assert text_tokens(cut.text) <= 100
     assert re.fullmatch(
-        r"line number 0 .*output\n\[[\d,]+ characters omitted\.\]\nline .* 499 of the output", cut.text, re.S
+        r"line number 0 .*output\n\[Lines \d+-\d+ are omitted\..*\]\nline .* 499 of the output",
+        cut.text,
+        re.S,
     )
     assert read.text == lines(500)
 
@@ -33,7 +35,10 @@ def test_the_gate_can_show_one_line_on_success_and_all_on_failure():
     passed, failed, listed = Session(mode="failures", max_tokens=100).step(
         did(f"{log}\n500 passed", kind="test"), did(log, kind="test", is_error=True), did(lines(3))
     )
-    assert passed.text == "500 passed [Succeeded; 500 more lines omitted.]"
+    assert passed.text == (
+        "500 passed [Succeeded; lines 1-500 are omitted. "
+        "To see more, send the output to a file and read that in parts.]"
+    )
     assert (failed.text, listed.text) == (log, lines(3))
 
 

@@ -32,7 +32,7 @@ def test_a_noisy_file_cannot_crowd_out_the_others_and_the_rest_is_counted(worksp
     assert len(shown) == 10
     assert "shop/noise.py:501:def total(): pass" in shown
     assert "tests/test_cart.py" in shown[-1]
-    assert note.startswith("[496 more matches: shop/noise.py (496).")
+    assert note.startswith("[496 more matches: shop/noise.py (496 in lines 5-500).")
 
 
 @pytest.mark.parametrize(

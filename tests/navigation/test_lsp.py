@@ -40,7 +40,9 @@ def test_ty_tells_a_method_from_its_namesake(workspace):
     assert find_definition(workspace, *place).text == "shop/cart.py:9:    def total(self) -> float:"
     uses = [line.split(":")[0] for line in find_references(workspace, *place).text.split("\n")]
     assert uses == ["shop/cart.py", "shop/checkout.py", "tests/test_cart.py"]
-    assert find_references(workspace, *place, max_results=1).text.endswith("\n[2 more]")
+    assert find_references(workspace, *place, max_results=1).text.endswith(
+        "\n[2 more: shop/checkout.py:5, tests/test_cart.py:5. Read those files, or search them with grep.]"
+    )
     described = show_type(workspace, *place).text
     assert "-> float" in described
     assert "with tax" in described

@@ -18,7 +18,7 @@ def function(name, lines):
 @pytest.mark.usefixtures("embedding_model")
 def test_code_is_found_by_words_that_it_does_not_hold(workspace):
     assert search_code(workspace, "send an email", max_results=1, max_lines=1).text == (
-        "shop/mail.py:1-6 deliver\n1\timport smtplib"
+        "shop/mail.py:1-6 deliver\n1\timport smtplib\n[Lines 2-6 are omitted. Read the file to see them.]"
     )
     assert search_code(workspace, "log in with credentials").details["hits"][0]["path"] == "shop/accounts.py"
     assert search_code(workspace, "send an email", "tests/", tests=True).text.startswith(

@@ -89,7 +89,7 @@ class Session:
             self.window.filter_result(ToolResult(call_id=call.id, tool=call.name, **action[3]))
             for call, action in zip(calls, actions, strict=True)
         ]
-        results.sort(key=lambda result: result.call_id is None)
+        results.sort(key=lambda result: result.call_id is not None)
         self.history += [self._next, Message(role="user", blocks=tuple(results) or (Text(text="Go on."),))]
         for message in self.history[-2:]:
             self.trace.turn(message)

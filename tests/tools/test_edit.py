@@ -63,8 +63,12 @@ def test_creating_over_a_blank_file_does_not_double_its_line_ends(workspace):
 
 def test_a_read_says_which_lines_it_shows(workspace):
     assert read_file(workspace, "src/a.py", 4).text == "4\tz = aaa\n[lines 4-4 of 4]"
-    assert read_file(workspace, "src/a.py", max_bytes=17).text == "1\tx = 1\n2\ty = 1\n[lines 1-2 of 4]"
-    assert read_file(workspace, "src/a.py", max_bytes=3).text.startswith("1\tx [the line is cut here]")
+    assert read_file(workspace, "src/a.py", max_bytes=17).text.startswith(
+        "1\tx = 1\n2\ty = 1\n[lines 1-2 of 4. Lines 3-4 are omitted"
+    )
+    assert read_file(workspace, "src/a.py", max_bytes=3).text.startswith(
+        "1\tx [the line is cut here, at 3 bytes."
+    )
     with pytest.raises(ToolError, match="only 4 lines"):
         read_file(workspace, "src/a.py", 5)
 

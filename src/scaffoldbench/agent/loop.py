@@ -41,7 +41,7 @@ class Loop:
         # Each agent has its own memory, and shares the rest of the workspace with its subagents.
         self.workspace = replace(workspace, own={Memory: self.window.memory})
         own_features = [feature.copy_for(self) for feature in features]
-        self.toolbox = Toolbox(system, tool_defs, own_features, self.workspace)
+        self.toolbox = Toolbox(system, tool_defs, own_features, self.workspace, self.window.output)
         self.tool_defs = self.toolbox.tool_defs
         self.history: list[Message] = []
         self._new_window = new_window

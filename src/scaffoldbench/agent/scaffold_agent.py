@@ -29,11 +29,12 @@ class ScaffoldAgent:
 
     def run(self, statement: str, sandbox: Sandbox, session: ModelSession) -> End:
         scaffold, ledger = self.scaffold, session.ledger
+        longest = max(1.0, min(ledger.limits.command_seconds, ledger.limits.max_seconds))
 
         def timeout() -> float:
-            return max(1.0, min(ledger.limits.command_seconds, ledger.seconds_left))
+            return max(1.0, min(longest, ledger.seconds_left))
 
-        workspace = Workspace(sandbox, statement, timeout)
+        workspace = Workspace(sandbox, statement, timeout, command_seconds=longest)
         # The injection precedes the scaffold's features, so that they find the repository as the agent will.
         features = [*self.outer_features, *filter(None, [self.injection]), *scaffold.features.values()]
         system, tools = scaffold.settings.system, scaffold.tool_defs

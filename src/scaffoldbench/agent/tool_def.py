@@ -11,10 +11,12 @@ from typing import Any
 from pydantic import Field
 
 from scaffoldbench.config import Config, suggest
+from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.messages import Observation, ToolCall, ToolSpec
 from scaffoldbench.tools.builtin import BUILTIN_TOOLS, READ_ONLY_TOOLS
 from scaffoldbench.tools.function import FunctionTool
+from scaffoldbench.tools.limits import RESULT_KINDS, describe_limits
 from scaffoldbench.tools.protocol import TextTool, Tool, ToolError, Workspace
 from scaffoldbench.user_code import UserCode, construct, import_object, is_import_path
 
@@ -57,6 +59,14 @@ class ToolDef:
     def is_text_tool(self) -> bool:
         """Whether the model uses it by writing in its reply instead of by a tool call."""
         return hasattr(self.tool, "find_calls")
+
+    def spec_with_limits(self, seconds: float, output: OutputSettings) -> ToolSpec:
+        """Its spec. A built-in tool's description then states its own limits and the output filter's."""
+        if not (self.builtin and isinstance(self.tool, FunctionTool)):
+            return self.spec
+        own = describe_limits(self.builtin, self.tool.settings, self.hidden, seconds)
+        parts = self.spec.description, own, output.describe(RESULT_KINDS.get(self.builtin, ()))
+        return self.spec.model_copy(update={"description": " ".join(filter(None, parts))})
 
     def run(self, call: ToolCall, workspace: Workspace) -> Observation:
         if call.malformed:

@@ -5,9 +5,12 @@ from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 
+from scaffoldbench.agent.edit_advice import editors_among, how_to_edit, is_edit
 from scaffoldbench.agent.features.base import REFUSED_BY, Feature, Proceed
 from scaffoldbench.agent.tool_def import ToolDef
 from scaffoldbench.config import suggest
+from scaffoldbench.context.actions import guess_kind
+from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.context.turns import is_bound
 from scaffoldbench.formatting import encodable
 from scaffoldbench.model.unparsed_call import leaves_a_call_in_text
@@ -34,13 +37,20 @@ class Toolbox:
     """Builds each request from the prompt and the visible tools, and runs tool calls."""
 
     def __init__(
-        self, system: str, tool_defs: Mapping[str, ToolDef], features: Sequence[Feature], workspace: Workspace
+        self,
+        system: str,
+        tool_defs: Mapping[str, ToolDef],
+        features: Sequence[Feature],
+        workspace: Workspace,
+        output: OutputSettings,
     ) -> None:
         self.tool_defs = dict(tool_defs)
         self.features = features
         self._system = [Text(text=system.strip())] if system.strip() else []
         self._workspace = workspace
+        self._output = output
         self._started: list[Feature] = []
+        self._specs: dict[str, ToolSpec] = {}
 
     def on_start(self, task: str) -> Message:
         """Set everything up, and return the opening message."""
@@ -49,7 +59,8 @@ class Toolbox:
             self._started.append(feature)
             self.tool_defs |= {tool_def.spec.name: tool_def for tool_def in feature.tools()}
             self._system += feature.system()
-        for tool_def in self.tool_defs.values():
+        for name, tool_def in self.tool_defs.items():
+            self._specs[name] = tool_def.spec_with_limits(self._workspace.command_seconds, self._output)
             if tool_def.prepare:
                 tool_def.prepare(self._workspace)
         added = (text for feature in self.features for text in feature.initial_context())
@@ -67,7 +78,7 @@ class Toolbox:
             for tool in tool_defs
             if tool.is_text_tool
         )
-        specs = tuple(tool_def.spec for tool_def in tool_defs if not tool_def.is_text_tool)
+        specs = tuple(self._specs[tool.spec.name] for tool in tool_defs if not tool.is_text_tool)
         return Request.model_construct(
             system=(*self._system, *written), tools=specs, messages=tuple(history), options={}
         )
@@ -94,6 +105,8 @@ class Toolbox:
             return Observation(text=_IN_THE_TEXT, is_error=True, details=details)
         tool_def = self.tool_defs.get(call.name)
         if tool_def is None or (tool_def.is_text_tool and call.id is not None):
+            if tool_def.edit_format if tool_def else is_edit(call):
+                return self._refuse_edit(call)
             others = [other.spec.name for other in self.visible_tools() if not other.is_text_tool]
             advice = "Write it in your reply instead." if tool_def else suggest(call.name, others)
             return Observation(text=f"There is no tool `{call.name}`. {advice}", is_error=True)
@@ -111,10 +124,21 @@ class Toolbox:
 
     def next_user_message(self, results: Sequence[ToolResult]) -> Message | None:
         """`None` ends the loop: the model called no tool, and no feature added any text."""
-        # Providers want the results of tool calls ahead of any text.
-        ordered = sorted(results, key=lambda result: result.call_id is None)
         after_step = [text for feature in self.features for text in feature.after_step(results)]
-        return Message(role="user", blocks=(*ordered, *after_step)) if results or after_step else None
+        return Message(role="user", blocks=(*results, *after_step)) if results or after_step else None
+
+    def _refuse_edit(self, call: ToolCall) -> Observation:
+        """Answer a call to an edit tool that is not here. It is a failed edit in the scaffold's format."""
+        editors = editors_among(self.tool_defs.values())
+        withheld = self._hidden_reason(editors[0]) if editors else None
+        advice = withheld or how_to_edit(self.visible_tools())
+        return Observation(
+            text=f"There is no tool `{call.name}`, so nothing was changed. {advice}",
+            is_error=True,
+            kind="edit",
+            path=self._relative(guess_kind(call)[1]),
+            details={"format": editors[0].edit_format if editors else "none", "outcome": "wrong_tool"},
+        )
 
     def _written(self, text: str) -> list[ToolCall]:
         return [call for tool in self.tool_defs.values() if tool.is_text_tool for call in tool.calls_in(text)]
@@ -133,11 +157,11 @@ class Toolbox:
         if not tool_def.edit_format:
             return result.model_copy(update={"text": text})
         details = {"format": tool_def.edit_format, **result.details}
-        path = result.path or self._path_of(call)
+        path = result.path or self._relative(call.arguments.get("path"))
         return result.model_copy(update={"text": text, "kind": "edit", "path": path, "details": details})
 
-    def _path_of(self, call: ToolCall) -> str | None:
+    def _relative(self, path: object) -> str | None:
         with suppress(ToolError):
-            if isinstance(path := call.arguments.get("path"), str):
+            if isinstance(path, str):
                 return relative_path(self._workspace, path)
         return None

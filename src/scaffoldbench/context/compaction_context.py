@@ -7,10 +7,11 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+from scaffoldbench.context.cuts import cut_result
 from scaffoldbench.context.memory import Memory
 from scaffoldbench.context.repair import DROPPED
 from scaffoldbench.context.summariser import Summariser
-from scaffoldbench.context.text import as_text, fair_share, head_and_tail, transcript
+from scaffoldbench.context.text import as_text, fair_share, transcript
 from scaffoldbench.context.turns import (
     Turn,
     is_bound,
@@ -27,6 +28,8 @@ from scaffoldbench.record.tokens import CHARS_PER_TOKEN, block_tokens, prefix_to
 
 STUB = "stub"
 """The key in a result's details that marks its text as replaced by a placeholder."""
+SCHEDULED = "scheduled"
+"""The key in a context's details by which a strategy says that its own trigger fired."""
 
 _FULL = 0.9
 _NEARLY_FULL = 0.75
@@ -90,7 +93,17 @@ class CompactionContext:
     def turns_within(self, turns: Sequence[Turn], tokens: float, *, most: int) -> int:
         """How many of the latest turns fit in `tokens`. The last always counts: the model has not seen it."""
         sizes = accumulate(self.scale * _estimate(turn) for turn in reversed(turns[-most:]))
-        return min(len(turns), max(1, sum(size <= tokens for size in sizes)))
+        kept = min(len(turns), max(1, sum(size <= tokens for size in sizes)))
+        if kept < min(most, len(turns)):
+            self.details["turns_kept"] = kept
+        return kept
+
+    @property
+    def was_forced(self) -> bool:
+        """Whether the window made the strategy act before its trigger, or remove more than it is set to."""
+        if self.details.keys() & {"last_resort_turns", "last_resort_cut"}:
+            return True
+        return self.crowded and ("turns_kept" in self.details or not self.details.get(SCHEDULED))
 
     def drop_oldest(self, view: Request, tokens: float) -> Request:
         """Drop the oldest turns until `view` fits in `tokens`. The opening and the last turn are kept."""
@@ -154,10 +167,7 @@ class CompactionContext:
         return with_results(turn, lambda result: self._clip(result, cap))
 
     def _clip(self, result: ToolResult, tokens: int) -> ToolResult:
-        if text_tokens(result.text) <= tokens:
-            return result
-        hint = self.memory.hint(self.memory.keep_result(result))
-        return self.memory.shortened(result, head_and_tail(result.text, tokens, hint))
+        return result if text_tokens(result.text) <= tokens else cut_result(result, tokens, self.memory)
 
 
 Situation = CompactionContext

@@ -11,7 +11,7 @@ from scaffoldbench.context.actions import action_info
 from scaffoldbench.context.extracts import exact_strings
 from scaffoldbench.context.text import describe_call, one_line
 from scaffoldbench.context.turns import actions, failed
-from scaffoldbench.record.messages import Message
+from scaffoldbench.record.messages import Message, ToolCall, ToolResult
 from scaffoldbench.record.tokens import text_tokens
 
 
@@ -59,8 +59,7 @@ class Notes(Config):
         changed: list[str] = []
         strings: list[str] = []
         for call, result in actions(messages):
-            action = describe_call(call) if call else f"{result.tool}: {result.path or ''}"
-            done.append(f"{action} ({'failed' if failed(result) else 'ok'})")
+            done.append(describe_action(call, result))
             if (what := action_info(call, result)).kind == "edit" and not result.is_error:
                 changed += what.paths
             strings += reversed(exact_strings(result.text)[:8])
@@ -73,6 +72,11 @@ class Notes(Config):
                 "exact_strings": _newest([*self.exact_strings, *strings], 0.25 * tokens),
             }
         )
+
+
+def describe_action(call: ToolCall | None, result: ToolResult) -> str:
+    action = describe_call(call) if call else f"{result.tool}: {result.path or ''}"
+    return f"{action} ({'failed' if failed(result) else 'ok'})"
 
 
 def _newest(items: Iterable[str], tokens: float) -> list[str]:

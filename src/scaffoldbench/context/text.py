@@ -1,29 +1,68 @@
 """Renders messages as plain text, and truncates text to a number of tokens."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from scaffoldbench.record.messages import Block, Message, Text, ToolCall, ToolResult
 from scaffoldbench.record.tokens import CHARS_PER_TOKEN, text_tokens
 
 
-def head_and_tail(text: str, tokens: int, hint: str = "") -> str:
-    """Truncate `text` to `tokens` by replacing its middle with a notice, at line breaks if possible."""
+@dataclass(frozen=True)
+class Gap:
+    """The lines that are missing between the head and the tail of a text. As a string, it says so."""
+
+    first: int
+    last: int
+    offset: int
+    """How many bytes precede it."""
+    line_bytes: int
+    """The length of the longest line beside it, as a guide to those in it."""
+    within_a_line: bool = False
+
+    def __str__(self) -> str:
+        if self.first < self.last:
+            return f"Lines {self.first}-{self.last} are omitted."
+        return f"{'Part of line' if self.within_a_line else 'Line'} {self.first} is omitted."
+
+
+def omission(head: str, tail: str, total_lines: int, first_line: int = 1) -> tuple[str, str, Gap]:
+    """Shorten both ends of a text to whole lines, unless that would halve them, and find what is missing."""
+    longest = max(len(line.encode(errors="replace")) for line in f"{head}\n{tail}".split("\n"))
+    if head_is_whole := (end := head.rfind("\n")) > len(head) // 2:
+        head = head[:end]
+    if tail_is_whole := 0 <= (start := tail.find("\n")) < len(tail) // 2:
+        tail = tail[start + 1 :]
+    first = first_line + head.count("\n") + head_is_whole
+    last = first_line + total_lines - 1 - tail.count("\n") - tail_is_whole
+    offset = len(head.encode(errors="replace")) + head_is_whole
+    return head, tail, Gap(first, last, offset, longest, not (head_is_whole and tail_is_whole))
+
+
+def head_and_tail(
+    text: str,
+    tokens: int,
+    advice: Callable[[Gap], str] = lambda _: "",
+    *,
+    first_line: int = 1,
+    total_lines: int | None = None,
+) -> str:
+    """Truncate `text` to `tokens` by replacing its middle with a notice that names the missing lines.
+
+    `advice` says how to get them. `total_lines` is for a text that has lost its middle once already.
+    """
     if text_tokens(text) <= tokens:
         return text
-    data = text.encode(errors="replace")
-    half = max(0, tokens * CHARS_PER_TOKEN - len(_notice(len(data), hint))) // 2
-    head, tail = data[:half], data[len(data) - half :]
-    if (end := head.rfind(b"\n")) > half // 2:
-        head = head[:end]
-    if 0 <= (start := tail.find(b"\n")) < half // 2:
-        tail = tail[start + 1 :]
-    first, last = head.decode(errors="ignore"), tail.decode(errors="ignore")
-    return first + _notice(len(text) - len(first) - len(last), hint) + last
-
-
-def _notice(characters: int, hint: str) -> str:
-    return f"\n[{characters:,} characters omitted.{hint}]\n"
+    data, size = text.encode(errors="replace"), tokens * CHARS_PER_TOKEN
+    total, half = total_lines or text.count("\n") + 1, size // 2
+    while True:  # the notice's length depends on where the cut is
+        head, tail = data[:half].decode(errors="ignore"), data[len(data) - half :].decode(errors="ignore")
+        head, tail, gap = omission(head, tail, total, first_line)
+        notice = f"{gap} {advice(gap)}".strip()
+        notice = f"\n[{notice if len(notice) + 4 <= size else gap}]\n"
+        if (room := max(0, size - len(notice.encode(errors="replace"))) // 2) >= half:
+            return head + notice + tail
+        half = room
 
 
 def fair_share(sizes: Iterable[int], room: int) -> int:

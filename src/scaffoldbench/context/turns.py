@@ -1,7 +1,7 @@
 """Splits a conversation into its opening messages and its turns, and builds edited copies of it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, takewhile
 
 from scaffoldbench.record.messages import Block, Message, Request, Text, Thinking, ToolCall, ToolResult
 
@@ -77,3 +77,15 @@ def actions(messages: Sequence[Message]) -> Iterator[tuple[ToolCall | None, Tool
 
 def failed(result: ToolResult) -> bool:
     return result.is_error or bool(result.details.get("exit_code") or result.details.get("timed_out"))
+
+
+def sendable(message: Message) -> Message:
+    """Puts the results of written actions inside that of the next call, since providers want calls' first."""
+    written = list(takewhile(lambda result: result.call_id is None, message.results))
+    if len(written) in (0, len(message.results)):
+        return message
+    first = message.results[len(written)]
+    text = "\n".join([*(result.text for result in written), "[Then this call ran:]", first.text])
+    joined = {id(result) for result in (*written, first)}
+    others = (block for block in message.blocks if id(block) not in joined)
+    return with_blocks(message, (first.model_copy(update={"text": text}), *others))

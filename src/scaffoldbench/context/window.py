@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from scaffoldbench.context.cache_breakpoints import Breakpoint, breakpoints
-from scaffoldbench.context.compaction_context import CompactionContext
+from scaffoldbench.context.compaction_context import SCHEDULED, CompactionContext
 from scaffoldbench.context.memory import RECALL_TOOL, Memory
 from scaffoldbench.context.output_filter import OutputSettings, filter_result
 from scaffoldbench.context.protocol import Compactor
@@ -15,6 +15,7 @@ from scaffoldbench.context.turns import (
     count_thinking,
     failed,
     remark,
+    sendable,
     with_blocks,
     with_messages,
     without_bound_thinking,
@@ -117,7 +118,7 @@ class Window:
             self._chosen = with_messages(self._chosen, self._chosen.messages + new)
             if self._server_took_plan:
                 new, self._server_took_plan = tuple(self._with_plan(list(new))), False
-            self._sent = with_messages(self._sent, self._sent.messages + new)
+            self._sent = with_messages(self._sent, self._sent.messages + tuple(map(sendable, new)))
             added = sum(map(message_tokens, new))
             self._estimate += added
             self._tokens += (growth := round(added * max(1.0, self._scale)))
@@ -149,7 +150,7 @@ class Window:
             raise self._fault("its view holds something that is not a Message")
         try:
             # Such a block is signed for all that precedes it, and those sent must be an unbroken run.
-            messages, repairs = repair(map(without_bound_thinking, chosen.messages))
+            messages, repairs = repair(sendable(without_bound_thinking(m)) for m in chosen.messages)
         except InvalidView as error:
             raise self._fault(str(error)) from error
         before, self._sent = self._sent, with_messages(chosen, self._with_plan(messages))
@@ -165,15 +166,19 @@ class Window:
             return
         self._archive(context.view.messages, chosen.messages)
         details = {**context.details, **({"repairs": dict(repairs)} if repairs else {})}
-        self._record(context.tokens, thinking, details)
+        details.pop(SCHEDULED, None)
+        self._record(context.tokens, thinking, details, forced=context.was_forced)
 
-    def _record(self, tokens_before: int, thinking_dropped: int, details: dict[str, Any]) -> None:
+    def _record(
+        self, tokens_before: int, thinking_dropped: int, details: dict[str, Any], *, forced: bool = False
+    ) -> None:
         self.session.trace.write(
             Compaction(
                 strategy=self._strategy,
                 tokens_before=tokens_before,
                 tokens_after=self._tokens,
                 thinking_dropped=thinking_dropped,
+                forced=forced,
                 details=details,
             )
         )

@@ -131,6 +131,8 @@ class Compaction(BaseEvent):
     tokens_before: int
     tokens_after: int
     thinking_dropped: int = 0
+    forced: bool | None = None
+    """Whether the window made the strategy go past its settings. `None` where that is not known."""
     details: dict[str, Any] = Field(default_factory=dict)
 
 

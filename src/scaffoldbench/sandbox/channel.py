@@ -80,7 +80,7 @@ class Channel:
             status, notice = KILLED, _RESET_NOTICE
         elif word == b"left" or killed:
             self._request(b"finish")
-        return Completed(status, bytes(output) + notice, timed_out, output.omitted)
+        return Completed(status, bytes(output) + notice, timed_out, output.omitted, output.omitted_lines)
 
     def feed(self, command: bytes, data: bytes) -> Completed:
         """Run an internal command with `data` as its input. It must read all of `data`, or fail."""

@@ -191,7 +191,7 @@ class DockerProject:
         while (state := self._api.exec_inspect(execution))["Running"] and clock.now() < deadline:
             time.sleep(0.01)
         status = _KILLED if state["ExitCode"] is None else state["ExitCode"]
-        return Completed(status, bytes(output), state["Running"], output.omitted)
+        return Completed(status, bytes(output), state["Running"], output.omitted, output.omitted_lines)
 
     def _start_main(self, service: Service) -> None:
         """The shell is process 1 already, so the entry point runs beside it."""

@@ -26,6 +26,8 @@ class Completed:
     """Standard output and error, interleaved. Output over the limit is cut to its head and tail."""
     timed_out: bool = False
     omitted_bytes: int = 0
+    omitted_lines: int = 0
+    """The line breaks among the omitted bytes."""
 
     @property
     def ok(self) -> bool:

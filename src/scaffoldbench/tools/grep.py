@@ -12,10 +12,10 @@ from scaffoldbench.navigation.languages import language_of
 from scaffoldbench.navigation.paths import is_peripheral
 from scaffoldbench.navigation.words import count_words
 from scaffoldbench.record.messages import Observation
+from scaffoldbench.tools.limits import MAX_LINE
 from scaffoldbench.tools.protocol import ToolError, Workspace
 
 _MAX_OUTPUT = 8 << 20
-_MAX_LINE = 200
 _MIN_PER_FILE = 5
 _MAX_LISTED_FILES = 10
 
@@ -89,13 +89,13 @@ def grep(
         per_file = total
 
     lines: list[str] = []
-    hidden: dict[str, int] = {}
+    hidden: dict[str, list[int]] = {}
     for file, matches in found.items():
         best = sorted(matches, key=lambda match: ranked and not match.defines)
         shown = sorted(best[: min(per_file, max_matches - len(lines))])
         lines += [f"{file}:{match.line}:{match.text}" for match in shown]
         if len(shown) < len(matches):
-            hidden[file] = len(matches) - len(shown)
+            hidden[file] = sorted(match.line for match in best[len(shown) :])
     if hidden or not complete:
         lines.append(_describe_omitted(hidden, complete))
     details = {"matches": total, "files": len(found)}
@@ -144,16 +144,17 @@ def _alternatives(glob: str) -> list[str]:
 
 def _around(text: str, column: int) -> str:
     text = text.removesuffix("\r")
-    if len(text) <= _MAX_LINE:
+    if len(text) <= MAX_LINE:
         return text
-    start = max(0, len(text.encode()[:column].decode(errors="ignore")) - _MAX_LINE // 2)
-    return (
-        ("..." if start else "") + text[start : start + _MAX_LINE] + "..." * (start + _MAX_LINE < len(text))
-    )
+    start = max(0, len(text.encode()[:column].decode(errors="ignore")) - MAX_LINE // 2)
+    return ("..." if start else "") + text[start : start + MAX_LINE] + "..." * (start + MAX_LINE < len(text))
 
 
-def _describe_omitted(hidden: dict[str, int], complete: bool) -> str:
-    files = ", ".join(f"{file} ({count})" for file, count in list(hidden.items())[:_MAX_LISTED_FILES])
+def _describe_omitted(hidden: dict[str, list[int]], complete: bool) -> str:
+    def where(lines: list[int]) -> str:
+        return f"{len(lines)} in lines {lines[0]}-{lines[-1]}" if lines[1:] else f"line {lines[0]}"
+
+    files = ", ".join(f"{file} ({where(lines)})" for file, lines in list(hidden.items())[:_MAX_LISTED_FILES])
     others = f" and {len(hidden) - _MAX_LISTED_FILES} more files" if len(hidden) > _MAX_LISTED_FILES else ""
-    count = f"{'' if complete else 'At least '}{sum(hidden.values())}"
+    count = f"{'' if complete else 'At least '}{sum(map(len, hidden.values()))}"
     return f"[{count} more matches: {files}{others}. Narrow the pattern, `path` or `glob` to see them.]"

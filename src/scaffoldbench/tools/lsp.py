@@ -10,11 +10,13 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, PositiveInt
 
 from scaffoldbench.errors import InfraError
+from scaffoldbench.formatting import some
 from scaffoldbench.navigation.jsonrpc import ServerError
 from scaffoldbench.navigation.languages import language_of
 from scaffoldbench.navigation.lsp import LanguageServer, Location, Position, install_ty, ty_binary
 from scaffoldbench.navigation.paths import is_peripheral
 from scaffoldbench.record.messages import Observation
+from scaffoldbench.tools.limits import clipped
 from scaffoldbench.tools.protocol import ToolError, Workspace
 from scaffoldbench.tools.textfile import load, relative_path, split_lines
 
@@ -26,7 +28,6 @@ Servers = dict[str, str]
 
 _BUNDLED = "bundled"
 _DEFAULT: Servers = {"python": _BUNDLED}
-_MAX_LINE = 200
 _LANGUAGE_IDS = {"tsx": "typescriptreact"}
 
 
@@ -69,7 +70,9 @@ def show_type(
 ) -> Observation:
     """Show the type or signature, and the documentation, of a name on one line of a file."""
     text = _ask(LanguageServer.hover, workspace, path, line, name, servers)
-    text = text if len(text) <= max_characters else f"{text[:max_characters]} [cut]"
+    if len(text) > max_characters:
+        first, last = text.count("\n", 0, max_characters) + 1, text.count("\n") + 1
+        text = f"{text[:max_characters]}\n[Lines {first}-{last} are cut. Read the definition to see them.]"
     return Observation(text=text or f"The language server knows no type for `{name}`.", kind="search")
 
 
@@ -112,11 +115,13 @@ def _column(lines: list[str], line: int, name: str, path: str) -> int:
 
 
 def _listed(workspace: Workspace, found: list[Location], limit: int, otherwise: str) -> Observation:
-    shown = sorted(found, key=lambda location: is_peripheral(location.path))[:limit]
+    ranked = sorted(found, key=lambda location: is_peripheral(location.path))
+    shown = ranked[:limit]
     files = {path: _lines_of(workspace, path) for path in {location.path for location in shown}}
-    lines = [f"{path}:{line}:{files[path].get(line, '').rstrip()[:_MAX_LINE]}" for path, line in shown]
+    lines = [f"{path}:{line}:{clipped(files[path].get(line, '').rstrip())}" for path, line in shown]
     if len(found) > limit:
-        lines.append(f"[{len(found) - limit} more]")
+        places = some([f"{path}:{line}" for path, line in ranked[limit:]])
+        lines.append(f"[{len(found) - limit} more: {places}. Read those files, or search them with grep.]")
     return Observation(text="\n".join(lines) or otherwise, kind="search", details={"matches": len(found)})
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate, islice
 from typing import Literal, NamedTuple, NoReturn
 
 from scaffoldbench.tools.protocol import ToolError
-from scaffoldbench.tools.read import numbered
+from scaffoldbench.tools.read import excerpt
 from scaffoldbench.tools.textfile import split_lines
 
 MatchLevel = Literal["exact", "whitespace", "similar"]
@@ -18,6 +18,7 @@ AMBIGUITY_MARGIN = 0.02
 
 _MIN_HINT_SCORE = 0.55
 _HINT_LINES = 40
+_HINT_WIDTH = 500
 _LINE_COUNT_TOLERANCE = 2
 _CHARACTERS_COMPARED = 2_000_000
 _LONGEST_COMPARED = 20_000
@@ -98,9 +99,9 @@ def raise_not_found(what: str, path: str, lines: Sequence[str], nearest: Sequenc
     message = f"{what} was not found in {path}, so nothing was changed. "
     if nearest and nearest[0].score >= _MIN_HINT_SCORE:
         start, end, score = nearest[0]
-        excerpt = numbered([line[:500] for line in lines[start:end][:_HINT_LINES]], start + 1)
+        shown = excerpt(lines[start:end], start + 1, _HINT_LINES, _HINT_WIDTH)
         lead = "These lines differ from it only in whitespace" if score == 1 else "These lines are nearest"
-        message += f"{lead}. Copy them exactly, without the numbers:\n{excerpt}"
+        message += f"{lead}. Copy them exactly, without the numbers:\n{shown}"
     else:
         message += "Read the file again, and copy the lines exactly."
     raise ToolError(message, outcome="no_match", score=round(nearest[0].score, 4) if nearest else 0.0)

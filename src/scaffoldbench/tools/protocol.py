@@ -33,6 +33,8 @@ class Workspace:
     own: Mapping[object, Any] = field(default_factory=dict, repr=False)
     """What an agent does not share with its subagents, such as its memory. `once` looks here first."""
     _shared: dict[object, Any] = field(default_factory=dict, repr=False)
+    command_seconds: float = 120.0
+    """The most that `timeout` ever gives."""
 
     def once(self, key: object, make: Callable[[], T]) -> T:
         """Something that tools share for the length of the trial, such as an index, made on first use."""

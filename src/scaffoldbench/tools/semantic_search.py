@@ -10,8 +10,9 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.lookup import require_extra
 from scaffoldbench.navigation.sources import SandboxSources
 from scaffoldbench.record.messages import Observation
+from scaffoldbench.tools.limits import MAX_LINE
 from scaffoldbench.tools.protocol import ToolError, Workspace
-from scaffoldbench.tools.read import numbered
+from scaffoldbench.tools.read import excerpt
 from scaffoldbench.tools.textfile import load, relative_path, split_lines
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 WEIGHTS = "onnx/model.onnx"
-_MAX_LINE = 200
 
 
 def search_code(
@@ -41,9 +41,9 @@ def search_code(
         raise ToolError(f"{path} holds no indexed source file{'' if tests else ' (tests are left out)'}.")
     excerpts = []
     for file, (first, last, symbol), _ in hits:
-        lines = split_lines(load(workspace, file).text)[first - 1 : last][:max_lines]
-        excerpt = numbered([f"{line.rstrip()[:_MAX_LINE]}\n" for line in lines], first)
-        excerpts.append(f"{file}:{first}-{last} {symbol}".rstrip() + f"\n{excerpt}")
+        lines = split_lines(load(workspace, file).text)[first - 1 : last]
+        shown = excerpt(lines, first, max_lines, MAX_LINE)
+        excerpts.append(f"{file}:{first}-{last} {symbol}".rstrip() + f"\n{shown}")
     found = [{"path": hit.path, "similarity": round(hit.similarity, 3)} for hit in hits]
     return Observation(text="\n\n".join(excerpts), kind="search", details={"hits": found})
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from scaffoldbench.agent.features.base import Feature
 from scaffoldbench.agent.tool_def import ToolDef, function_tool
 from scaffoldbench.config import Config
+from scaffoldbench.formatting import plural
 from scaffoldbench.tools.protocol import ToolError, Workspace
 
 SEARCH_TOOL = "search_tools"
@@ -36,7 +37,9 @@ class DeferredTools(Feature):
             name: tool_def for name, tool_def in self.agent.tool_defs.items() if self.hidden_reason(tool_def)
         }
         names = f" There are: {', '.join(self._deferred)}." if self._settings.list_names else ""
-        yield function_tool(SEARCH_TOOL, self._settings.description + names, self._search, read_only=True)
+        limit = f" A search by words finds at most {plural(self._settings.results, 'tool')}."
+        description = self._settings.description + limit + names
+        yield function_tool(SEARCH_TOOL, description, self._search, read_only=True)
 
     def hidden_reason(self, tool_def: ToolDef) -> str | None:
         if tool_def.is_text_tool or tool_def.spec.name in self._loaded:

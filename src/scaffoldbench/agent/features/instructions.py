@@ -42,7 +42,11 @@ class Instructions(Feature):
             # One file is often a link to the other.
             if (text := whole.strip()) not in seen:
                 seen.add(text)
-                cut = text[:MAX_CHARACTERS] + "\n[The rest is cut.]" * (len(text) > MAX_CHARACTERS)
+                cut = text[:MAX_CHARACTERS]
+                if cut != text:
+                    line = whole.count("\n", 0, whole.index(cut) + len(cut)) + 1
+                    advice = " Read the file to see it." * ((name, whole) not in self._included)
+                    cut += f"\n[The rest is cut, from line {line}.{advice}]"
                 yield Text(
                     text=f"The project's instructions, from {name}:\n\n{cut}", segment="instruction_files"
                 )

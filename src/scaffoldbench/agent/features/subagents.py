@@ -11,6 +11,7 @@ from scaffoldbench.agent.features.skills import SKILL_TOOL
 from scaffoldbench.agent.tool_def import ToolDef, function_tool
 from scaffoldbench.config import Config
 from scaffoldbench.errors import TrialEnded
+from scaffoldbench.formatting import plural
 from scaffoldbench.record.messages import Observation, Text, ToolResult
 from scaffoldbench.tools.protocol import ToolError, Workspace
 
@@ -58,7 +59,12 @@ class Subagents(Feature):
 
     def tools(self) -> Iterator[ToolDef]:
         tool_defs = self._subagent_tools()
-        description = f"{self._settings.description.strip()} Its tools: {', '.join(tool_defs) or 'none'}."
+        settings = self._settings
+        description = (
+            f"{settings.description.strip()} Its tools: {', '.join(tool_defs) or 'none'}. It has "
+            f"{plural(settings.max_steps, 'step')} and {settings.max_tokens:,} tokens. "
+            f"At most {plural(settings.max_subagents, 'subagent')} can be started."
+        )
         read_only = all(tool_def.read_only for tool_def in tool_defs.values())
         yield function_tool(TASK_TOOL, description, self._task, read_only=read_only)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from scaffoldbench.config import Config
-from scaffoldbench.context.compaction_context import CompactionContext
+from scaffoldbench.context.compaction_context import SCHEDULED, CompactionContext
 from scaffoldbench.context.summariser import ASSUMED_WINDOW
 from scaffoldbench.record.messages import Request
 
@@ -67,11 +67,15 @@ class TriggeredCompactor(Config):
     def threshold(self, context: CompactionContext) -> int:
         return in_tokens(self.at, context.window)
 
-    def forced(self, context: CompactionContext) -> bool:
-        return context.crowded or self.on in context.boundaries
+    def scheduled(self, context: CompactionContext) -> bool:
+        """Whether its own settings call for a compaction now."""
+        is_large = context.tokens >= max(self.threshold(context), self._next_tokens)
+        return is_large or self.on in context.boundaries
 
     def due(self, context: CompactionContext) -> bool:
-        return self.forced(context) or context.tokens >= max(self.threshold(context), self._next_tokens)
+        if scheduled := self.scheduled(context):
+            context.details[SCHEDULED] = True
+        return scheduled or context.crowded
 
 
 class BatchedCompactor(TriggeredCompactor):
@@ -82,9 +86,14 @@ class BatchedCompactor(TriggeredCompactor):
     batch: int = Field(default=10, ge=1)
     _compacted_turns: int = 0
 
+    def scheduled(self, context: CompactionContext) -> bool:
+        has_batch = self._old_turns(context) - self._compacted_turns >= self.batch
+        return (has_batch and super().scheduled(context)) or self.on in context.boundaries
+
     def due(self, context: CompactionContext) -> bool:
-        old = context.step - 1 - self.keep
-        if self.forced(context) or (old - self._compacted_turns >= self.batch and super().due(context)):
-            self._compacted_turns = max(0, old)
-            return True
-        return False
+        if due := super().due(context):
+            self._compacted_turns = self._old_turns(context)
+        return due
+
+    def _old_turns(self, context: CompactionContext) -> int:
+        return max(0, context.step - 1 - self.keep)
