@@ -87,11 +87,18 @@ def test_a_compaction_shows_in_string_survival_refetches_and_summariser_usage(tm
     result = audit(stored(tmp_path, session))
     (arm,) = result.arms
     assert (arm.compactions.count, arm.compactions.refetches, arm.compactions.string_survival) == (1, 1, 0)
-    assert arm.compactions.compression_ratio == pytest.approx(2, abs=0.15)
+    assert arm.compactions.compression_ratio == pytest.approx(1.8, abs=0.15)
+    assert arm.compactions.forced == 0
     assert arm.compactions.summariser_usage.input == size(session.summary_requests[0])
     assert arm.input_tokens == sum(arm.segments.values()) == session.ledger.usage.prompt
     assert arm.read_coverage_on_failures == 0
     assert "arm: summaries by test/model (1)." in [note for t in audit_tables(result) for note in t.notes]
+
+
+def test_the_audit_says_that_a_compaction_was_forced(tmp_path):
+    result = audit(stored(tmp_path, Session("mask:keep=10", 20_000).steps(7, did("some words\n" * 1200))))
+    assert result.arms[0].compactions.forced == result.arms[0].compactions.count > 0
+    assert any(note.startswith("Forced:") for table in audit_tables(result) for note in table.notes)
 
 
 @given(st.integers(0, 10**7), st.lists(st.floats(0, 1e6), min_size=9, max_size=9))

@@ -61,6 +61,8 @@ def _keys(event: BaseEvent, depth: str, compacted: bool) -> Iterator[str]:
     match event:
         case Compaction():
             yield "compactions"
+            if event.forced is not None:
+                yield "compactions.forced" if event.forced else "compactions.scheduled"
         case Call():
             if "translated_from" in event.details:
                 yield "translated_calls"

@@ -1,12 +1,13 @@
 """Summarises a run by arm: pass rates, tokens and costs, for the results tables and `report --json`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import fsum
 from typing import Any
 
 import numpy as np
 
+from scaffoldbench.analysis.compactions import CompactionRates
 from scaffoldbench.analysis.estimators import Estimate, pass_at_k, pass_hat_k
 from scaffoldbench.analysis.failures import unsolved_tasks
 from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
@@ -78,6 +79,8 @@ class ArmSummary(Record):
     tool_trouble: dict[str, int]
     """Commands that were killed, and calls to unknown tools or with wrong arguments."""
     compacted_trials: int
+    compactions: CompactionRates | None
+    """`None` with no graded trial, and for imported results that have no traces."""
     alerts: int
     translated_calls: int
     """An outside agent's calls to a model that has another protocol."""
@@ -115,17 +118,18 @@ class RunSummary(Record):
     unsolved_tasks: list[str]
     """The tasks that no arm solved."""
     warnings: list[str]
-    """What an import's scores leave out."""
+    """What the scores leave out, or do not measure."""
 
 
 def summarise(run: Run) -> RunSummary:
     run = with_diagnoses(run)
     manifest = run.manifest
+    arms = [_summarise_arm(run, arm) for arm in manifest.arms]
     return RunSummary(
         name=manifest.name,
         tasks=len(manifest.tasks),
         k=manifest.k,
-        arms=[_summarise_arm(run, arm) for arm in manifest.arms],
+        arms=arms,
         spent_usd=run.spent_usd,
         unconfirmed_usd=run.unconfirmed_usd,
         max_cost_usd=manifest.experiment.get("max_cost_usd"),
@@ -136,7 +140,7 @@ def summarise(run: Run) -> RunSummary:
         ],
         stopped_early=manifest.stopped_early,
         unsolved_tasks=unsolved_tasks(run.trials),
-        warnings=manifest.experiment.get(IMPORT_WARNINGS, []),
+        warnings=[*manifest.experiment.get(IMPORT_WARNINGS, []), *_compaction_warnings(arms)],
     )
 
 
@@ -157,6 +161,12 @@ def missing_trials(run: Run, trials: Sequence[Trial]) -> int:
     """How many of one arm's planned trials have no record. An imported run has no plan, so none."""
     k = run.manifest.k
     return 0 if is_imported(run) else len(run.manifest.tasks) * k - sum(trial.attempt < k for trial in trials)
+
+
+def _compaction_warnings(arms: Sequence[ArmSummary]) -> Iterator[str]:
+    for arm in arms:
+        if arm.compaction != "none" and arm.compactions and (warning := arm.compactions.warning()):
+            yield f"{arm.arm}: {warning}"
 
 
 def _mean_rewards(counted: Sequence[Trial], of_all_arms: Sequence[Trial]) -> dict[str, float]:
@@ -180,6 +190,7 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
     infra_errors = sum(trial.status == "infra_error" for trial in trials)
     cost = total_cost(trial.cost_usd for trial in counted)
     usage = total_usage(trial.usage for trial in trials)
+    has_counts = any(trial.counts or not is_imported(run) for trial in counted)
 
     def if_all_tasks(row: PassRates, estimate: Estimate | None) -> float | None:
         return estimate.value if estimate and row.tasks == tasks else None
@@ -219,6 +230,7 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
         flagged_passes=sum(bool(trial.resolved and trial.flags) for trial in counted),
         tool_trouble={key: n for key in _TOOL_TROUBLE if (n := sum(t.counts.get(key, 0) for t in counted))},
         compacted_trials=sum(trial.counts.get("compactions", 0) > 0 for trial in counted),
+        compactions=CompactionRates.of(counted) if has_counts else None,
         alerts=sum(trial.counts.get("alerts", 0) for trial in counted),
         translated_calls=sum(trial.counts.get("translated_calls", 0) for trial in trials),
         refused_requests=sum(trial.counts.get("refused_requests", 0) for trial in trials),

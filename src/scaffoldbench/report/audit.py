@@ -6,6 +6,7 @@ from scaffoldbench.analysis.audit.metrics import ArmAudit, Audit, Source
 from scaffoldbench.analysis.audit.residency import SEGMENTS
 from scaffoldbench.context.summariser import EXTRACTIVE
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, some
+from scaffoldbench.report.compactions import FORCED
 from scaffoldbench.report.prices import guessed_rate_note
 from scaffoldbench.report.table import Table
 
@@ -43,6 +44,7 @@ _CONTEXT_USE: Columns = {
 _COMPACTIONS: Columns = {
     "trials compacted": lambda arm: f"{arm.compactions.trials} of {arm.trials}",
     "compactions": lambda arm: count(arm.compactions.count),
+    "forced": lambda arm: count(arm.compactions.forced),
     "compression ratio": lambda arm: count(arm.compactions.compression_ratio, 2),
     "exact strings kept": lambda arm: percent(arm.compactions.string_survival),
     "re-fetches": lambda arm: count(arm.compactions.refetches),
@@ -139,7 +141,7 @@ def _categories(arms: Sequence[ArmAudit]) -> Table:
 def _compactions(arms: Sequence[ArmAudit]) -> Table:
     if not any(arm.compactions.count or arm.compactions.summariser_usage.total for arm in arms):
         return Table("Compaction", notes=["No trial compacted."])
-    notes = []
+    notes = [FORCED] * any(arm.compactions.forced for arm in arms)
     for arm in arms:
         if summarisers := arm.compactions.summarisers:
             named = [f"{_summariser_name(name)} ({number:,})" for name, number in summarisers.items()]

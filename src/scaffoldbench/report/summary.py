@@ -8,6 +8,7 @@ from scaffoldbench.analysis.summary import ArmSummary, PassRates, RunSummary, su
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.behaviour import behaviour_tables
+from scaffoldbench.report.compactions import compaction_table
 from scaffoldbench.report.failures import failure_tables
 from scaffoldbench.report.prices import GIVE_A_PRICE, guessed_rate_note
 from scaffoldbench.report.table import Table, by_arm, harness_check_note, print_tables
@@ -26,7 +27,8 @@ def print_report(run: Run) -> None:
 
 def summary_tables(summary: RunSummary) -> list[Table]:
     builders = (_rates, _rewards, _not_counted, _verdicts, _disagreements, _tokens, _costs, _stops)
-    return [*(table for build in builders if (table := build(summary))), *failure_tables(summary)]
+    tables = (build(summary) for build in (*builders, compaction_table))
+    return [*filter(None, tables), *failure_tables(summary)]
 
 
 def rate_with_interval(estimate: Estimate | None) -> str:

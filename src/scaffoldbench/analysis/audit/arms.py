@@ -171,6 +171,8 @@ class _ArmTotals:
         for event in audited.compactions:
             self.ratios["compression"].add(event.tokens_before, event.tokens_after)
             self.counts["thinking"] += event.thinking_dropped
+            self.counts["forced"] += bool(event.forced)
+            self.counts["forced_unknown"] += event.forced is None
             self.counts["last_resorts"] += any(key.startswith("last_resort") for key in event.details)
             self.counts["summariser_failures"] += "summariser_failed" in event.details
             if author := event.details.get("summariser"):
@@ -222,6 +224,7 @@ class _ArmTotals:
                 string_survival=ratios["survival"].value,
                 refetches=counts["refetches"],
                 thinking_dropped=counts["thinking"],
+                forced=None if counts["forced_unknown"] else counts["forced"],
                 last_resorts=counts["last_resorts"],
                 summarisers=dict(self.summarisers),
                 summariser_failures=counts["summariser_failures"],

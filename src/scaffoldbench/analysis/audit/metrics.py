@@ -33,6 +33,8 @@ class Compactions(Record):
     string_survival: float | None
     refetches: int
     thinking_dropped: int
+    forced: int | None
+    """How many the window forced past the strategy's settings. `None` if a trace does not say."""
     last_resorts: int
     summarisers: dict[str, int]
     """How many summaries each model, or `extractive`, wrote."""
