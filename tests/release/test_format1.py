@@ -1,14 +1,18 @@
 """What release 0.1.0 stored still opens, resumes and gates."""
 
 import json
+import shutil
 
-from scaffoldbench import load_run
+import pytest
+
+from scaffoldbench import InputError, load_run
 from scaffoldbench.task.load import load_tasks
 from tests.support.cli import scaffoldbench
 from tests.support.standin import Say, StandIn
 from tests.support.toy import FIX, LOOK
 
-BASELINE = "results/baselines/smoke.json"
+# Tools have stated their limits since, which makes a trial of three steps about a tenth more expensive.
+GATE = ("--baseline", "results/baselines/smoke.json", "--cost-tolerance", "25", "--json")
 
 
 def script(seen):
@@ -58,23 +62,36 @@ def test_a_finished_run_resumes_with_no_model_call(old):
     assert holds(old.report(), stored_report(old))
 
 
-def test_more_attempts_join_the_stored_arms(old):
-    with StandIn(script) as server:
-        old.run_here(k=2)
-    assert len(server.served) == 8 * 3
-    assert [(arm["arm_id"], arm["trials"], arm["resolved"]) for arm in old.report()["arms"]] == [
-        (arm["arm_id"], 4, 2) for arm in stored_report(old)["arms"]
-    ]
+def test_an_interrupted_run_is_refused_since_its_tools_have_changed(old):
+    journal = old.out / "trials.jsonl"
+    journal.write_text(kept := journal.read_text().splitlines(keepends=True)[0])
+    shutil.rmtree(old.out / "trials/t1")
+    with StandIn(script) as server, pytest.raises(InputError) as refusal:
+        old.run_here()
+    for words in ("an upgrade has changed it", "behaviour.loop.tools", "the release that began it (0.1.0)"):
+        assert words in str(refusal.value)
+    assert (server.served, journal.read_text().startswith(kept)) == ([], True)
+
+
+def test_its_traces_give_the_requests_that_it_sent(old):
+    run = old.stored()
+    for trial in run.trials:
+        trace = run.trace(trial)
+        requests = [exchange.request for exchange in trace.exchanges()]
+        assert (len(requests), requests[0].messages) == (trial.steps, tuple(trace.history()[:1]))
+        assert "timeout" not in requests[0].tools[0].model_dump_json()
 
 
 def test_the_baseline_gates_the_stored_run_and_a_new_one(old):
     with StandIn(script):
         old.run_here(out="new")
     for run in (old.out, "new"):
-        gate = json.loads(scaffoldbench("gate", run, "--baseline", BASELINE, "--json", cwd=old.root).stdout)
+        gate = json.loads(scaffoldbench("gate", run, *GATE, cwd=old.root).stdout)
         assert [(arm["status"], arm["tasks"]) for arm in gate["arms"]] == [("passed", 2)] * 4
         differences = [line for arm in gate["arms"] for line in arm["differences"]]
-        assert [line for line in differences if line.startswith(("scaffold", "compaction", "model"))] == []
+        assert {line for line in differences if line.startswith(("scaffold", "compaction", "model"))} <= {
+            "scaffold.tools.bash.parameters.properties.timeout: added"
+        }
 
 
 def test_no_bundled_task_has_changed_its_hash():

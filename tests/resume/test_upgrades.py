@@ -9,7 +9,7 @@ import pytest
 from scaffoldbench import InputError, Interrupted
 from scaffoldbench.experiment import released
 from scaffoldbench.experiment.behaviour import VERSIONS
-from tests.release.test_format1 import BASELINE, script
+from tests.release.test_format1 import GATE, script
 from tests.support.cli import scaffoldbench
 
 FORMAT_1 = Path(__file__).parents[1] / "release" / "format1"
@@ -123,7 +123,7 @@ def test_a_baseline_outlives_an_upgrade(old, upgrade, resume):
     change = upgrade()
     old.out = old.root / "new"
     resume()
-    gate = json.loads(scaffoldbench("gate", old.out, "--baseline", BASELINE, "--json").stdout)
+    gate = json.loads(scaffoldbench("gate", old.out, *GATE).stdout)
     assert [(arm["status"], arm["tasks"], change in arm["differences"]) for arm in gate["arms"]] == [
         ("passed", 2, True)
     ] * 4
@@ -138,14 +138,26 @@ def test_a_baseline_outlives_an_upgrade(old, upgrade, resume):
         ("recent.py", "-2 *", "-4 *", 4),
         ("evals/smoke.toml", "max_steps = 20", "", 8),
         ("evals/smoke.toml", "price=2/10", "price=1/1", 0),
-        ("tasks/toy/t1/problem_statement.md", " is wrong.", "", 4),
-        ("tasks/toy/t1/repo/answer.txt", "41", "41\n", 4),
     ],
 )
 def test_the_users_changes_to_a_run_of_format_1_are_told_apart(old, resume, file, was, now, trials):
     edit(old.root / file, was, now)
-    calls, said = resume()
-    assert (calls, "Upgrade:" in said, len(old.verdicts())) == (3 * trials, False, 8)
+    assert (resume()[0], len(old.verdicts())) == (3 * trials, 8)
+
+
+@pytest.mark.parametrize(
+    ("file", "was", "now"), [("problem_statement.md", " is wrong.", ""), ("repo/answer.txt", "41", "41\n")]
+)
+def test_a_changed_task_of_format_1_is_noticed(old, resume, file, was, now):
+    edit(old.root / "tasks/toy/t1" / file, was, now)
+    with pytest.raises(InputError, match="still needs 1 trial, but an upgrade"):
+        resume()
+
+
+def test_a_new_argument_is_an_upgrade_even_of_a_tool_that_the_user_reworded(old, resume):
+    with (old.root / "scaffolds/ours.toml").open("a") as file:
+        file.write('\n[tools.bash]\nparameters.command = "The command to run."\n')
+    assert resume()[0] == 0
 
 
 def test_a_test_of_format_1_is_corrected_with_no_model_call(old, resume):
@@ -162,7 +174,8 @@ def test_a_test_of_format_1_is_corrected_with_no_model_call(old, resume):
 def test_grading_a_run_of_format_1_notices_a_new_environment(old, resume):
     edit(old.root / "tasks/toy/t1/repo/answer.txt", "41", "41\n")
     assert "environment of t1 changed too" in scaffoldbench("grade", old.out).stderr
-    assert resume()[0] == 3 * 4
+    with pytest.raises(InputError, match="still needs 1 trial, but an upgrade"):
+        resume()
 
 
 @pytest.mark.parametrize("first", [None, "grade"])

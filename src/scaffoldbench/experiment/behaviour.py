@@ -6,6 +6,11 @@ the part gets a new id. The tests in tests/release fail until you do.
 
 VERSIONS: dict[str, int] = {
     "loop": 1,
+    "loop.tools": 2,
+    "tools.bash": 2,
+    "compaction.summary": 2,
+    "compaction.hybrid": 2,
+    "compaction.state": 2,
     "model.responses": 2,
     "model.usable_input": 2,
     "model.chat_reasoning": 2,
@@ -13,6 +18,7 @@ VERSIONS: dict[str, int] = {
 """A part that is not listed is at version 1. The parts are:
 
 - `loop`: the loop, the output filter, the limits, and what all compaction strategies share;
+- `loop.tools`: how our loop describes tools, and cuts and orders their results. No outside agent has it;
 - `tools.NAME`, for each built-in tool, such as `tools.grep`;
 - `features.KEY`, for each key of a scaffold that turns a feature on, such as `features.repomap`, and
   `features.plant_instruction`. `features.agent` is the gateway, and all else that outside agents get;

@@ -87,7 +87,7 @@ def _versions(
         f"compaction.{strategy.name}",
         *(f"tools.{tool.builtin}" for tool in scaffold.tool_defs.values()),
         *(f"features.{key.partition('.')[0]}" for key in scaffold.features),
-        *["features.agent"] * bool(scaffold.outside),
+        "features.agent" if scaffold.outside else "loop.tools",
         *["features.plant_instruction"] * experiment.plant_instruction,
         *_openai_parts(model, scaffold, strategy, experiment),
     }

@@ -31,13 +31,17 @@ def changed_arm_keys(old: ArmInfo, arm: Arm) -> list[str]:
 
 def user_changed(old: ArmInfo, arm: Arm, stored: Manifest) -> bool:
     """Whether the user made any of the changes, or else an upgrade made them all."""
-    keys = changed_arm_keys(old, arm)
+    keys = [key for key in changed_arm_keys(old, arm) if not _is_a_later_parameter(key, arm)]
     if any(_overlaps(key, list(_keys_set_by_user(arm))) for key in keys):
         return True
     # What is left was either changed by the release, or set by the user before and not any more.
     built_in = [path for path in arm.scaffold.files if is_released(path)]
-    if old.content["behaviour"] != arm.info.content["behaviour"]:
+    parts = {key.removeprefix("behaviour.") for key in keys if key.startswith("behaviour.")}
+    if "loop" in parts or any(part.startswith("model.") for part in parts):
         return False
+    # A new version of a feature may have other defaults. That of a tool or a strategy changes no key below.
+    features = [part.replace("features.", "scaffold.") for part in parts if part.startswith("features.")]
+    keys = [key for key in keys if not _overlaps(key, features)]
     had_window = stored.experiment.get("context_window") is not None  # else it came from the price table
     could_be_the_users: tuple[str, ...] = ()
     if arm.experiment.built_in_file is None or is_as_first_released(arm.experiment.built_in_file):
@@ -71,6 +75,17 @@ def made_gold_patch(run: Run, trial: Trial, task: Task) -> bool:
     patches = path.read_bytes() if path else b"", task.gold_patch
     made, gold = (sorted(line for change in split_patch(patch) for line in change.edits) for patch in patches)
     return made == gold
+
+
+def _is_a_later_parameter(key: str, arm: Arm) -> bool:
+    """Whether it is a built-in tool's parameter that format 1 did not have, and that no file describes."""
+    match key.split("."):
+        case ["scaffold", "tools", name, "parameters", "properties", "timeout", *_]:
+            tool = arm.scaffold.tool_defs.get(name)
+            is_bash = tool is not None and tool.builtin == "bash"
+            return is_bash and "timeout" not in arm.scaffold.settings.tools[name].parameters
+        case _:
+            return False
 
 
 def _is_from_a_tools_source(key: str, arm: Arm) -> bool:
