@@ -9,6 +9,7 @@ import pytest
 
 from scaffoldbench.authoring.carve.copies import CopySearch
 from scaffoldbench.authoring.carve.groups import CallGraph, choose_group, lines_of
+from scaffoldbench.authoring.carve.helpers import helpers_among
 from scaffoldbench.task.carved.functions import Function, functions_in
 
 
@@ -109,3 +110,20 @@ def test_a_function_that_a_needed_file_or_a_document_holds_is_exposed():
     ):
         found = search.in_repository(files, {"shop.py", "tests/test_shop.py"})
         assert (found.omit, found.exposed) == ([], exposed)
+
+
+def test_the_checks_that_tests_import_from_the_product_are_helpers():
+    check = b"def same(a, b):\n    a = str(a)\n    assert a == b\n"
+    build = b"def build(a):\n    assert a\n    return [a]\n"
+    files = {
+        "shop/testing/fixtures.py": build,
+        "shop/cases.py": b"import unittest\n" + build,
+        "shop/util.py": check + build + b"def valid(a):\n    assert a\ndef add(a):\n    valid(a)\n",
+        "shop/latest.py": build,
+    }
+    functions = [function for path in files for function in functions_in(path, files[path])]
+    assert sorted((f.path, f.name) for f in helpers_among(functions, files)) == [
+        ("shop/cases.py", "build"),
+        ("shop/testing/fixtures.py", "build"),
+        ("shop/util.py", "same"),
+    ]

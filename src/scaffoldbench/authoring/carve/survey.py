@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from scaffoldbench.authoring.carve.copies import CopySearch
+from scaffoldbench.authoring.carve.helpers import helpers_among
 from scaffoldbench.authoring.carve.project import Project
 from scaffoldbench.authoring.check import Check, _always, _named_after_today
 from scaffoldbench.authoring.check_report import save_log
@@ -81,7 +82,11 @@ class Surveyor:
             installed = search.in_libraries(sandbox, tool.libraries)
         exposed = copies.exposed | installed
 
+        helpers = helpers_among(functions, files)
+
         def flaw(function: Function) -> str:
+            if function in helpers:
+                return "helps the tests check"
             if function.lines < MIN_LINES:
                 return "has one line"
             if _share(function, tested) < MIN_COVERAGE:
