@@ -14,6 +14,7 @@ from scaffoldbench.files import expand_home
 from scaffoldbench.redaction import redact
 from scaffoldbench.task.carved.derive import with_patches
 from scaffoldbench.task.fetch_source import is_at_hand
+from scaffoldbench.task.flagged import unflagged
 from scaffoldbench.task.folder import SETTINGS, SUITE, load_suite
 from scaffoldbench.task.git_address import FORM, GitAddress
 from scaffoldbench.task.git_suite import cached_path, fetched_path
@@ -46,6 +47,8 @@ class _Parameters(Selection):
     complete_from: str | None = None
     network: bool | None = None
     """For Harbor tasks that allow it."""
+    flagged: bool = True
+    """Whether to keep the tasks that a suite's `flagged.txt` lists."""
     timeout: float | None = Field(default=None, gt=0)
     """Seconds for the tests of a SWE-bench row."""
     verifier: str | None = None
@@ -75,7 +78,8 @@ def find_tasks(
         return [task for task in selected if among is None or task.id in among]
 
     if folder := _suite_folder(where, parameters.split):
-        tasks = chosen(load_suite(folder, drafts=drafts, network=parameters.network))
+        tasks = load_suite(folder, drafts=drafts, network=parameters.network)
+        tasks = chosen(tasks if parameters.flagged else unflagged(tasks, name))
         if not drafts:
             refuse_unsupported(tasks)
     else:
