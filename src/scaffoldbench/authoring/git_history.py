@@ -4,7 +4,7 @@ import codecs
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -16,6 +16,7 @@ from scaffoldbench.files import read_bytes
 from scaffoldbench.task.folder import MAX_PATCH_BYTES
 
 MAX_BRANCH_COMMITS = 20
+_WORDS_IN_A_SEARCH = 500
 
 _MERGES_LONG_LIVED_BRANCH = re.compile(
     r"""Merge\ (remote-tracking\ )?(branch|tag)\ '([^/']+/)?
@@ -34,6 +35,7 @@ class Commit:
     message: str
     merged: tuple["Commit", ...] = ()
     """For a merge, the commits that it brings in, newest first."""
+    author: str = ""
 
     @property
     def subject(self) -> str:
@@ -89,14 +91,14 @@ class Repository:
                     yield from self._walk(branch, [*limits, *(f"^{p}" for p in commit.parents[:number])])
 
     def _commits(self, *selection: str) -> Iterator[Commit]:
-        listing = git(
-            self.path, "rev-list", "--encoding=UTF-8", "--format=%x00%ct %H %P%x00%B%x00", *selection, "--"
-        )
+        form = "--format=%x00%ct %H %P%n%an%x00%B%x00"
+        listing = git(self.path, "rev-list", "--encoding=UTF-8", form, *selection, "--")
         fields = listing.decode(errors="replace").split("\0")
         for heading, message in zip(fields[1::3], fields[2::3], strict=True):
-            seconds, name, *parents = heading.split()
+            numbers, _, author = heading.partition("\n")
+            seconds, name, *parents = numbers.split()
             day = datetime.fromtimestamp(int(seconds), UTC).date()
-            yield Commit(name, tuple(parents), day, message.replace("\r\n", "\n").strip())
+            yield Commit(name, tuple(parents), day, message.replace("\r\n", "\n").strip(), author=author)
 
 
 @dataclass(frozen=True)
@@ -140,14 +142,28 @@ class Tree:
         """The files with a line that matches this POSIX extended regular expression."""
         return self._search("--extended-regexp", "-e", pattern)
 
+    def files_with(self, words: Iterable[str], *pathspecs: str) -> dict[str, set[str]]:
+        """For each word, the text files that contain it whole. It is one search for all of them."""
+        found: dict[str, set[str]] = {word: set() for word in words}
+        patterns = [f"-e{word}" for word in found]
+        options = ("-ozIwF", "--no-line-number", "--no-column")
+        for start in range(0, len(patterns), _WORDS_IN_A_SEARCH):
+            listing = self._grep([*options, *patterns[start : start + _WORDS_IN_A_SEARCH]], pathspecs)
+            for name, word in re.findall(r"([^\0]*)\0(.*)\n", listing):
+                found.get(word, set()).add(name.removeprefix(f"{self.commit}:"))
+        return found
+
     def _search(self, *arguments: str) -> list[str]:
-        where = [*arguments, self.commit, "--"] if self.commit else ["--untracked", *arguments]
-        try:
-            found = git(self.repository.path, "grep", "-lz", "--no-color", "--no-textconv", *where)
-        except InputError:
-            return []
-        names = found.decode(errors="replace").split("\0")[:-1]
+        names = self._grep(["-lz", *arguments]).split("\0")[:-1]
         return [name.removeprefix(f"{self.commit}:") for name in names]
+
+    def _grep(self, arguments: list[str], pathspecs: Iterable[str] = ()) -> str:
+        where = [*arguments, self.commit] if self.commit else ["--untracked", *arguments]
+        try:
+            found = git(self.repository.path, "grep", "--no-color", "--no-textconv", *where, "--", *pathspecs)
+        except InputError:
+            return ""
+        return found.decode(errors="replace")
 
     def _content(self, path: str) -> bytes:
         return git(self.repository.path, "cat-file", "blob", f"{self.commit}:{path}")
