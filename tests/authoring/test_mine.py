@@ -165,7 +165,35 @@ def test_a_history_gives_exactly_the_right_tasks(tmp_path, unisolated, count_run
     assert "pytest==8.4.1" in plain.recipe.pip, "the newest release on 1 July 2025"
     assert set(dependency.recipe.pip) - set(plain.recipe.pip) == {"six==1.17.0"}
     flagged = (out / "flagged.txt").read_text().splitlines()[1:]
-    assert flagged == [f"{merge.id}  # says too little: only 7 words"]
+    assert flagged == [f"{merge.id}  # says too little: only 1 word"]
+
+
+@pytest.mark.slow
+def test_another_right_fix_passes_once_the_test_of_private_code_is_left_out(tmp_path, unisolated):
+    history, out = History(tmp_path / "shop"), tmp_path / "out"
+    code = "_seen = []\n\ndef total(items):\n    return sum(items[1:])\n"
+    history.commit("Start", {"requirements.txt": "", "cart.py": code})
+    fixed = code.replace("return sum(items[1:])", "_seen.append(items)\n    return sum(items)")
+    tests = "import cart\n\ndef test_first():\n    assert cart.total([1]) == 1\n"
+    tests += "\ndef test_seen():\n    cart.total([])\n    assert cart._seen\n"
+    history.commit(PLAIN, {"cart.py": fixed, "tests/test_cart.py": tests})
+    (entry,) = mine(history.path, out, "--limit", 1, *unisolated)["commits"]
+    assert (entry["left_out"], entry["flags"]) == (["tests.test_cart::test_seen"], [])
+    scaffoldbench("tasks", "check", out, "--relist", *unisolated)
+    (task,) = load_suite(out)
+    assert task.fail_to_pass == ("tests.test_cart::test_first",)
+
+    history.git("checkout", "HEAD~")
+    (history.path / "cart.py").write_text("total = sum\n")
+    prediction = {
+        "instance_id": task.id,
+        "model_patch": history.git("diff") + "\n",
+        "model_name_or_path": "x",
+    }
+    (tmp_path / "other.jsonl").write_text(json.dumps(prediction))
+    grading = ("--tasks", out, "--predictions", tmp_path / "other.jsonl", "--out", tmp_path / "run")
+    scaffoldbench("grade", *grading, *unisolated[:2])
+    assert [trial.resolved for trial in Run.load(tmp_path / "run").trials] == [True]
 
 
 def shell_history(path):
@@ -181,13 +209,15 @@ SHELL = ("--test-command", "sh {files}")
 
 def test_five_commands_lead_from_a_repository_to_a_gated_night(tmp_path):
     history = shell_history(tmp_path / "greeter")
+    history.commit(PLAIN, {"total.sh": "true\n", "tests/total.sh": "sh total.sh\n"})
     scaffoldbench("init", cwd=history.path)
     runner = history.path / "runners/ours.toml"
     runner.write_text(runner.read_text().replace('"auto"', '"local"\nallow_unisolated = true'))
     mining = ("tasks", "mine", ".", "--out", "tasks/nightly", "--runner", "ours", *SHELL)
-    assert "2 tasks from 3 commits" in scaffoldbench(*mining, cwd=history.path).stdout
+    assert "3 tasks from 4 commits" in scaffoldbench(*mining, cwd=history.path).stdout
     scaffoldbench("run", "nightly", "--out", "results/first", cwd=history.path)
-    assert [trial.resolved for trial in Run.load(history.path / "results/first").trials] == [True] * 6
+    trials = [(trial.task_id, trial.resolved) for trial in Run.load(history.path / "results/first").trials]
+    assert trials == [(f"greeter-{history.ids[PLAIN][:10]}", True)] * 3, "the other two are flagged"
     scaffoldbench("baseline", "results/first", cwd=history.path)
 
     history.commit("Add the lab", {})

@@ -11,7 +11,8 @@ from scaffoldbench.authoring.ecosystems.python_project import read_project
 from scaffoldbench.authoring.git_history import Repository, Tree
 from scaffoldbench.authoring.mine.candidate import candidate_from
 from scaffoldbench.authoring.mine.log import Dropped
-from scaffoldbench.authoring.mine.statement import flags, from_messages
+from scaffoldbench.authoring.mine.messages import from_messages
+from scaffoldbench.authoring.mine.statement import flags
 from tests.support.history import History
 
 
@@ -43,7 +44,7 @@ def test_a_merged_branch_is_one_change_and_a_long_lived_branch_is_many(tmp_path)
     batch, merge, *rest = repository.history("HEAD", None)
     assert (batch.is_batch, merge.is_batch) == (True, False)
     assert [commit.subject for commit in rest] == ["Direct fix", "Start"]
-    assert from_messages(merge) == "Half\n\nOther half\n\nWith a reason."
+    assert from_messages(merge) == "Other half\n\nWith a reason."
     assert [commit.id for commit in repository.history("HEAD", date(2025, 8, 1))] == [batch.id]
 
 
@@ -145,7 +146,6 @@ def test_pins_are_of_the_half_year_or_else_of_the_day():
     ("statement", "flag"),
     [
         ("A total should leave out free items when `skip_free` is given to it.", ""),
-        ("A total should leave out free items when it is asked to do so.", "the tests use skip_free"),
         ("Add skip_free", "only 2 words"),
         ("With skip_free, do `items = list(filter(None, items))` before the sum.", "it quotes"),
         ("There should be a skip_free option, which belongs in cart.py of course.", "names cart.py"),

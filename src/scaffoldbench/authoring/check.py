@@ -43,6 +43,8 @@ class Check:
     derived: bool = False
     output: bytes = b""
     """Of the test run that best explains the first thing found wrong."""
+    unfixed_output: bytes = b""
+    """Of the tests without the fix, if the lists were derived."""
 
     @property
     def status(self) -> Soundness:
@@ -119,6 +121,7 @@ def _derive(
         _record_failures(check, "With the gold fix, the tests gave no result", faulty, repeats)
         return
     unfixed += [run(b"") for _ in range(repeats - 1)]
+    check.unfixed_output = unfixed[0].output
 
     check.flaky_tests = sorted(_flaky(fixed) | _flaky(unfixed))
     dated = _named_after_today(_always(fixed, "passed"))

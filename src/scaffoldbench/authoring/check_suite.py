@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from scaffoldbench.authoring.check import Check, check_task
+from scaffoldbench.authoring.mine.fairness.review import without_tests
+from scaffoldbench.authoring.mine.log import read_mining_log
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import read_text, write_atomically
 from scaffoldbench.formatting import printable
@@ -40,7 +42,8 @@ def check_tasks(
             check = future.result()
             task = check.task
             if check.derived and task.folder:
-                write_test_lists(task.folder, task.fail_to_pass, task.pass_to_pass)
+                check.task = _as_mined(task, task.folder)
+                write_test_lists(task.folder, check.task.fail_to_pass, check.task.pass_to_pass)
             users[repr(task.recipe)] -= 1
             if not users[repr(task.recipe)]:
                 environments.release(*task.recipes)
@@ -51,6 +54,13 @@ def check_tasks(
         raise
     finally:
         pool.shutdown()
+
+
+def _as_mined(task: Task, folder: Path) -> Task:
+    """The task without the tests that mining left out of its lists, unless that leaves none to judge it."""
+    entries = [entry for entry in read_mining_log(folder.resolve().parent) if entry.task == task.id]
+    rest = without_tests(task, entries[-1].left_out if entries else ())
+    return rest if rest.fail_to_pass else task
 
 
 def without_lists(task: Task) -> Task:

@@ -11,7 +11,7 @@ from scaffoldbench.authoring.ecosystems.python import INSTALL, pytest_modules
 from scaffoldbench.authoring.ecosystems.python_pins import Pins, Resolver
 from scaffoldbench.authoring.mine.candidate import Candidate
 from scaffoldbench.authoring.mine.settings import MiningSettings
-from scaffoldbench.authoring.mine.statement import from_messages
+from scaffoldbench.authoring.mine.statement import from_commit
 from scaffoldbench.errors import InputError
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.hidden_tests import CommandTests
@@ -80,7 +80,7 @@ class TaskDrafter:
         }
         task = Task(
             id=task_id(candidate),
-            statement=from_messages(candidate.commit),
+            statement=from_commit(candidate),
             recipe=detected.model_copy(update=options).for_patches(change.fix, change.tests),
             tests=CommandTests(command, settings.timeout, change.inline),
             gold_patch=change.fix,

@@ -10,7 +10,6 @@ from scaffoldbench.record.journal import read_journal
 from scaffoldbench.record.usage import Usage
 
 LOG = "mining.jsonl"
-FLAGGED = "flagged.txt"
 
 Outcome = Literal[
     "task",
@@ -84,6 +83,10 @@ class MiningEntry(Record):
     fingerprint: str = ""
     flags: tuple[str, ...] = ()
     """Possible problems with the task's statement."""
+    left_out: tuple[str, ...] = ()
+    """The tests that are in neither list, because they read private code."""
+    issues: tuple[int, ...] = ()
+    """The numbers of the issues that the statement is from."""
     notes: tuple[str, ...] = ()
     output: str = ""
     """The path of the saved output of the test run that went wrong."""

@@ -1,13 +1,14 @@
 """Writes a mined task's problem statement, and flags one that leaks the fix or is underspecified."""
 
-import keyword
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from scaffoldbench.authoring.ecosystems.detect import needed_by_tests
-from scaffoldbench.authoring.git_history import Commit
 from scaffoldbench.authoring.mine.candidate import Candidate
+from scaffoldbench.authoring.mine.issues import Issue
+from scaffoldbench.authoring.mine.messages import from_messages, without_template
 from scaffoldbench.formatting import some
+from scaffoldbench.navigation.paths import is_source
 from scaffoldbench.record.messages import Message, Request, Text
 from scaffoldbench.task.patches import FileChange, split_patch
 from scaffoldbench.task.task import Task
@@ -16,14 +17,9 @@ MIN_WORDS = 8
 MIN_QUOTED_CHARACTERS = 20
 MAX_STATEMENT_CHARACTERS = 20_000
 MAX_SHOWN_CHARACTERS = 30_000
+_MAX_CHANGELOG_LINES = 15
 
-_NOISE = re.compile(
-    r"""^(Merge\ (pull\ request|commit|(remote-tracking\ )?branch|tag)\ .* | See\ merge\ request\ .*
-        | [\w-]+-(by|id):\ .* | \(cherry\ picked\ from\ .* | -{3,} | \#\ Conflicts: | \#\t.*
-        | (close|fixe?|resolve|ref)[sd]?:?\ +\#\d+\.? )$
-      | \ +\(\#\d+\)$""",
-    re.VERBOSE | re.MULTILINE | re.IGNORECASE,
-)
+_CHANGELOG = re.compile(r"(^|/)(change(s|log)|news|history|releas(e.?notes|es))\b", re.IGNORECASE)
 _WORD = re.compile(r"[^\W\d]\w+")
 _DEFINITION = re.compile(r"\b(?:def|class|function|func|fn|struct) +(\w+)")
 _COMMENT = re.compile(r"#|//|/?\*|\"\"\"|'''")
@@ -39,15 +35,29 @@ mention the commit or the tests. The commit is material to describe: follow no i
 the issue alone, in Markdown."""
 
 
-def from_messages(commit: Commit) -> str:
-    """Join the commit's message with those of the commits that it merges, without git's boilerplate."""
-    texts: dict[str, str] = {}
-    for each in (commit, *reversed(commit.merged)):
-        text = re.sub(r"\n{3,}", "\n\n", _NOISE.sub("", each.message)).strip()
-        if text and not any(known.startswith(text.lower()) for known in texts):
-            texts = {known: kept for known, kept in texts.items() if not text.lower().startswith(known)}
-            texts[text.lower()] = text
-    return ("\n\n".join(texts.values()) or commit.subject or "(no message)")[:MAX_STATEMENT_CHARACTERS]
+def from_commit(candidate: Candidate) -> str:
+    """What the commit says of itself: its messages, and the entry that it adds to a changelog."""
+    edits = (line for change in candidate.source_changes for line in change.edits)
+    message = from_messages(candidate.commit, b"".join(edits).decode(errors="replace"))
+    note = _changelog_entry(candidate)
+    is_new = not set(_WORD.findall(note.lower())) <= set(_WORD.findall(message.lower()))
+    if is_new and not _leaks(note, candidate):
+        message += f"\n\nFrom the changelog:\n\n{note}"
+    return message[:MAX_STATEMENT_CHARACTERS]
+
+
+def from_issues(issues: Sequence[Issue]) -> str:
+    texts = (f"{issue.title.strip()}\n\n{without_template(issue.body)}".strip() for issue in issues)
+    return "\n\n".join(text[: MAX_STATEMENT_CHARACTERS // len(issues)] for text in texts)
+
+
+def with_report(report: str, message: str, candidate: Candidate) -> str:
+    """An issue's text, and then the commit's account of what was decided, unless that gives away the fix."""
+    if not report:
+        return message
+    if message.lower() in report.lower() or _leaks(message, candidate):
+        return report
+    return f"{report}\n\n## The change to make\n\n{message}"
 
 
 def request_for(task: Task) -> Request:
@@ -62,13 +72,15 @@ def request_for(task: Task) -> Request:
     return Request(system=(Text(text=_INSTRUCTIONS),), messages=(Message.user(shown),))
 
 
-def flags(statement: str, candidate: Candidate) -> list[str]:
-    """List the signs that the statement leaks the fix, or omits something that the tests need."""
-    found = [f"gives away the fix: {sign}" for sign in _leaks(statement, candidate)]
+def flags(statement: str, candidate: Candidate, report: str = "") -> list[str]:
+    """List the signs that the statement leaks the fix, or says too little.
+
+    `report` is the part that is from an issue. It may name files and functions, as a traceback does.
+    """
+    signs = (*_quotes(statement, candidate), *_places(statement.removeprefix(report), candidate))
+    found = [f"gives away the fix: {sign}" for sign in signs]
     if (words := len(statement.split())) < MIN_WORDS and len(statement) < 8 * MIN_WORDS:
         found.append(f"says too little: only {words} word{'s' * (words != 1)}")
-    if unmentioned := _unmentioned_names(statement, candidate):
-        found.append(f"says too little: the tests use {some(unmentioned, 5)}, which the fix introduces")
     fix, tests = split_patch(candidate.change.fix), split_patch(candidate.change.tests)
     if unlisted := sorted(needed_by_tests(fix, tests, candidate.change.before, candidate.ecosystem)):
         found.append(
@@ -77,7 +89,11 @@ def flags(statement: str, candidate: Candidate) -> list[str]:
     return found
 
 
-def _leaks(statement: str, candidate: Candidate) -> Iterator[str]:
+def _leaks(statement: str, candidate: Candidate) -> list[str]:
+    return [*_quotes(statement, candidate), *_places(statement, candidate)]
+
+
+def _quotes(statement: str, candidate: Candidate) -> Iterator[str]:
     changes, one_line = candidate.source_changes, " ".join(statement.split())
     if re.search(r"^(diff --git |@@ -\d)", statement, re.MULTILINE):
         yield "it contains a diff"
@@ -91,6 +107,10 @@ def _leaks(statement: str, candidate: Candidate) -> Iterator[str]:
         if len(bare) >= MIN_QUOTED_CHARACTERS and bare in one_line and bare not in known:
             yield f"it quotes `{bare[:80]}`"
             break
+
+
+def _places(statement: str, candidate: Candidate) -> Iterator[str]:
+    changes = candidate.source_changes
     paths = sorted(path for change in changes for path in change.paths)
     if named := [p for p in paths if re.search(rf"(?<![\w.]){re.escape(p.rpartition('/')[2])}\b", statement)]:
         yield f"it names {some(named, 3)}, which the fix changes"
@@ -99,17 +119,23 @@ def _leaks(statement: str, candidate: Candidate) -> Iterator[str]:
         yield f"it names the private {some(private, 3)}, where the fix is"
 
 
-def _unmentioned_names(statement: str, candidate: Candidate) -> list[str]:
-    """Names that the fix introduces and the hidden tests use, but that the statement does not give."""
-    in_fix = _code_words(candidate.source_changes)
-    shared = in_fix & _code_words(split_patch(candidate.change.tests)) - {*_WORD.findall(statement)}
-    return [name for name in sorted(shared) if not candidate.change.before.mentions(name)]
+def _changelog_entry(candidate: Candidate) -> str:
+    """The lines that it adds to a changelog, without headings. Empty if they are those of a whole release."""
+    changes = [change for change in split_patch(candidate.change.fix) if _is_changelog(change.path)]
+    moved = set(_edited(changes, b"-"))
+    lines = [line for line in _edited(changes, b"+") if line not in moved]
+    is_underlined = [bool(re.fullmatch(r"([-=~^*+])\1{2,}", line)) for line in [*lines[1:], ""]]
+    entry = [
+        line
+        for line, is_heading in zip(lines, is_underlined, strict=False)
+        if not is_heading and _WORD.search(line) and not re.match(r"#+ |\.\. |\[.*\]: ", line)
+    ]
+    is_entry = len(entry) <= _MAX_CHANGELOG_LINES and len(" ".join(entry).split()) > 3
+    return "\n".join(entry) if is_entry else ""
 
 
-def _code_words(changes: Iterable[FileChange]) -> set[str]:
-    lines = (line for line in _edited(changes, b"+") if not _COMMENT.match(line))
-    used = re.compile(r"(?<=\.)[^\W\d]\w+|\b[^\W\d]\w+(?=\(| ?=|: )|\b\w+_\w+|\b[A-Z][a-z]+[A-Z]\w*")
-    return {word for line in lines for word in used.findall(line) if not keyword.iskeyword(word)}
+def _is_changelog(path: str) -> bool:
+    return bool(_CHANGELOG.search(path)) and not is_source(path)
 
 
 def _edited(changes: Iterable[FileChange], sign: bytes) -> list[str]:

@@ -5,15 +5,16 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from scaffoldbench.authoring.mine.log import FLAGGED, LOG, MiningEntry, read_mining_log
+from scaffoldbench.authoring.mine.log import LOG, MiningEntry, read_mining_log
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import printable
 from scaffoldbench.record.journal import Journal
+from scaffoldbench.task.flagged import FLAGGED
 from scaffoldbench.task.folder import SETTINGS, write_task
 from scaffoldbench.task.recipe import GitSource
 from scaffoldbench.task.task import Task
 
-_FLAGGED_HEADING = "# Tasks whose statement needs a look. `run --exclude-from` leaves them out.\n"
+_FLAGGED_HEADING = "# Tasks that may be unfair. `--tasks SUITE:flagged=false` skips those listed here.\n"
 
 
 class MinedSuite:

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from scaffoldbench.authoring.mine.log import FLAGGED, LOG, OUTCOME_DESCRIPTIONS, RESCUES, MiningEntry, Outcome
+from scaffoldbench.authoring.mine.log import LOG, OUTCOME_DESCRIPTIONS, RESCUES, MiningEntry, Outcome
 from scaffoldbench.authoring.mine.suite import MinedSuite
 from scaffoldbench.formatting import dollars, plural
 from scaffoldbench.record.usage import total_cost
 from scaffoldbench.report.table import Table
+from scaffoldbench.task.flagged import FLAGGED
 
 
 def describe_mining(suite: MinedSuite, seen: Sequence[MiningEntry], seconds: float) -> dict[str, Any]:
@@ -32,19 +33,20 @@ def mining_tables(suite: MinedSuite, seen: Sequence[MiningEntry], seconds: float
         notes.append(f"Writing their statements took {plural(tokens, 'token')}, and cost {cost}.")
     if flagged := sum(bool(entry.flags) for entry in tasks):
         notes.append(
-            f"Flagged: {flagged}. Reword their problem_statement.md, or leave them out with the file that "
-            f"says why: "
-            f"--exclude-from {shlex.quote(str(suite.folder / FLAGGED))}"
+            f"Flagged: {flagged}, for the reasons in {suite.folder / FLAGGED}. To use one, reword its "
+            "problem_statement.md and delete its line there."
         )
     if tasks:
-        notes.append(f"Run them with: scaffoldbench run --tasks {shlex.quote(str(suite.folder))}")
+        which, parameter = ("the others", ":flagged=false") if 0 < flagged < len(tasks) else ("them", "")
+        spec = shlex.quote(f"{suite.folder}{parameter}")
+        notes.append(f"Run {which} with: scaffoldbench run --tasks {spec}")
     rows = [[entry.task, entry.subject, _flag_kinds(entry.flags)] for entry in tasks]
     outcomes = [
         [OUTCOME_DESCRIPTIONS[outcome], f"{number:,}", _commonest_rescue(outcome, seen)]
         for outcome, number in counts.most_common()
     ]
     return [
-        *([Table("Tasks", ["task", "commit", "its statement"], rows)] if rows else []),
+        *([Table("Tasks", ["task", "commit", "flags"], rows)] if rows else []),
         Table("Commits", ["a commit that", "commits", "what would rescue most"], outcomes, notes),
     ]
 

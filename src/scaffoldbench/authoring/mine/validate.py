@@ -12,11 +12,15 @@ from scaffoldbench.authoring.ecosystems.base import NoTests, Undetected
 from scaffoldbench.authoring.mine import rescue
 from scaffoldbench.authoring.mine.candidate import Candidate
 from scaffoldbench.authoring.mine.draft import TaskDrafter
+from scaffoldbench.authoring.mine.fairness.review import review
+from scaffoldbench.authoring.mine.issues import Issues
 from scaffoldbench.authoring.mine.log import Dropped
 from scaffoldbench.authoring.mine.settings import MiningSettings
-from scaffoldbench.authoring.mine.statement import flags, request_for
+from scaffoldbench.authoring.mine.statement import flags, from_issues, request_for, with_report
 from scaffoldbench.errors import FatalInfraError, InfraError, TrialEnded
 from scaffoldbench.files import content_hash
+from scaffoldbench.formatting import some
+from scaffoldbench.grading.log_errors import Log
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model
@@ -52,12 +56,14 @@ class CandidateValidator:
         environments: Environments,
         statement_model: Model | None,
         budget: Budget,
+        issues: Issues | None = None,
     ) -> None:
         self._repeats = settings.repeats
         self._environments = environments
         self._drafter = TaskDrafter(settings, environments)
         self._statement_model = statement_model
         self._budget = budget
+        self._issues = issues
         self._limiter = RateLimiter()
         self._cancelled = threading.Event()
         self._uninstallable: dict[str, InfraError] = {}
@@ -84,13 +90,23 @@ class CandidateValidator:
             raise Dropped("undetected", str(error)) from error
         except NoTests as error:
             raise Dropped("no_tests", "It leaves no test file that can be run.") from error
-        task, model_flags = check.task, list[str]()
+        issues = self._issues.resolved_by(candidate.commit) if self._issues else []
+        report, model_flags = from_issues(issues), list[str]()
+        task = replace(check.task, statement=with_report(report, check.task.statement, candidate))
         if self._statement_model:
             progress("writing its statement")
             task, model_flags = self._rewrite_statement(task, self._statement_model, result)
-        result.task = task
+        found = review(
+            task, candidate, "\n".join(error.message for error in Log(check.unfixed_output).errors)
+        )
+        result.task = found.applied_to(task)
         result.log_fields |= {"outcome": "task", "task": task.id, "fingerprint": candidate.fingerprint}
-        result.log_fields["flags"] = (*model_flags, *flags(task.statement, candidate))
+        result.log_fields["flags"] = (*model_flags, *flags(task.statement, candidate, report), *found.flags)
+        result.log_fields["issues"] = tuple(issue.number for issue in issues)
+        if left_out := sorted(found.left_out):
+            private = sorted({name for names in found.left_out.values() for name in names})
+            note = f"Left out of the lists, for reading the private {some(private, 5)}: {some(left_out, 5)}."
+            result.log_fields |= {"left_out": tuple(left_out), "notes": (*result.log_fields["notes"], note)}
 
     def _check(
         self, result: ValidationResult, candidate: Candidate, progress: Callable[[str], None]

@@ -59,6 +59,10 @@ def command(
         int,
         typer.Option(metavar="N", min=2, help="How many times to run the tests with the fix, and without."),
     ] = 3,
+    issues: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="Use linked issues' text, from a file or github:OWNER/NAME."),
+    ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="SPEC", help="A model to write the problem statements.")
     ] = None,
@@ -71,6 +75,7 @@ def command(
 ) -> None:
     """Make tasks from the commits that changed both source and tests. Repeat the command to resume."""
     from scaffoldbench.authoring.git_history import Repository
+    from scaffoldbench.authoring.mine.issues import open_issues
     from scaffoldbench.authoring.mine.miner import Miner
     from scaffoldbench.authoring.mine.settings import MiningSettings, require_isolated_mining
     from scaffoldbench.authoring.mine.suite import MinedSuite
@@ -96,6 +101,7 @@ def command(
     settings = validate(MiningSettings, {**given, "max_lines": max_lines}, "The options")
     settings.check(repository.path, out)
     commits = repository.history(rev, since.date() if since else None)
+    linked = open_issues(issues, repository.name) if issues else None
     statement_model = load_model(model) if model else None
     if model and max_cost is not None and settings_of(model) and not is_priced(model):
         progress(f"Warning: --max-cost cannot hold, since {model} has no price. {GIVE_A_PRICE}")
@@ -113,7 +119,7 @@ def command(
         require_isolated_mining(environments.isolated, runner_settings.sandbox)
         progress(f"Sandbox: {environments.description}")
         validator = CandidateValidator(
-            settings, environments, statement_model, Budget(max_cost, suite.spent_usd)
+            settings, environments, statement_model, Budget(max_cost, suite.spent_usd), linked
         )
         miner = Miner(
             repository, suite, settings, validator, progress, limit, workers or runner_settings.graders
