@@ -8,8 +8,9 @@ from scaffoldbench.files import write_atomically
 _EXPERIMENT = """\
 description = "Every night: does our scaffold still solve what it did, for what it cost?"
 
-# The suite in tasks/nightly. Until that folder exists, the six starter tasks are used instead.
-tasks = "nightly"
+# The suite in tasks/nightly, without the tasks that its flagged.txt lists as possibly unfair.
+# Until that folder exists, the six starter tasks are used instead.
+tasks = "nightly:flagged=false"
 scaffolds = ["ours"]
 runner = "ours"
 

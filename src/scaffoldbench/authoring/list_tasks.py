@@ -7,6 +7,7 @@ from scaffoldbench import lookup
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import plural
 from scaffoldbench.report.table import Table
+from scaffoldbench.task.flagged import flags_of
 from scaffoldbench.task.folder import read_suite
 from scaffoldbench.task.load import load_tasks
 from scaffoldbench.task.patches import changed_paths
@@ -22,10 +23,16 @@ _TASK_COLUMNS = {
     "fail_to_pass": "fail to pass",
     "pass_to_pass": "pass to pass",
     "unsupported": "not supported",
+    "flagged": "flagged",
 }
 
 
-def describe_task(task: Task) -> dict[str, Any]:
+def describe_tasks(tasks: Sequence[Task]) -> list[dict[str, Any]]:
+    flags = {name: why or "yes" for name, why in flags_of(tasks).items()}
+    return [_describe_task(task) | {"flagged": flags.get(task.id, "")} for task in tasks]
+
+
+def _describe_task(task: Task) -> dict[str, Any]:
     return {
         "id": task.id,
         "repo": task.repo,

@@ -22,7 +22,7 @@ def command(
     if spec is None:
         key, found = "suites", list_tasks.describe_suites()
     else:
-        key, found = "tasks", [list_tasks.describe_task(task) for task in load_tasks(spec, drafts=True)]
+        key, found = "tasks", list_tasks.describe_tasks(load_tasks(spec, drafts=True))
     if as_json:
         print(json.dumps({key: found}, indent=2))
     else:
