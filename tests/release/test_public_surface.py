@@ -33,7 +33,7 @@ OPTIONS = {
     "tasks export": "--out --ids --repository --runner",
     "tasks list": "--json",
     "tasks mine": "--out --limit --rev --since --max-lines --image --dockerfile --apt --pip --setup "
-    "--test-command --timeout --repeats --model --max-cost --runner --workers --json",
+    "--test-command --timeout --repeats --issues --model --max-cost --runner --workers --json",
     "tasks new": "--repo --fix --test-command",
 }
 MEMBERS = {
