@@ -12,7 +12,7 @@ from scaffoldbench.authoring.mine.candidate import candidate_from
 from scaffoldbench.authoring.mine.issues import open_issues
 from scaffoldbench.authoring.mine.log import read_mining_log
 from scaffoldbench.authoring.mine.messages import from_messages
-from scaffoldbench.authoring.mine.statement import flags, from_commit, with_report
+from scaffoldbench.authoring.mine.statement import flags, from_commit, from_issues, with_report
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.task.folder import load_suite
 from tests.support.cli import scaffoldbench
@@ -109,6 +109,13 @@ def test_which_issues_a_commit_resolves(tmp_path, form, message, numbers):
     (tmp_path / "issues").write_text(text, encoding="utf-16")
     found = open_issues(str(tmp_path / "issues"), "shop").resolved_by(commit(message))
     assert [issue.number for issue in found] == numbers
+
+
+def test_an_issue_loses_its_form_and_keeps_its_requirements(tmp_path):
+    body = "- [x] I searched for it\n\nTotals must:\n- [ ] round \ud83d"
+    (tmp_path / "issues").write_text(json.dumps({"number": 1, "title": "Totals", "body": body}))
+    text = from_issues(open_issues(str(tmp_path / "issues"), "shop").resolved_by(commit("Fixes #1")))
+    assert text.encode().startswith(b"Totals\n\nTotals must:\n- [ ] round ")
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 from scaffoldbench.authoring.git_history import Commit
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import expand_home, parse_json, read_json_lines, read_text
+from scaffoldbench.formatting import encodable
 from scaffoldbench.redaction import redact
 
 MAX_ISSUES = 3
 _MAX_LOOKUPS = 10
+_MAX_BODY_CHARACTERS = 1 << 16
 _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 30
 _TOKEN_VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
@@ -111,7 +113,7 @@ def _issue(row: Any) -> Issue | None:
     if not (re.fullmatch(r"[0-9]{1,9}", number) and isinstance(title, str) and isinstance(body, str)):
         return None
     is_pull_request = bool(row.get("pull_request") or re.search(r"/pulls?/\d+$", str(row.get("url"))))
-    return Issue(int(number), title, body, is_pull_request)
+    return Issue(int(number), encodable(title), encodable(body[:_MAX_BODY_CHARACTERS]), is_pull_request)
 
 
 class _GitHub:

@@ -14,7 +14,7 @@ _BOILERPLATE = re.compile(
     re.VERBOSE | re.MULTILINE | re.IGNORECASE,
 )
 _SQUASHED = re.compile(r"(?:\A|\n\n)\* ")
-_TEMPLATE = re.compile(r"<!--.{0,5000}?-->|^[-*] \[[ xX]\] .*?$", re.DOTALL | re.MULTILINE)
+_TEMPLATE = re.compile(r"<!--.{0,5000}?-->|^[-*] \[[xX]\] .*?$", re.DOTALL | re.MULTILINE)
 _BY_A_TOOL = re.compile(r"(fixup|squash|amend)! |\[[\w-]+(\.ci|\[bot\]|bot)\] ")
 """Git's own prefixes, and the name that a bot signs with, such as `[pre-commit.ci]`."""
 _UPKEEP = re.compile(r"(build|chore|ci|docs|refactor|style|tests?)(\(.*\))?: .*")
@@ -47,7 +47,7 @@ def from_messages(commit: Commit, code: str = "") -> str:
 
 
 def without_template(text: str) -> str:
-    """The text without the comments and checklists of a form for issues or pull requests."""
+    """The text without a form's comments and ticked boxes. An open box may be a requirement."""
     return re.sub(r"\n{3,}", "\n\n", _TEMPLATE.sub("", text.replace("\r\n", "\n"))).strip()
 
 
