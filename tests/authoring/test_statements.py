@@ -49,9 +49,13 @@ def commit(message, *merged):
         ("Round totals (#12)\n\nRound totals.\n\nCloses #3 and #4", "Round totals"),
         ("Round totals\n\n* Round all totals\n\nHalves go up.", "Round all totals\n\nHalves go up."),
         ("Round totals [skip ci]\n\n* up\n* to cents", "Round totals\n\n* up\n* to cents"),
+        (
+            'Round totals (#12)\n\n* up\n* to cents\n\n* fix math\n\n* Revert "fix math"\n\nUndone.',
+            "Round totals\n\n* up\n* to cents",
+        ),
         ("[shop.cart] Round totals", "[shop.cart] Round totals"),
     ],
-    ids=["squashed", "a subject twice", "a subject with more words", "a list", "a component"],
+    ids=["squashed", "a subject twice", "a longer subject", "a list", "a squashed list", "a component"],
 )
 def test_noise_is_removed_from_a_message(message, statement):
     assert from_messages(commit(message), "return round(totals) if math else 0") == statement

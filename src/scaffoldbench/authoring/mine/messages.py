@@ -31,24 +31,25 @@ def from_messages(commit: Commit, code: str = "") -> str:
     subject, _, body = commit.message.partition("\n")
     # GitHub lists the commits of a squashed branch as paragraphs that start with a star.
     description, *squashed = _SQUASHED.split(body.strip())
-    if any("\n* " in message for message in squashed):  # a list that somebody wrote
-        description, squashed = body, []
+    squashed = [f"* {each}" if _is_list(each) else each for each in squashed]
     by_people = (each for each in reversed(commit.merged) if not each.author.endswith("[bot]"))
     steps = [*squashed, *(each.message for each in by_people)]
     parts = list(filter(None, (_without_noise(step) for step in steps if not _BY_A_TOOL.match(step))))
     title = "" if _BY_A_TOOL.match(subject) else _without_noise(f"{subject}\n\n{description}")
     words = _words(code)
     telling = [part for part in parts if _describes(part, words)]
-    return (
-        "\n\n".join(_once([title, *(telling if title or telling else parts)]))
-        or commit.subject
-        or "(no message)"
-    )
+    paragraphs = _once([title, *(telling if title or telling else parts)])
+    return "\n\n".join(paragraphs) or commit.subject or "(no message)"
 
 
 def without_template(text: str) -> str:
     """The text without a form's comments and ticked boxes. An open box may be a requirement."""
     return re.sub(r"\n{3,}", "\n\n", _TEMPLATE.sub("", text.replace("\r\n", "\n"))).strip()
+
+
+def _is_list(text: str) -> bool:
+    """Whether it is the rest of a list that somebody wrote, whose items have no blank line between them."""
+    return "\n* " in text.partition("\n\n")[0]
 
 
 def _without_noise(message: str) -> str:
@@ -57,10 +58,10 @@ def _without_noise(message: str) -> str:
 
 def _describes(message: str, code_words: Set[str]) -> bool:
     """Whether a branch's commit says something about the code, rather than about the work on the branch."""
-    if _UPKEEP.fullmatch(message):
+    if _UPKEEP.fullmatch(message) or message.startswith('Revert "'):
         return False
     words = [word for word in message.split() if not re.search(r"/|\w\.[a-z]{1,4}$", word)]  # no paths
-    if len(words) >= _SENTENCE_WORDS or "\n\n" in message:
+    if len(words) >= _SENTENCE_WORDS or "\n" in message:
         return True
     return len(words) >= _PHRASE_WORDS and not code_words.isdisjoint(_words(" ".join(words[1:])))
 

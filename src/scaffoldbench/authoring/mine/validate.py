@@ -96,9 +96,8 @@ class CandidateValidator:
         if self._statement_model:
             progress("writing its statement")
             task, model_flags = self._rewrite_statement(task, self._statement_model, result)
-        found = review(
-            task, candidate, "\n".join(error.message for error in Log(check.unfixed_output).errors)
-        )
+        errors = "\n".join(error.message for error in Log(check.unfixed_output).errors)
+        found = review(task, candidate, errors)
         result.task = found.applied_to(task)
         result.log_fields |= {"outcome": "task", "task": task.id, "fingerprint": candidate.fingerprint}
         result.log_fields["flags"] = (*model_flags, *flags(task.statement, candidate, report), *found.flags)
