@@ -29,6 +29,8 @@ OPTIONS = {
     "--max-steps --max-cost --out --dry-run",
     "view": "--port",
     "whatif": "--compaction --context-window --json",
+    "tasks carve": "--out --limit --lines --seed --rev --image --dockerfile --apt --pip --setup "
+    "--test-command --timeout --repeats --runner --workers --json",
     "tasks check": "--ids --repeats --relist --write-exclusions --runner --workers --json",
     "tasks export": "--out --ids --repository --runner",
     "tasks list": "--json",

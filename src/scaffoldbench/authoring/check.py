@@ -165,7 +165,10 @@ def _verify(check: Check, environment: Environment, repeats: int, network: bool)
     check.passes_unfixed = all(verdict.resolved for verdict in (*fixed, *unfixed))
 
     listed = {*task.fail_to_pass, *task.pass_to_pass}
-    check.flaky_tests = sorted(listed & (_flaky(fixed) | _flaky(unfixed)))
+    # A stub may end a test program, and which of its parallel tests had passed by then is chance.
+    cut_short = {test for run in unfixed for test in listed if run.tests.get(test) == "missing"}
+    varying = _flaky(unfixed) - (cut_short if task.carving else set())
+    check.flaky_tests = sorted(listed & (_flaky(fixed) | varying))
     if check.flaky_tests:
         check.flakiness.append(f"These tests pass only sometimes: {some(check.flaky_tests, 5)}.")
     _note(check, "Skipped on this machine, even with the gold fix", listed & _always(fixed, "skipped"))
@@ -186,6 +189,12 @@ def _verify(check: Check, environment: Environment, repeats: int, network: bool)
         check.notes.append("The official verdict on the gold fix is unresolved; the strict one is resolved.")
     if any(verdict.resolved_official and not verdict.resolved for verdict in unfixed):
         check.notes.append("The official verdict with no patch is resolved; the strict one is unresolved.")
+
+
+def stable_tests(runs: Sequence[TestRun]) -> set[str]:
+    """The tests that passed in every run, and will have the same names tomorrow."""
+    passed = _always(runs, "passed")
+    return passed - _named_after_today(passed)
 
 
 def _record_failures(check: Check, what: str, runs: Sequence[TestRun | Verdict], repeats: int) -> None:

@@ -9,7 +9,7 @@ from scaffoldbench.formatting import plural
 from scaffoldbench.report.table import Table
 from scaffoldbench.task.flagged import flags_of
 from scaffoldbench.task.folder import read_suite
-from scaffoldbench.task.load import load_tasks
+from scaffoldbench.task.load import find_tasks
 from scaffoldbench.task.patches import changed_paths
 from scaffoldbench.task.task import Task
 
@@ -39,7 +39,7 @@ def _describe_task(task: Task) -> dict[str, Any]:
         "category": task.category,
         "difficulty": task.difficulty,
         "origin": task.origin,
-        "files_in_fix": len(changed_paths(task.gold_patch)),
+        "files_in_fix": len(task.carving.functions if task.carving else changed_paths(task.gold_patch)),
         "fail_to_pass": len(task.fail_to_pass),
         "pass_to_pass": len(task.pass_to_pass),
         "draft": not task.unsupported and (task.lacks_test_lists or not task.statement),
@@ -52,7 +52,7 @@ def describe_suites() -> list[dict[str, Any]]:
     suites: list[dict[str, Any]] = []
     for name in lookup.names("tasks"):
         try:
-            size = len(load_tasks(name, drafts=True))
+            size = len(find_tasks(name, drafts=True))
             description = read_suite(lookup.find("tasks", name)).get("description", "")
         except InputError as error:
             size, description = 0, str(error)

@@ -12,7 +12,7 @@ from scaffoldbench.bounds import MAX_DIGITS, MAX_SETTINGS_DEPTH, too_deep, too_m
 from scaffoldbench.config import Config, merge, read_toml, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import expand_home, read_bytes, read_text, write_atomically
-from scaffoldbench.task.carved.carving import Carving
+from scaffoldbench.task.carving import Carving
 from scaffoldbench.task.dependencies import Dependencies
 from scaffoldbench.task.harbor.load import is_harbor_task, load_harbor_task
 from scaffoldbench.task.hidden_tests import CommandTests

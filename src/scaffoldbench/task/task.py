@@ -7,7 +7,7 @@ from typing import Any
 
 from scaffoldbench.files import content_hash
 from scaffoldbench.record.manifest import TaskInfo
-from scaffoldbench.task.carved.carving import Carving
+from scaffoldbench.task.carving import Carving
 from scaffoldbench.task.harbor_tests import HarborScript
 from scaffoldbench.task.hidden_tests import HiddenTests
 from scaffoldbench.task.patches import changed_paths

@@ -14,8 +14,8 @@ from scaffoldbench.authoring.carve.survey import Survey, load_errors
 from scaffoldbench.files import content_hash
 from scaffoldbench.formatting import plural
 from scaffoldbench.grading.command import CommandVerifier
-from scaffoldbench.task.carved.carving import Carving
 from scaffoldbench.task.carved.derive import with_patches
+from scaffoldbench.task.carving import Carving
 from scaffoldbench.task.environment import Environment, Environments
 from scaffoldbench.task.task import Task
 

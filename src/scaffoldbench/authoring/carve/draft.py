@@ -5,10 +5,7 @@ from typing import NamedTuple
 from scaffoldbench.authoring.carve.project import Project
 from scaffoldbench.authoring.ecosystems.base import AllTests, Change, Ecosystem, NoTests, Undetected
 from scaffoldbench.authoring.ecosystems.detect import ECOSYSTEMS, ecosystem_of
-from scaffoldbench.authoring.git_history import Commit
-from scaffoldbench.authoring.mine.candidate import Candidate
-from scaffoldbench.authoring.mine.draft import TaskDrafter
-from scaffoldbench.authoring.mine.settings import MiningSettings
+from scaffoldbench.authoring.recipes import BuildSettings, RecipeMaker
 from scaffoldbench.errors import InputError
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.hidden_tests import CommandTests
@@ -36,25 +33,25 @@ def carvable_ecosystem(project: Project) -> Ecosystem:
 def uncarved(
     project: Project,
     ecosystem: Ecosystem,
-    settings: MiningSettings,
+    settings: BuildSettings,
     environments: Environments,
     inherited: Recipe | None,
 ) -> Uncarved:
     """`inherited` is the suite's environment. It takes the place of the detected one."""
+    if inherited and not settings.base.needs_base:
+        raise InputError(
+            "The suite's `suite.toml` has an `[environment]`. Name the image there, or give another --out."
+        )
     test_files = tuple(filter(ecosystem.is_test, sorted(project.files)))
     change = Change(project.tree, project.tree, project.day, b"", b"", test_files, ())
     try:
         tests = _given_tests(settings.test_command) if settings.test_command else ecosystem.all_tests(change)
         if inherited:
-            recipe = inherited.model_copy(
-                update={
-                    key: (*getattr(inherited, key), *getattr(settings, key))
-                    for key in ("apt", "pip", "setup")
-                }
-            )
+            added = {key: getattr(inherited, key) + getattr(settings, key) for key in ("apt", "pip", "setup")}
+            recipe = inherited.model_copy(update={**added, "source": project.source})
         else:
-            candidate = Candidate(Commit("", (), project.day, ""), ecosystem, change)
-            recipe = next(TaskDrafter(settings, environments).drafts(candidate)).task.recipe
+            detected = ecosystem.environment(change) if settings.detects_environment else Recipe()
+            recipe, _ = RecipeMaker(settings, environments).completed(detected, project.source, project.day)
     except Undetected as error:
         raise InputError(f"{project.name} cannot be carved. {error}") from error
     except NoTests as error:
@@ -62,7 +59,7 @@ def uncarved(
     task = Task(
         id=project.name,
         statement="",
-        recipe=recipe.model_copy(update={"source": project.source}),
+        recipe=recipe,
         tests=CommandTests(tests.command, settings.timeout),
         repo=project.name,
         origin="carved",

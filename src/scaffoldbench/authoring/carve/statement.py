@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from scaffoldbench.formatting import plural, some
-from scaffoldbench.task.carved.carving import Carving
 from scaffoldbench.task.carved.syntax import syntax_of
+from scaffoldbench.task.carving import Carving
 
 
 def statement_for(carving: Carving, command: str, failing: Sequence[str]) -> str:

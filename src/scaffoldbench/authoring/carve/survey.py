@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from scaffoldbench.authoring.carve.copies import CopySearch
 from scaffoldbench.authoring.carve.helpers import helpers_among
 from scaffoldbench.authoring.carve.project import Project
-from scaffoldbench.authoring.check import Check, _always, _named_after_today
+from scaffoldbench.authoring.check import Check, stable_tests
 from scaffoldbench.authoring.check_report import save_log
 from scaffoldbench.authoring.ecosystems.base import Ecosystem
 from scaffoldbench.authoring.ecosystems.coverage import CoverageTool
@@ -115,8 +115,7 @@ class Surveyor:
                 failures = f"{len(broken):,} of {len(run.tests):,} fail: {some(broken, 3)}"
                 raise self._refusal(f"its tests must pass, but {run.fault or failures}", run.output)
         failing = {test for run in runs for test, status in run.tests.items() if status in BROKEN}
-        passing = _always(runs, "passed")
-        return sorted(passing - _named_after_today(passing)), sorted(failing), load_errors(runs[0].output)
+        return sorted(stable_tests(runs)), sorted(failing), load_errors(runs[0].output)
 
     def _coverage(self, tool: CoverageTool) -> tuple[Coverage, Coverage]:
         """What runs with the tests, and what runs when they are only loaded."""

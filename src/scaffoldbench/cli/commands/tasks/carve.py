@@ -65,7 +65,7 @@ def command(
     from scaffoldbench.authoring.carve.suite import CarvedSuite, check_output_folder
     from scaffoldbench.authoring.carve.summary import carving_tables, describe_carving
     from scaffoldbench.authoring.carve.survey import Surveyor
-    from scaffoldbench.authoring.mine.settings import MiningSettings, require_isolated_mining
+    from scaffoldbench.authoring.recipes import BuildSettings, require_isolation
     from scaffoldbench.config import validate
     from scaffoldbench.experiment.runner import load_runner
     from scaffoldbench.formatting import printable
@@ -84,7 +84,7 @@ def command(
     with TemporaryDirectory() as scratch:
         project = open_project(repo, rev, out, Path(scratch))
         ecosystem, suite = carvable_ecosystem(project), CarvedSuite(out, project)
-        settings = validate(MiningSettings, suite.test_settings | given, "The options")
+        settings = validate(BuildSettings, suite.test_settings | given, "The options")
         settings.check(Path(repo).resolve(), out)
         if project.note:
             progress(project.note)
@@ -92,7 +92,7 @@ def command(
             sandbox, base = runner_settings.sandbox, suite.environment or settings.base
             try:
                 with Environments.open(sandbox, progress=progress, recipes=[base]) as environments:
-                    require_isolated_mining(environments.isolated, sandbox)
+                    require_isolation(environments.isolated, sandbox)
                     progress(f"Sandbox: {environments.description}")
                     start = uncarved(project, ecosystem, settings, environments, suite.environment)
                     survey = Surveyor(project, ecosystem, start.task, environments, progress).survey(repeats)

@@ -17,12 +17,12 @@ def command(
     """List tasks. With no SPEC, list the suites."""
     from scaffoldbench.authoring import list_tasks
     from scaffoldbench.report.table import print_tables
-    from scaffoldbench.task.load import load_tasks
+    from scaffoldbench.task.load import find_tasks
 
     if spec is None:
         key, found = "suites", list_tasks.describe_suites()
     else:
-        key, found = "tasks", list_tasks.describe_tasks(load_tasks(spec, drafts=True))
+        key, found = "tasks", list_tasks.describe_tasks(find_tasks(spec, drafts=True))
     if as_json:
         print(json.dumps({key: found}, indent=2))
     else:

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from scaffoldbench.cli import options
+from scaffoldbench.cli import options, task_options
 from scaffoldbench.cli.confirm import confirm_unpriced
 from scaffoldbench.cli.exit_codes import CHECK_FAILED
 from scaffoldbench.errors import InfraError, Interrupted
@@ -29,23 +29,11 @@ def command(
     max_lines: Annotated[
         int, typer.Option(metavar="N", min=1, help="Skip commits that change more source lines than this.")
     ] = 500,
-    image: Annotated[str | None, typer.Option(metavar="NAME", help="The base Docker image.")] = None,
-    dockerfile: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", exists=True, dir_okay=False, help="Build the base image from this file instead."
-        ),
-    ] = None,
-    apt: Annotated[
-        list[str] | None, typer.Option(metavar="PACKAGE", help="An extra apt package. Repeatable.")
-    ] = None,
-    pip: Annotated[
-        list[str] | None, typer.Option(metavar="REQUIREMENT", help="An extra pip requirement. Repeatable.")
-    ] = None,
-    setup: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COMMAND", help="A setup command, run in the repository with no network."),
-    ] = None,
+    image: task_options.Image = None,
+    dockerfile: task_options.Dockerfile = None,
+    apt: task_options.Apt = None,
+    pip: task_options.Pip = None,
+    setup: task_options.Setup = None,
     test_command: Annotated[
         str | None,
         typer.Option(
@@ -77,10 +65,11 @@ def command(
     from scaffoldbench.authoring.git_history import Repository
     from scaffoldbench.authoring.mine.issues import open_issues
     from scaffoldbench.authoring.mine.miner import Miner
-    from scaffoldbench.authoring.mine.settings import MiningSettings, require_isolated_mining
+    from scaffoldbench.authoring.mine.settings import MiningSettings
     from scaffoldbench.authoring.mine.suite import MinedSuite
     from scaffoldbench.authoring.mine.summary import describe_mining, mining_tables
     from scaffoldbench.authoring.mine.validate import CandidateValidator
+    from scaffoldbench.authoring.recipes import require_isolation
     from scaffoldbench.config import validate
     from scaffoldbench.experiment.runner import load_runner
     from scaffoldbench.formatting import printable
@@ -116,7 +105,7 @@ def command(
             runner_settings.sandbox, progress=progress, recipes=[settings.base]
         ) as environments,
     ):
-        require_isolated_mining(environments.isolated, runner_settings.sandbox)
+        require_isolation(environments.isolated, runner_settings.sandbox)
         progress(f"Sandbox: {environments.description}")
         validator = CandidateValidator(
             settings, environments, statement_model, Budget(max_cost, suite.spent_usd), linked
