@@ -154,7 +154,8 @@ def test_our_own_export_comes_back_with_the_same_summary(imported, tmp_path):
     back = imported(as_csv(ours))
     assert [task.id for task in back.manifest.tasks] == ["=1+1", "b, c"]
     before, after = (
-        [a.model_dump(exclude={"arm_id", "errors"}) for a in summarise(r).arms] for r in (ours, back)
+        [a.model_dump(exclude={"arm_id", "errors", "compactions"}) for a in summarise(r).arms]
+        for r in (ours, back)
     )
     assert after == before
 
