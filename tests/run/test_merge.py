@@ -62,7 +62,8 @@ def test_a_run_of_format_1_merges_with_a_new_one(project):
     with StandIn(script):
         run_experiment(out="new", quiet=True)
     import_paths([Path("results/run"), Path("new")], None, project.out)
-    assert [(arm["trials"], arm["resolved"]) for arm in project.report()["arms"]] == [(4, 2)] * 4
+    # The tools have changed since, so the old arms and the new ones stay apart.
+    assert [(arm["trials"], arm["resolved"]) for arm in project.report()["arms"]] == [(2, 1)] * 8
 
 
 def test_a_table_joins_a_run(project):
