@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from scaffoldbench.files import content_hash
 from scaffoldbench.grading.results import EMPTY_PATCH
 from scaffoldbench.interop.imports.findings import Batch, Finding, Kind, Outcome
 from scaffoldbench.interop.imports.rows import TableRow, normalise_heading, read_table
+from scaffoldbench.interop.imports.shapes import TASK_HEADINGS, as_trials
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.model_names import is_builtin
 from scaffoldbench.record.trial import Status
@@ -92,14 +93,45 @@ def _repeated(entry: _Entry, earlier: _Entry) -> InputError:
 
 
 def _entries(path: Path) -> list[_Entry]:
-    rows = list(read_table(path, REQUIRED))
-    if rows and _is_total(rows[-1]):
-        rows.pop()
+    rows = _trial_rows(path)
     default_arm = Path(path.name.removesuffix(".gz")).stem
-    found = ((row, finding_of(row)) for row in rows)
-    return [
-        _Entry(row.place, _arm_of(row, default_arm), _cell(row, _ATTEMPT, _attempt), f) for row, f in found
-    ]
+    found = [(row, finding_of(row)) for row in rows]
+
+    def entries(*scaffold_headings: str) -> list[_Entry]:
+        return [
+            _Entry(row.place, _arm_of(row, default_arm, scaffold_headings), _cell(row, _ATTEMPT, _attempt), f)
+            for row, f in found
+        ]
+
+    # The other headings are a last resort, so that a table which reads without them keeps its arms' ids.
+    plain = entries("scaffold")
+    if len({(entry.arm.id, entry.task_id, entry.attempt) for entry in plain}) == len(plain):
+        return plain
+    return entries("scaffold", "agent", "system")
+
+
+def _trial_rows(path: Path) -> list[TableRow]:
+    try:
+        return _without_total(read_table(path, REQUIRED))
+    except InputError as error:
+        try:
+            rows = _without_total(read_table(path, {"task": TASK_HEADINGS}))
+        except InputError:
+            raise error from None
+        has_outcome = any(row.cells_under(name) for row in rows[:1] for name in _OUTCOME)
+        if has_outcome or not (trials := as_trials(rows, _is_verdict)):
+            raise
+        return trials
+
+
+def _without_total(table: Iterable[TableRow]) -> list[TableRow]:
+    rows = list(table)
+    return rows[:-1] if rows and _is_total(rows[-1]) else rows
+
+
+def _is_verdict(text: str) -> bool:
+    word = text.casefold()
+    return bool(word in _BLANK or _PASSED.fullmatch(word) or _FAILED.fullmatch(word))
 
 
 def _is_total(row: TableRow) -> bool:
@@ -135,10 +167,9 @@ def finding_of(row: TableRow) -> Finding:
     return Finding(task_id, outcome=outcome, facts=facts, patch=patch)
 
 
-def _arm_of(row: TableRow, default: str) -> ArmInfo:
-    label, scaffold, compaction, model = (
-        _cell(row, [n], str) for n in ("arm", "scaffold", "compaction", "model")
-    )
+def _arm_of(row: TableRow, default: str, scaffold_headings: Sequence[str]) -> ArmInfo:
+    label, compaction, model = (_cell(row, [name], str) for name in ("arm", "compaction", "model"))
+    scaffold = next(filter(None, (_cell(row, [name], str) for name in scaffold_headings)), None)
     if label == "":
         raise InputError(f"{row.place}: no arm. Fill it in on every row, or remove the column.")
     return _arm(label or "", scaffold or "", compaction or "none", model or "", default)

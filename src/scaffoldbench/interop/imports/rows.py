@@ -40,6 +40,8 @@ class TableRow:
     """Pairs of normalised heading and text. The text is `None` for nested JSON. A heading may repeat."""
     patch: str | None = None
     """Its `model_patch`, exactly, if it is a JSON row that has one."""
+    headings: Sequence[str] = ()
+    """As they were written, in a delimited table."""
 
     def cells_under(self, heading: str) -> list[str]:
         wanted = normalise_heading(heading)
@@ -173,9 +175,10 @@ def _delimited_rows(path: Path, text: str, required: Columns) -> Iterator[TableR
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     number = start + 1
     try:
-        headings = [normalise_heading(cell) for cell in next(reader)]
-        while not headings[-1]:
-            headings.pop()
+        written = [_clean(cell) for cell in next(reader)]
+        while not normalise_heading(written[-1]):
+            written.pop()
+        headings = [normalise_heading(cell) for cell in written]
         _check_size(path, len(headings), lines[start:], separator)
         while (number := start + reader.line_num + 1) and (raw := next(reader, None)) is not None:
             cells = [_clean(cell) for cell in raw]
@@ -186,7 +189,8 @@ def _delimited_rows(path: Path, text: str, required: Columns) -> Iterator[TableR
                 )
             if not _is_decoration(cells, headings):
                 cells += [""] * (len(headings) - len(cells))
-                yield TableRow(f"{path}, line {number}", list(zip(headings, cells, strict=False)))
+                named = list(zip(headings, cells, strict=False))
+                yield TableRow(f"{path}, line {number}", named, headings=written)
     except csv.Error as error:
         raise InputError(f"{path}, line {number}: a quote is out of place ({error}). Correct it.") from error
 
