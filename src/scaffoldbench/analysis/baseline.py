@@ -94,6 +94,7 @@ class Results(Record):
     versions: dict[str, str] = Field(default_factory=dict)
     images: dict[str, str] = Field(default_factory=dict)
     stopped_early: bool = False
+    chosen_by_id: tuple[str, ...] = ()
     arms: tuple[ArmResults, ...] = Field(min_length=1)
 
     @classmethod
@@ -109,6 +110,7 @@ class Results(Record):
             versions=newest.versions,
             images={task.id: task.image_id for task in tasks.values() if task.image_id},
             stopped_early=any(run.manifest.stopped_early for run in runs),
+            chosen_by_id=tuple(sorted({task_id for run in runs for task_id in run.manifest.chosen_by_id})),
             arms=tuple(_pool(members, list(tasks.values())) for members in _same_arms(runs)),
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from scaffoldbench.analysis.baseline import ArmResults, Measure, Results
+from scaffoldbench.analysis.chosen import chosen_warning
 from scaffoldbench.analysis.estimators import (
     ALPHA,
     Floats,
@@ -79,6 +80,7 @@ class Comparison(Record):
     left_out: list[LeftOut]
     trials_not_counted: tuple[int, int]
     """Planned trials with no verdict, in the baseline and in the candidate."""
+    warnings: list[str]
 
 
 class Comparisons(Record):
@@ -88,6 +90,8 @@ class Comparisons(Record):
     margin: float | None
     """The non-inferiority margin, in percentage points."""
     arms_left_out: list[str]
+    warnings: list[str]
+    """Those of all the comparisons."""
 
 
 def compare(
@@ -105,6 +109,7 @@ def compare(
     non_inferiority = holm_correction(
         [_non_inferiority_p(pairing.numbers.gains(), margin, stopped) for pairing in pairings]
     )
+    chosen = (*first.chosen_by_id, *(second.chosen_by_id if second else ()))
     comparisons = []
     for pairing, (test, p_value), p_adjusted, p_non_inferior in zip(
         pairings, tests, adjusted, non_inferiority, strict=True
@@ -149,9 +154,11 @@ def compare(
                 differences=what_differed(first, second, pairing) if second else [],
                 left_out=pairing.left_out,
                 trials_not_counted=(arms[0].not_counted, arms[1].not_counted),
+                warnings=chosen_warning(pairing.task_ids, chosen),
             )
         )
-    return Comparisons(comparisons=comparisons, margin=margin, arms_left_out=arms_left_out)
+    warnings = list(dict.fromkeys(warning for each in comparisons for warning in each.warnings))
+    return Comparisons(comparisons=comparisons, margin=margin, arms_left_out=arms_left_out, warnings=warnings)
 
 
 def _pairings(first: Results, second: Results | None, label: str | None) -> tuple[list[Pairing], list[str]]:

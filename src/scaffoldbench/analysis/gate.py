@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaffoldbench.analysis.baseline import Results, run_name
+from scaffoldbench.analysis.chosen import chosen_warning
 from scaffoldbench.analysis.estimators import ALPHA, Floats
 from scaffoldbench.analysis.pairing import (
     CauseChange,
@@ -101,6 +102,7 @@ class GateResult(Record):
     arms_not_gated: list[str]
     """In the run, and not in the baseline."""
     stopped_early: str | None
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
     arms = [_gate_arm(pairing, baseline, candidate, rules, _alpha(run) / len(pairs)) for pairing in pairings]
     absent = [arm.info.label for index, arm in enumerate(baseline.arms) if index not in dict(pairs)]
     gated = {new for _, new in pairs}
+    compared = {task_id for pairing in pairings for task_id in pairing.task_ids}
     statuses = {arm.status for arm in arms}
     return GateResult(
         status=_status("regressed" in statuses, "incomplete" in statuses or bool(absent)),
@@ -140,6 +143,7 @@ def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
         arms_missing=absent,
         arms_not_gated=[arm.info.label for index, arm in enumerate(candidate.arms) if index not in gated],
         stopped_early=(run.manifest.stopped_early or {}).get("conclusion"),
+        warnings=chosen_warning(compared, (*baseline.chosen_by_id, *candidate.chosen_by_id)),
     )
 
 

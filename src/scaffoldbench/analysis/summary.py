@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from scaffoldbench.analysis.chosen import chosen_warning
 from scaffoldbench.analysis.compactions import CompactionRates
 from scaffoldbench.analysis.estimators import Estimate, pass_at_k, pass_hat_k
 from scaffoldbench.analysis.failures import unsolved_tasks
@@ -140,7 +141,11 @@ def summarise(run: Run) -> RunSummary:
         ],
         stopped_early=manifest.stopped_early,
         unsolved_tasks=unsolved_tasks(run.trials),
-        warnings=[*manifest.experiment.get(IMPORT_WARNINGS, []), *_compaction_warnings(arms)],
+        warnings=[
+            *chosen_warning([task.id for task in manifest.tasks], manifest.chosen_by_id),
+            *manifest.experiment.get(IMPORT_WARNINGS, []),
+            *_compaction_warnings(arms),
+        ],
     )
 
 

@@ -35,8 +35,8 @@ Workers = Annotated[
 
 
 def comma_separated(text: str | None) -> list[str]:
-    """The items of a comma-separated option."""
-    return [item.strip() for item in (text or "").split(",") if item.strip()]
+    """The items of a comma-separated option. Lines separate them too, as in `--ids "$(cat FILE)"`."""
+    return [item.strip() for item in (text or "").replace("\n", ",").split(",") if item.strip()]
 
 
 def given(**values: Any) -> dict[str, Any]:

@@ -19,6 +19,9 @@ DEFAULT_EXPERIMENT = "smoke"
 MAX_ATTEMPTS = 1000
 MAX_ARMS = 10_000
 
+_ID_KEYS = {"ids", "ids_from"}
+"""Two ways to say one thing, so an option for either overrides both."""
+
 
 def _expand(choices: object) -> object:
     """`{name = "mask", keep = [5, 10]}` means `mask:keep=5` and `mask:keep=10`."""
@@ -122,6 +125,9 @@ def load_experiment(name: str | Path | None = None, overrides: Mapping[str, Any]
     if overrides.get("tasks", data.get("tasks")) != data.get("tasks"):
         # The file's selection names tasks of its own data set.
         data.pop("select", None)
+    elif isinstance(select := overrides.get("select"), Mapping) and select.keys() & _ID_KEYS:
+        data["select"] = {key: value for key, value in data.get("select", {}).items() if key not in _ID_KEYS}
     experiment = validate(Experiment, merge(data, overrides), "options")
+    experiment = experiment.model_copy(update={"select": experiment.select.with_ids_read()})
     experiment._built_in_file = path if is_released(path) else None
     return experiment

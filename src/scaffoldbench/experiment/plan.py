@@ -11,6 +11,7 @@ from typing import Self
 from scaffoldbench.config import validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.experiment.arms import Arm, arms_of
+from scaffoldbench.experiment.chosen import chosen_by_id
 from scaffoldbench.experiment.experiment import Experiment
 from scaffoldbench.experiment.runner import RunnerSettings, load_runner
 from scaffoldbench.grading.choose import check_verifiers
@@ -115,6 +116,9 @@ class Plan:
             k=self.experiment.k,
             arms=tuple(with_price_records(arm.info) for arm in self.arms),
             tasks=tuple(task.info() for task in self.tasks),
+            chosen_by_id=chosen_by_id(
+                self.experiment.tasks, self.experiment.select, (t.id for t in self.tasks)
+            ),
             task_commits=self.task_commits,
             experiment=self.experiment.model_dump(mode="json"),
             limits=self.experiment.limits.model_dump(),

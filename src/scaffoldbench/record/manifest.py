@@ -139,6 +139,8 @@ class Manifest(Record):
     """Earlier versions of the arms. Their trials count again if the user changes an arm back."""
     tasks: tuple[TaskInfo, ...]
     """In the planned order."""
+    chosen_by_id: tuple[str, ...] = ()
+    """The tasks that an arm was given only because a list of ids named them."""
     task_commits: dict[str, str] = Field(default_factory=dict)
     """For tasks from a git address, the commit that each `URL@REVISION` meant. A resume uses it."""
     experiment: dict[str, Any] = Field(default_factory=dict)

@@ -89,6 +89,7 @@ def _row(name: str, change: MetricChange, format_value: Callable[[float], str]) 
 
 def _notes(comparison: Comparison, comparisons: int) -> Iterator[str]:
     yield comparison.conclusion
+    yield from (f"Warning: {warning}" for warning in comparison.warnings)
     holm = f"; {p_text(comparison.p_adjusted)} after the Holm correction for {comparisons} comparisons"
     test = _TEST_NAMES[comparison.test]
     yield f"p-value of the {test}: {p_text(comparison.p_value)}{holm * (comparisons > 1)}."

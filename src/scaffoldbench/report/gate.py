@@ -7,6 +7,7 @@ from statistics import fmean
 from xml.etree import ElementTree
 
 from scaffoldbench.analysis.baseline import Results
+from scaffoldbench.analysis.chosen import chosen_warning
 from scaffoldbench.analysis.gate import ArmGate, GateCheck, GateResult
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
@@ -86,6 +87,8 @@ def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
         notes.append(
             "A baseline from one lucky run causes repeated false alarms. Pool several runs if you can."
         )
+    tasks = {task_id for arm in baseline.arms for task_id in arm.tasks}
+    notes += [f"Warning: {warning}" for warning in chosen_warning(tasks, baseline.chosen_by_id)]
     title = f"Wrote {path}, from {plural(len(runs), 'run')}"
     return Table(title, ["arm", "tasks", "trials", "pass@1"], rows, notes)
 
@@ -131,6 +134,7 @@ def _findings(result: GateResult) -> Iterator[str]:
         yield result.stopped_early
     worst_first = sorted(result.arms, key=lambda arm: (arm.status != "regressed", arm.status == "passed"))
     yield from by_arm((arm.arm, _arm_findings(arm)) for arm in worst_first)
+    yield from (f"Warning: {warning}" for warning in result.warnings)
     if result.arms_missing:
         yield f"In the baseline but not run: {some(result.arms_missing)}. Run it, or set a new baseline."
     if result.arms_not_gated:
@@ -184,6 +188,8 @@ def _junit(result: GateResult) -> str:
         case(label, "enough trials", "error", "in the baseline but not in this run")
     for label in result.arms_not_gated:
         case(label, "solve rate", "skipped", "no baseline")
+    if result.warnings:
+        ElementTree.SubElement(suite, "system-out").text = "\n".join(result.warnings)
     totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib.update({name: str(len(suite.findall(path))) for name, path in totals.items()})
     root = ElementTree.Element("testsuites", suite.attrib)

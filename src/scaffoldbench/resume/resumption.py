@@ -105,20 +105,29 @@ def merged_manifest(earlier: Manifest, new: Manifest, replaced: Sequence[ArmInfo
         tasks[task.id] = (
             task.model_copy(update={"image_id": old.image_id}) if old and is_same_environment else task
         )
+    arms = with_models_in_labels([*(arm for arm in others if arm not in replaced), *new.arms])
     return new.model_copy(
         update={
             "created_at": earlier.created_at,
             "stopped_early": earlier.stopped_early,
             "merged_from": earlier.merged_from,
+            "chosen_by_id": _chosen_by_id(earlier, new, {arm.id for arm in arms}),
             "task_commits": earlier.task_commits | new.task_commits,
             "k": max(earlier.k, new.k),
-            "arms": tuple(
-                with_models_in_labels([*(arm for arm in others if arm not in replaced), *new.arms])
-            ),
+            "arms": tuple(arms),
             "replaced_arms": tuple(arm for arm in retired if arm.id not in planned),
             "tasks": tuple(tasks.values()),
         }
     )
+
+
+def _chosen_by_id(earlier: Manifest, new: Manifest, arm_ids: set[str]) -> tuple[str, ...]:
+    """A task stays chosen by id, unless all the arms were also given it with no list of ids."""
+    chosen = {*earlier.chosen_by_id, *new.chosen_by_id}
+    for manifest in (earlier, new):
+        if arm_ids <= {arm.id for arm in manifest.arms}:
+            chosen -= {task.id for task in manifest.tasks}.difference(manifest.chosen_by_id)
+    return tuple(sorted(chosen))
 
 
 def _with_planned_prices(manifest: Manifest, plan: Plan) -> Manifest:

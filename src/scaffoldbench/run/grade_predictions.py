@@ -6,6 +6,7 @@ from pathlib import Path
 
 from scaffoldbench.config import suggest
 from scaffoldbench.errors import InputError
+from scaffoldbench.experiment.chosen import chosen_by_id
 from scaffoldbench.experiment.plan import versions
 from scaffoldbench.experiment.runner import RunnerSettings
 from scaffoldbench.files import content_hash
@@ -44,6 +45,7 @@ def grade_predictions(
         k=max(prediction.attempt for prediction in predictions) + 1,
         arms=tuple(arms.values()),
         tasks=tuple(task.info() for task in tasks.values()),
+        chosen_by_id=chosen_by_id(spec, select, tasks),
         task_commits=commits,
         experiment={"tasks": spec, "select": select.model_dump(mode="json"), "predictions": list(sources)},
         runner=runner.model_dump(mode="json", exclude={"description"}),

@@ -147,6 +147,7 @@ def _manifest(runs: Sequence[Run], arms: list[ArmInfo], tasks: dict[str, TaskInf
         name=out.resolve().name,
         arms=tuple(arms),
         tasks=tuple(tasks.values()),
+        chosen_by_id=tuple(sorted({task_id for run in runs for task_id in run.manifest.chosen_by_id})),
         task_commits={name: commit for run in runs for name, commit in run.manifest.task_commits.items()},
         experiment=experiment,
         limits=last.limits,

@@ -1,22 +1,28 @@
 """Selects tasks from a data set by id, repository, difficulty, slice or random sample."""
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Self
 
 from pydantic import Field, field_validator
 
 from scaffoldbench.bounds import MAX_DIGITS
 from scaffoldbench.config import Config, suggest
 from scaffoldbench.errors import InputError
-from scaffoldbench.files import content_hash, read_text
+from scaffoldbench.files import MAX_INPUT_BYTES, content_hash, read_text
 from scaffoldbench.task.task import Task
+
+STANDARD_INPUT = Path("-")
 
 
 class Selection(Config):
     """Filters that apply in the order of the fields. Tasks keep the order of their source."""
 
     ids: tuple[str, ...] = ()
+    ids_from: Path | None = None
+    """A file of more ids, one a line, as `tasks pick` prints them. `-` is standard input."""
     exclude: tuple[str, ...] = ()
     """Ids to leave out. Those that the source does not have are ignored."""
     exclude_from: Path | None = None
@@ -38,9 +44,18 @@ class Selection(Config):
             raise ValueError(f"a number is longer than the limit of {MAX_DIGITS} digits. Correct it.")
         return text
 
+    def with_ids_read(self) -> Self:
+        """The same selection, with `ids_from` read into `ids`. A pipe can be read only once."""
+        if self.ids_from is None:
+            return self
+        if not (listed := _ids_in(self.ids_from)):  # or a command that failed would select every task
+            name = "Standard input" if self.ids_from == STANDARD_INPUT else self.ids_from
+            raise InputError(f"{name} lists no task. Give one id a line, as `tasks pick` prints them.")
+        return self.model_copy(update={"ids": tuple(dict.fromkeys((*self.ids, *listed))), "ids_from": None})
+
     def apply(self, tasks: Sequence[Task], source: str) -> list[Task]:
         filters: list[tuple[str, tuple[str, ...], Callable[[Task], str]]] = [
-            ("id", self.ids, lambda task: task.id),
+            ("id", self.with_ids_read().ids, lambda task: task.id),
             ("repository", self.repos, lambda task: task.repo),
             ("difficulty", self.difficulties, lambda task: task.difficulty),
         ]
@@ -69,5 +84,12 @@ class Selection(Config):
 
 
 def _ids_in(path: Path | None) -> list[str]:
-    lines = read_text(path).split("\n") if path else []
-    return [re.sub(r"(^|\s)#.*", "", line).strip() for line in lines]
+    text = _standard_input() if path == STANDARD_INPUT else read_text(path) if path else ""
+    return list(filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.split("\n"))))
+
+
+def _standard_input() -> str:
+    data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1) if sys.stdin else b""
+    if len(data) > MAX_INPUT_BYTES:
+        raise InputError(f"Standard input is over the limit of {MAX_INPUT_BYTES >> 20} MiB. Give only ids.")
+    return data.decode("utf-8-sig", errors="replace")

@@ -8,7 +8,7 @@ import typer
 from scaffoldbench.cli import options
 from scaffoldbench.cli.confirm import confirm_plan
 from scaffoldbench.cli.options import comma_separated, given
-from scaffoldbench.errors import Interrupted
+from scaffoldbench.errors import InputError, Interrupted
 
 
 def command(
@@ -17,6 +17,10 @@ def command(
     ] = None,
     tasks: options.Tasks = None,
     ids: options.Ids = None,
+    ids_from: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Only the tasks that this file lists, or - for standard input."),
+    ] = None,
     repo: options.Repos = None,
     difficulty: options.Difficulties = None,
     slice_: options.Slice = None,
@@ -55,9 +59,12 @@ def command(
     from scaffoldbench.experiment.plan import Plan
     from scaffoldbench.run.execute import execute
 
+    if ids is not None and not comma_separated(ids):  # as after a `$(...)` that failed
+        raise InputError("--ids lists no task. Name some, or leave it out to run them all.")
     overrides = given(
         tasks=tasks,
-        select=options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from),
+        select=options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from)
+        | given(ids_from=ids_from),
         scaffolds=comma_separated(scaffold),
         compactions=comma_separated(compaction),
         models=comma_separated(model),
