@@ -150,3 +150,9 @@ def test_a_missing_tool_that_only_reads_is_no_edit_and_a_block_recovers_one_that
     calls = call("str_replace_editor", command="view", path="a"), call("str_replace", **EDIT)
     counts = play(local, "search_replace", *calls, BLOCK).counts
     assert [counts[f"edits.search_replace{key}"] for key in ("", ".failed", ".recovered")] == [2, 1, 1]
+
+
+def test_a_cut_instruction_file_says_where_to_read_on(local):
+    local.write("AGENTS.md", b"\n\n" + (b"x" * 99 + b"\n") * 700)
+    system = play(local, "bash:instructions=true").requests[0].system
+    assert system[1].text.endswith("[The rest is cut, from line 643. Read the file to see it.]")
