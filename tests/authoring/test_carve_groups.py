@@ -10,6 +10,7 @@ import pytest
 from scaffoldbench.authoring.carve.copies import CopySearch
 from scaffoldbench.authoring.carve.groups import CallGraph, choose_group, lines_of
 from scaffoldbench.authoring.carve.helpers import helpers_among
+from scaffoldbench.authoring.carve.timed_tests import timed_tests
 from scaffoldbench.task.carved.functions import Function, functions_in
 
 
@@ -127,3 +128,16 @@ def test_the_checks_that_tests_import_from_the_product_are_helpers():
         ("shop/testing/fixtures.py", "build"),
         ("shop/util.py", "same"),
     ]
+
+
+def test_tests_that_measure_a_duration_are_found_through_their_helpers():
+    files = {
+        "tests/util.py": b"def took(f):\n    t = perf_counter()\n    f()\n    return perf_counter() - t\n"
+        b"def is_quick(f):\n    return took(f) < 1\n",
+        "tests/test_a.py": b"def test_quick(n):\n    assert is_quick(n)\n"
+        b"def test_expiry():\n    assert cookie.expires > time.time()\n"
+        b"def test_noon():\n    assert time(12, 0) > time(11, 0)\n",
+        "a_test.go": b"package a\nfunc TestQuick(t *testing.T) {\n\tcheck(time.Since(start))\n}\n",
+    }
+    timed = {"tests.test_a::test_quick[a::b]", "shop/a::TestQuick/empty"}
+    assert timed_tests([*timed, "tests.test_a::test_expiry", "tests.test_a::test_noon"], files) == timed

@@ -56,7 +56,7 @@ def test_a_sample_is_not_marked(toy):
 def test_an_empty_list_runs_nothing_instead_of_everything(toy):
     with pytest.raises(InputError, match=r"empty\.txt lists no task"):
         planned(toy, select={"ids_from": "empty.txt"})
-    assert "--ids lists no task" in toy.run("--ids", "", expect=2).stderr
+    assert "--ids lists no task" in toy.run("--ids", "", "--dry-run").stderr
     assert "Standard input lists no task" in toy.run("--ids-from", "-", expect=2).stderr
 
 

@@ -76,7 +76,9 @@ class Carver:
         draft = replace(
             task,
             id=f"{self.suite.id_prefix(lines)}{content_hash(names)[:6]}",
-            statement=statement_for(carving, self.uncarved.shown_command, self.survey.failing),
+            statement=statement_for(
+                carving, self.uncarved.shown_command, self.survey.failing, self.survey.timed
+            ),
             recipe=task.recipe.model_copy(update={"omit": omit}),
             difficulty=next((label for bound, label in _SIZES if lines < bound), "large"),
             carving=carving,

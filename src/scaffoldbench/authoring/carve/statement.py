@@ -7,8 +7,8 @@ from scaffoldbench.task.carved.syntax import syntax_of
 from scaffoldbench.task.carving import Carving
 
 
-def statement_for(carving: Carving, command: str, failing: Sequence[str]) -> str:
-    """`failing` are the tests that fail even with the code in place."""
+def statement_for(carving: Carving, command: str, failing: Sequence[str], timed: Sequence[str]) -> str:
+    """`failing` are the tests that fail even with the code in place. They and `timed` are not counted."""
     count = sum(map(len, carving.functions.values()))
     stubs = sorted({f"`{syntax.stub}`" for path in carving.functions if (syntax := syntax_of(path))})
     files = [
@@ -16,6 +16,7 @@ def statement_for(carving: Carving, command: str, failing: Sequence[str]) -> str
         for path, names in carving.functions.items()
     ]
     excused = f" These fail for other reasons, and do not count: {some(failing, 10)}." if failing else ""
+    excused += f" These measure time, and do not count: {some(timed, 10)}." if timed else ""
     paragraphs = [
         f"This repository lacks the implementation of {plural(count, 'function')}, about {carving.lines:,} "
         f"lines in all. Each has its signature and documentation, and {' or '.join(stubs)} in place of its "

@@ -60,6 +60,8 @@ def _functions(carver: Carver) -> Table:
         )
     if survey.failing:
         notes.append(f"No task counts the tests that fail already: {some(survey.failing, 5)}.")
+    if survey.timed:
+        notes.append(f"No task counts the tests that measure time: {some(survey.timed, 5)}.")
     rows = [[kind, f"{len(functions):,}", f"{lines_of(functions):,}"] for kind, functions in kinds.items()]
     return Table(carver.project.name, ["a function that", "functions", "lines"], rows, notes)
 

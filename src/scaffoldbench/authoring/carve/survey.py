@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from scaffoldbench.authoring.carve.copies import CopySearch
 from scaffoldbench.authoring.carve.helpers import helpers_among
 from scaffoldbench.authoring.carve.project import Project
+from scaffoldbench.authoring.carve.timed_tests import timed_tests
 from scaffoldbench.authoring.check import Check, stable_tests
 from scaffoldbench.authoring.check_report import save_log
 from scaffoldbench.authoring.ecosystems.base import Ecosystem
@@ -41,6 +42,8 @@ class Survey:
     """The tests that pass every time."""
     failing: list[str]
     """Those that fail, always or sometimes. No task counts them."""
+    timed: list[str]
+    """Those that measure a duration. No task counts them either."""
     load_errors: set[str]
     functions: list[Function]
     """Those that can be carved."""
@@ -67,6 +70,8 @@ class Surveyor:
         environment = self.environments.prepare(self.task.recipe)
         self.progress(f"Running its tests {plural(repeats, 'time')}")
         passing, failing, errors = self._results(environment, repeats)
+        timed = timed_tests(passing + failing, {p: files[p] for p in files if self._is_test_code(p)})
+        passing, failing = ([test for test in tests if test not in timed] for tests in (passing, failing))
         self.progress(f"{plural(len(passing), 'test')} pass. Measuring their coverage")
         tested, loaded = self._coverage(tool)
         functions = [
@@ -99,7 +104,12 @@ class Surveyor:
         for function in functions:
             by_flaw.setdefault(flaw(function), []).append(function)
         holders = [path for path, _ in Counter(installed.values()).most_common()]
-        return Survey(passing, failing, errors, by_flaw.pop("", []), by_flaw, copies.omit, holders)
+        return Survey(
+            passing, failing, sorted(timed), errors, by_flaw.pop("", []), by_flaw, copies.omit, holders
+        )
+
+    def _is_test_code(self, path: str) -> bool:
+        return self.ecosystem.is_test(path) and path.endswith(self.ecosystem.suffixes)
 
     def _is_product(self, path: str) -> bool:
         is_plain = path.isprintable() and not {'"', "\\"} & set(path)  # a patch would have to quote it

@@ -1,5 +1,6 @@
 """The `run` command: runs or resumes an experiment."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 from scaffoldbench.cli import options
 from scaffoldbench.cli.confirm import confirm_plan
 from scaffoldbench.cli.options import comma_separated, given
-from scaffoldbench.errors import InputError, Interrupted
+from scaffoldbench.errors import Interrupted
 
 
 def command(
@@ -60,7 +61,7 @@ def command(
     from scaffoldbench.run.execute import execute
 
     if ids is not None and not comma_separated(ids):  # as after a `$(...)` that failed
-        raise InputError("--ids lists no task. Name some, or leave it out to run them all.")
+        print("Warning: --ids lists no task, so all of them are run.", file=sys.stderr)
     overrides = given(
         tasks=tasks,
         select=options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from)
