@@ -19,8 +19,8 @@ def statement_for(carving: Carving, command: str, failing: Sequence[str], timed:
     excused += f" These measure time, and do not count: {some(timed, 10)}." if timed else ""
     paragraphs = [
         f"This repository lacks the implementation of {plural(count, 'function')}, about {carving.lines:,} "
-        f"lines in all. Each has its signature and documentation, and {' or '.join(stubs)} in place of its "
-        "body. Implement them, so that the repository's tests pass.",
+        f"lines in all. Each has its signature, any documentation, and {' or '.join(stubs)} in place of "
+        "its body. Implement them, so that the repository's tests pass.",
         "\n".join(files),
         "The tests are the specification. Run them with:",
         "\n".join(f"    {line}" for line in command.splitlines()),

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from scaffoldbench.authoring.check import Check, check_task
@@ -12,6 +13,7 @@ from scaffoldbench.authoring.ecosystems.base import NoTests, Undetected
 from scaffoldbench.authoring.mine import rescue
 from scaffoldbench.authoring.mine.candidate import Candidate
 from scaffoldbench.authoring.mine.draft import TaskDrafter
+from scaffoldbench.authoring.mine.fairness.partial_fix import weak_test_flags
 from scaffoldbench.authoring.mine.fairness.review import review
 from scaffoldbench.authoring.mine.issues import Issues
 from scaffoldbench.authoring.mine.log import Dropped
@@ -20,7 +22,9 @@ from scaffoldbench.authoring.mine.statement import flags, from_issues, request_f
 from scaffoldbench.errors import FatalInfraError, InfraError, TrialEnded
 from scaffoldbench.files import content_hash
 from scaffoldbench.formatting import some
+from scaffoldbench.grading.command import CommandVerifier
 from scaffoldbench.grading.log_errors import Log
+from scaffoldbench.grading.results import not_passed
 from scaffoldbench.model.budget import Budget
 from scaffoldbench.model.ledger import Ledger
 from scaffoldbench.model.protocol import Model
@@ -100,7 +104,8 @@ class CandidateValidator:
         found = review(task, candidate, errors)
         result.task = found.applied_to(task)
         result.log_fields |= {"outcome": "task", "task": task.id, "fingerprint": candidate.fingerprint}
-        result.log_fields["flags"] = (*model_flags, *flags(task.statement, candidate, report), *found.flags)
+        of_statement = (*model_flags, *flags(task.statement, candidate, report))
+        result.log_fields["flags"] = (*of_statement, *found.flags, *result.log_fields["flags"])
         result.log_fields["issues"] = tuple(issue.number for issue in issues)
         if left_out := sorted(found.left_out):
             private = sorted({name for names in found.left_out.values() for name in names})
@@ -120,6 +125,9 @@ class CandidateValidator:
                     progress(note)
                 environment = self._build(task.recipe, candidate)
                 check = check_task(task, environment, repeats=self._repeats, progress=progress)
+                if check.status == "sound":
+                    passes = partial(_passes, check.task, environment)
+                    result.log_fields["flags"] = weak_test_flags(candidate, passes)
             except FatalInfraError:
                 raise
             except InfraError as error:
@@ -172,3 +180,8 @@ class CandidateValidator:
         if statement:
             return replace(task, statement=statement), []
         return task, [f"is the commit's message: the model wrote none, as {why}"]
+
+
+def _passes(task: Task, environment: Environment, patch: bytes) -> bool:
+    run = CommandVerifier(task).run_tests(patch, environment)
+    return not (run.fault or not_passed(task, run))
