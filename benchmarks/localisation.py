@@ -1,4 +1,4 @@
-"""How often each way of navigating names the gold fix's files, and for how many tokens, with no model.
+"""How often each way of navigating names the gold fix's files and functions, with no model.
 
     python benchmarks/localisation.py TASKS CLONES [--methods map,graph,bm25] [--sample 200 --seed 1]
 
@@ -22,13 +22,14 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
+from changed_functions import changed_functions, is_named
 from clones import CommitSources
 from scipy.stats import binomtest
 
 from scaffoldbench.errors import InputError
+from scaffoldbench.navigation.bm25 import bm25, identifiers_of, query_of
 from scaffoldbench.navigation.index import build_index
 from scaffoldbench.navigation.paths import is_test
-from scaffoldbench.navigation.ranking import bm25, identifiers_of, query_of
 from scaffoldbench.navigation.repomap import MapSettings, build_map
 from scaffoldbench.record.tokens import CHARS_PER_TOKEN, text_tokens
 from scaffoldbench.report.table import Table, print_tables
@@ -126,6 +127,10 @@ class Outcome:
     gold_files: int
     rank: int | None
     """How many files were named up to the last gold one, if all of those were named."""
+    gold_functions: int
+    """How many functions of the repository the fix changes."""
+    functions_named: int
+    """How many of those a map gave, each in its own file's entry and with its own line."""
     files: int
     tokens: int
     signature_share: float
@@ -143,20 +148,39 @@ def measure(case: Case, method: str) -> Outcome:
     gold = changed_paths(case.task.gold_patch)
     rank = max(named.index(path) + 1 for path in gold) if set(gold) <= set(named) else None
     signatures = sum(map(len, re.findall(r"^ \d+ +(.*)", shown, re.MULTILINE))) / max(len(shown), 1)
-    return Outcome(case.task.id, method, len(gold), rank, len(named), text_tokens(shown), signatures)
+    functions = changed_functions(case.sources, case.task.gold_patch)
+    return Outcome(
+        case.task.id,
+        method,
+        gold_files=len(gold),
+        rank=rank,
+        gold_functions=len(functions),
+        functions_named=sum(is_named(function, shown) for function in functions),
+        files=len(named),
+        tokens=text_tokens(shown),
+        signature_share=signatures,
+    )
+
+
+def share(hits: int, total: int) -> list[str]:
+    if not total:
+        return ["", ""]
+    low, high = binomtest(hits, total).proportion_ci(method="wilson")
+    return [f"{hits} of {total} ({hits / total:.1%})", f"{low:.1%} to {high:.1%}"]
 
 
 def row(method: str, outcomes: list[Outcome]) -> list[str]:
     ranks = [outcome.rank for outcome in outcomes if outcome.rank]
-    low, high = binomtest(len(ranks), len(outcomes)).proportion_ci(method="wilson")
+    maps = outcomes if method in ("map", "graph") else []
+    functions = [each.functions_named == each.gold_functions for each in maps if each.gold_functions]
     return [
         method,
-        f"{len(ranks)} ({len(ranks) / len(outcomes):.1%})",
-        f"{low:.1%} to {high:.1%}",
+        *share(len(ranks), len(outcomes)),
         *(f"{sum(rank <= top for rank in ranks) / len(outcomes):.1%}" for top in (5, 20)),
+        *share(sum(functions), len(functions)),
         f"{statistics.mean(outcome.files for outcome in outcomes):.0f}",
         f"{statistics.mean(outcome.tokens for outcome in outcomes):,.0f}",
-        f"{min(outcome.signature_share for outcome in outcomes):.0%}" if method in ("map", "graph") else "",
+        f"{min(outcome.signature_share for outcome in maps):.0%}" if maps else "",
     ]
 
 
@@ -212,6 +236,8 @@ def main() -> None:
         "95% CI",
         "in first 5",
         "in 20",
+        "all changed functions",
+        "95% CI",
         "files",
         "tokens",
         "signatures, least",

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaffoldbench.navigation.languages import QUERIES, language_of
-from scaffoldbench.navigation.outline import MAX_SIGNATURE, outline, source_text
+from scaffoldbench.navigation.outline import outline, source_text
+from scaffoldbench.navigation.signature import MAX_SIGNATURE
 from scaffoldbench.navigation.words import count_words
 
 PYTHON = """\
@@ -95,9 +96,9 @@ const Item &Cart::first() { return tax::rate(); }
             "a.py",
             PYTHON,
             [
-                ("LIMITS", 2, 4, "LIMITS ="),
+                ("LIMITS", 2, 4, "LIMITS = {…"),
                 ("Cart", 6, 13, "class Cart(Base)"),
-                ("Cart.total", 7, 13, 'async def total(self, currency: Money = " ") -> int'),
+                ("Cart.total", 7, 13, 'async def total( self, currency: Money = " ", ) -> int'),
             ],
             "tax rate Base cached Money round",
         ),
@@ -135,7 +136,7 @@ const Item &Cart::first() { return tax::rate(); }
             GO,
             [
                 ("Limit", 2, 2, "Limit = 3"),
-                ("Cart", 3, 5, "type Cart struct"),
+                ("Cart", 3, 5, "type Cart struct {…"),
                 ("Cart.Total", 6, 6, "func (c *Cart) Total(currency Money) int"),
                 ("Empty", 7, 7, "func Empty() Cart"),
             ],
@@ -223,8 +224,8 @@ def test_what_parses_is_kept_from_a_file_with_a_syntax_error():
 
 
 def test_minified_and_binary_files_have_no_outline():
-    assert outline("function a(){};" * 1000, "javascript") == ([], {}, {}, {})
-    assert outline("def a(): pass\n\0", "python") == ([], {}, {}, {})
+    assert outline("function a(){};" * 1000, "javascript") == ([], {}, {}, {}, [], [])
+    assert outline("def a(): pass\n\0", "python") == ([], {}, {}, {}, [], [])
 
 
 @given(st.sampled_from(sorted(QUERIES)), st.data())

@@ -1,5 +1,6 @@
 import os
 import random
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -103,9 +104,14 @@ def test_the_budget_is_never_exceeded(tokens, ranking, statement):
     text = map_of(BIG, statement, tokens=tokens, ranking=ranking)
     assert text_tokens(text) <= tokens
     assert len(files_of(text)) <= 50
-    if tokens >= 200:
-        assert text_tokens(text) > 0.9 * tokens
-        assert sum(len(line) for line in text.splitlines() if line.startswith(" ")) > len(text) / 2
+    assert not re.search(r":\n(?! )", text)
+
+
+@pytest.mark.parametrize("ranking", ["blended", "graph"])
+def test_the_budget_goes_on_signatures_when_nothing_stands_out(ranking):
+    text = map_of(BIG, ranking=ranking)
+    assert text_tokens(text) > 4000
+    assert sum(len(line) for line in text.splitlines() if line.startswith(" ")) > 0.8 * len(text)
 
 
 def test_tests_are_mapped_only_when_named_asked_for_or_all_there_is():
@@ -173,21 +179,21 @@ def test_a_sandbox_gives_the_map_that_a_folder_does(kind, tmp_path, cold_cache):
         sandbox.run(
             "ln -s shop/tax.py link.py; mkfifo pipe.py; mkdir build; echo x=1 >build/a.py", timeout=30
         )
-        inside = build_map(SandboxSources(sandbox), "total", MapSettings())
+        inside = build_map(SandboxSources(sandbox), "", MapSettings())
         sandbox.run("rm -r .git build", timeout=30)
-        assert build_map(SandboxSources(sandbox), "total", MapSettings()) == inside
+        assert build_map(SandboxSources(sandbox), "", MapSettings()) == inside
     for database in cold_cache.iterdir():
         database.unlink()
     write_tree(tmp_path, SHOP | AWKWARD)
     (tmp_path / "link.py").symlink_to("shop/tax.py")
     os.mkfifo(tmp_path / "pipe.py")
-    assert build_map(FolderSources(tmp_path), "total", MapSettings()) == inside
+    assert build_map(FolderSources(tmp_path), "", MapSettings()) == inside
     assert {path for path in files_of(inside) if not path.startswith("shop/")} == set(list(AWKWARD)[:4])
 
 
 def test_a_refresh_shows_only_what_is_new_around_the_touched_files(workspace):
     sandbox = workspace.sandbox
-    live = LiveMap(sandbox, "Passwords need more salt", MapSettings(max_files=2, refresh=True))
+    live = LiveMap(sandbox, "Passwords need more salt", MapSettings(max_files=1, refresh=True))
     assert "shop/cart.py" not in live.opening()
     assert files_of(live.refreshed(["shop/cart.py"]))[0] == "shop/cart.py"
     assert live.refreshed(["shop/cart.py"]) == ""

@@ -9,7 +9,7 @@ from scaffoldbench.navigation.index import Index
 from scaffoldbench.navigation.paths import module_name
 
 Scores = NDArray[np.float64]
-"""A number for each file of an index, in its order."""
+"""A number for each file of an index, or for each of their symbols, in order."""
 
 _ITERATIONS = 30
 

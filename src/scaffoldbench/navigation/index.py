@@ -8,6 +8,7 @@ from scaffoldbench.files import content_hash
 from scaffoldbench.navigation.disk_cache import DiskCache
 from scaffoldbench.navigation.languages import QUERIES
 from scaffoldbench.navigation.outline import Outline, Symbol, outline, source_text
+from scaffoldbench.navigation.signature import signature
 from scaffoldbench.navigation.sources import Sources
 from scaffoldbench.navigation.words import count_words
 from scaffoldbench.user_code import source_hash
@@ -25,7 +26,7 @@ def build_index(sources: Sources, blobs: dict[str, str]) -> Index:
 def parser_version() -> str:
     """A hash of everything that affects an outline, for cache keys."""
     grammars = [version(f"tree-sitter-{language}") for language in QUERIES if language != "tsx"]
-    return content_hash(QUERIES, grammars, source_hash(outline), source_hash(count_words))
+    return content_hash(QUERIES, grammars, *map(source_hash, (outline, signature, count_words)))
 
 
 def _encode(data: bytes, language: str) -> bytes:
@@ -33,5 +34,5 @@ def _encode(data: bytes, language: str) -> bytes:
 
 
 def _decode(value: bytes) -> Outline:
-    symbols, *counts = json.loads(value)
-    return Outline(list(map(Symbol._make, symbols)), *counts)
+    symbols, *rest = json.loads(value)
+    return Outline(list(map(Symbol._make, symbols)), *rest)

@@ -3,21 +3,24 @@
 import codecs
 import re
 from collections import Counter
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from scaffoldbench.navigation.languages import grammar
-from scaffoldbench.navigation.words import count_words
+from scaffoldbench.navigation.signature import signature
+from scaffoldbench.navigation.words import IDENTIFIER, count_words, count_words_in
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-MAX_SIGNATURE = 110
 _MAX_NESTING = 8
 _MAX_TREE_DEPTH = 200
 _MINIFIED_LINE = 500
 _WRAPPERS = ("decorated_definition", "template_declaration", "export_statement")
 _DECLARATIONS = ("lexical_declaration", "variable_declaration", "type_declaration")
-_LOOSE_BRACKETS = re.compile(r"(?<=[(\[]) |,? (?=[)\]])")
+_FUNCTION = re.compile("function|method|constructor")
+_MACROS = ("macro_definition", "preproc_function_def")
+_COMMENT_STARTS = ("#", "//", "/*", "*")
 
 
 class Symbol(NamedTuple):
@@ -33,6 +36,8 @@ class Symbol(NamedTuple):
     last_line: int
     parent: int | None
     """The index of the enclosing symbol."""
+    is_function: bool
+    """Whether it is a function or method that has a body, or a macro."""
 
 
 class Outline(NamedTuple):
@@ -43,6 +48,13 @@ class Outline(NamedTuple):
     words: dict[str, int]
     name_words: dict[str, int]
     """The words in the names of `symbols`."""
+    bodies: list[str]
+    """For each symbol, the identifiers of its own lines and of the comment above, in order.
+
+    They are joined by spaces, since few files' are ever needed and one string is quick to load.
+    """
+    uses: list[str]
+    """For each symbol, the names that its own lines refer to, joined by spaces."""
 
 
 def source_text(data: bytes) -> str:
@@ -68,22 +80,49 @@ def outline(text: str, language: str) -> Outline:
     from tree_sitter import Parser, QueryCursor
 
     if not is_readable(text):
-        return Outline([], {}, {}, {})
+        return Outline([], {}, {}, {}, [], [])
     source = text.encode()
     parsed_by, query = grammar(language)
-    references: Counter[bytes] = Counter()
+    references: list[tuple[int, str]] = []
     definitions: dict[int, dict[str, list[Node]]] = {}
     cursor = QueryCursor(query)
     cursor.set_max_start_depth(_MAX_TREE_DEPTH)  # matching takes time quadratic in the depth
     for _, found in cursor.matches(Parser(parsed_by).parse(source).root_node):
         if "reference" in found:
             node = found["reference"][0]
-            references[source[node.start_byte : node.end_byte]] += 1
+            references.append((node.start_point[0], _text(node, source)))
         else:
             definitions[found["name"][0].start_byte] = found
-    names = {name.decode(): count for name, count in sorted(references.items())}
     symbols = _symbols(list(definitions.values()), source)
-    return Outline(symbols, names, count_words(text), count_words(" ".join(s.name for s in symbols)))
+
+    lines = text.split("\n")
+    owners = _owners(symbols, lines)
+    own_lines: list[list[str]] = [[] for _ in range(len(symbols) + 1)]
+    for owner, line in zip(owners, lines, strict=True):
+        own_lines[owner].append(line)
+    identifiers = [IDENTIFIER.findall("\n".join(own)) for own in own_lines]
+    uses: list[set[str]] = [set() for _ in own_lines]
+    for row, name in references:
+        uses[owners[row]].add(name)
+    return Outline(
+        symbols,
+        references=dict(sorted(Counter(name for _, name in references).items())),
+        words=count_words_in(chain.from_iterable(identifiers)),
+        name_words=count_words(" ".join(symbol.name for symbol in symbols)),
+        bodies=[" ".join(own) for own in identifiers[:-1]],
+        uses=[" ".join(sorted(names)) for names in uses[:-1]],
+    )
+
+
+def _owners(symbols: list[Symbol], lines: list[str]) -> list[int]:
+    """For each line, the index of the innermost symbol that holds it or that it is a comment on, or -1."""
+    owners = [-1] * len(lines)
+    for index, symbol in enumerate(symbols):  # inner symbols come later, and overwrite
+        first = symbol.first_line - 1
+        while first and lines[first - 1].lstrip().startswith(_COMMENT_STARTS):
+            first -= 1
+        owners[first : symbol.last_line] = [index] * (symbol.last_line - first)
+    return owners
 
 
 def _symbols(definitions: list[dict[str, list["Node"]]], source: bytes) -> list[Symbol]:
@@ -93,7 +132,7 @@ def _symbols(definitions: list[dict[str, list["Node"]]], source: bytes) -> list[
         node, name = found["definition"][0], _declared(found["name"][0])
         while around and around[-1][0] < node.end_byte:
             around.pop()
-        if len(around) >= _MAX_NESTING:
+        if len(around) >= _MAX_NESTING or name.start_byte == name.end_byte:  # the parser made that name up
             continue
         parent = around[-1][1] if around else None
         parts = [] if parent is None else [symbols[parent].qualified]
@@ -101,16 +140,20 @@ def _symbols(definitions: list[dict[str, list["Node"]]], source: bytes) -> list[
         parts += _text(name, source).split("::")
         whole = _statement(node)
         end_row, end_column = whole.end_point
+        value = node.child_by_field_name("value") or node.child_by_field_name("right") or node
+        body = node.child_by_field_name("body") or value.child_by_field_name("body")
+        start = max(name.start_byte - name.start_point[1], whole.start_byte)
         around.append((node.end_byte, len(symbols)))
         symbols.append(
             Symbol(
                 name=parts[-1],
                 qualified=".".join(parts),
-                signature=_signature(node, name, source),
+                signature=signature(node, name, body, source, start),
                 line=name.start_point[0] + 1,
                 first_line=whole.start_point[0] + 1,
                 last_line=end_row + (end_column > 0),
                 parent=parent,
+                is_function=node.type in _MACROS or bool(body and _FUNCTION.search(value.type)),
             )
         )
     return symbols
@@ -130,24 +173,6 @@ def _statement(node: "Node") -> "Node":
     ):
         node = parent
     return node
-
-
-def _signature(node: "Node", name: "Node", source: bytes) -> str:
-    """From the start of the name's line to the body, on one line."""
-    start = max(name.start_byte - name.start_point[1], _statement(node).start_byte)
-    function = node.child_by_field_name("value") or node.child_by_field_name("right") or node
-    body = node.child_by_field_name("body") or function.child_by_field_name("body")
-    if body is not None and body.start_byte > name.start_byte:
-        while (before := body.prev_sibling) and before.type == "comment":
-            body = before
-        end = body.start_byte
-    else:
-        end = source.find(b"\n", name.end_byte, node.end_byte)
-    text = source[start : min(node.end_byte if end < 0 else end, start + 1000)].decode(errors="ignore")
-    text = _LOOSE_BRACKETS.sub("", " ".join(text.split())).rstrip(" :;{")
-    if not text.isprintable():
-        text = "".join(filter(str.isprintable, text))
-    return text if len(text) <= MAX_SIGNATURE else text[: MAX_SIGNATURE - 3] + "..."
 
 
 def _text(node: "Node", source: bytes) -> str:

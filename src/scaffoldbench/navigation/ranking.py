@@ -1,23 +1,31 @@
-"""Ranks files and symbols by relevance to a problem statement, with personalised PageRank and BM25."""
+"""Ranks files by relevance to a problem statement, with personalised PageRank and BM25."""
 
 import math
 import posixpath
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
+from scaffoldbench.navigation.bm25 import bm25, identifiers_of, query_of, scaled, title_of
 from scaffoldbench.navigation.graph import Graph, Scores
 from scaffoldbench.navigation.index import Index
+from scaffoldbench.navigation.map_layout import Candidate
 from scaffoldbench.navigation.outline import Symbol
-from scaffoldbench.navigation.paths import is_peripheral, module_name
-from scaffoldbench.navigation.words import IDENTIFIER, count_words, words_of
+from scaffoldbench.navigation.paths import is_peripheral, is_test, module_name
+from scaffoldbench.navigation.symbol_ranking import SymbolRanking, softmax
+from scaffoldbench.navigation.words import count_words
 
-_MAX_QUERY_WORDS = 2000
+Flags = NDArray[np.bool_]
+
+_SHORTLIST = 60
+# A file is left out if its probability is under this share of the average file's.
+_LEAST_OF_AVERAGE = 0.05
+# A file that defines nothing can be shown only as a bare path, which seldom helps.
+_LEAST_FOR_BARE_PATH = 0.1
 _DOTTED_OR_SLASHED = re.compile(r"[\w./\\-]+")
-_WRITTEN_AS_CODE = re.compile(r"(?<=[.`])\w+|\b\w+(?=[(`])")
 
 
 class Ranking:
@@ -29,28 +37,43 @@ class Ranking:
         self.identifiers = identifiers_of(statement)
         self.touched = np.array([path in touched for path in index])
         self.graph = Graph(index, self.identifiers.keys())
-        self.scores, pagerank = self._score_files()
-        self._name_ranks = _scaled(self.graph.name_ranks(pagerank)) ** 0.25
+        self.scores = self._score_files()
 
-    def files(self) -> list[str]:
-        """The paths, best first. Scores are rounded so that floating-point noise cannot break a tie."""
-        order = zip(~self.touched, -self.scores.round(9), self.index, strict=True)
-        return [path for _, _, path in sorted(order)]
+    def candidates(self, max_files: int) -> list[Candidate]:
+        """The files that the map may show: those touched, and then the others, most probable first."""
+        paths, scores = list(self.index), self.scores
+        # Scores are rounded so that floating-point noise cannot break a tie.
+        order = np.lexsort((-scores.round(9), ~self.touched))
+        best = [file for file in order if self.index[paths[file]].words][: max(max_files, _SHORTLIST)]
+        if not best:
+            return []
+        shortlist = {paths[file]: self.index[paths[file]] for file in best}
+        of_files, shares = self._probabilities(shortlist, scores[best], self.touched[best])
+        files = []
+        for place in np.lexsort((-of_files.round(12), ~self.touched[best])):
+            path, probability = paths[best[place]], round(float(of_files[place]), 12)
+            of_symbols = dict(enumerate((probability * shares[place]).round(12).tolist()))
+            is_worth_listing = bool(of_symbols) or path in self.statement
+            least = _LEAST_OF_AVERAGE / len(paths) if is_worth_listing else _LEAST_FOR_BARE_PATH
+            if probability >= least or self.touched[best[place]]:
+                files.append(Candidate(path, probability, shortlist[path].symbols, of_symbols))
+        return files[:max_files]
 
-    def symbols(self, path: str) -> list[int]:
-        """The indexes of a file's symbols, best first."""
-        scores = [round(self._score_symbol(symbol), 9) for symbol in self.index[path].symbols]
-        return sorted(range(len(scores)), key=lambda i: -scores[i])
-
-    def _score_files(self) -> tuple[Scores, Scores]:
+    def _score_files(self) -> Scores:
         pointed_at = self._mentioned() + self._defines_identifiers()
-        pagerank = self.graph.pagerank(pointed_at**2 + 2 * self.touched + 1 / len(self.index), damping=0.85)
-        return pagerank, pagerank
+        return self.graph.pagerank(pointed_at**2 + 2 * self.touched + 1 / len(self.index), damping=0.85)
 
-    def _score_symbol(self, symbol: Symbol) -> float:
-        referenced = float(self._name_ranks[self.graph.names[symbol.name]])
-        has_body = 0.2 * math.log10(symbol.last_line - symbol.first_line + 1)
-        return 2 * self.identifiers.get(symbol.name, 0) + referenced + has_body
+    def _probabilities(self, shortlist: Index, scores: Scores, touched: Flags) -> tuple[Scores, list[Scores]]:
+        """The probability that each of the best files is one to change, and its symbols' shares of it."""
+        references = scaled(self.graph.name_ranks(self.scores)) ** 0.25
+
+        def score(symbol: Symbol) -> float:
+            referenced = float(references[self.graph.names[symbol.name]])
+            lines = symbol.last_line - symbol.first_line + 1
+            return 2 * self.identifiers.get(symbol.name, 0) + referenced + 0.5 * math.log(lines)
+
+        shares = [softmax(np.array(list(map(score, file.symbols)))) for file in shortlist.values()]
+        return scores / scores.sum(), shares
 
     def _mentioned(self) -> Scores:
         """Whether the statement has the end of a file's path, as in a traceback, a link or an import."""
@@ -68,7 +91,7 @@ class Ranking:
 
     def _defines_identifiers(self) -> Scores:
         defined = [{symbol.name: 1 for symbol in outline.symbols} for outline in self.index.values()]
-        return _scaled(bm25(defined, self.identifiers, b=0))
+        return scaled(bm25(defined, self.identifiers, b=0))
 
 
 class BlendedRanking(Ranking):
@@ -78,19 +101,7 @@ class BlendedRanking(Ranking):
     on other tasks than those whose results the docs report.
     """
 
-    def __init__(self, index: Index, statement: str, touched: Collection[str]) -> None:
-        self.query = query_of(statement)
-        self.title = query_of(statement.strip().partition("\n")[0])
-        # Weight each word by its rarity in names: `bulk` says more than `get` does.
-        document_counts = Counter(
-            word for file in index.values() for word in file.name_words.keys() & self.query
-        )
-        self._word_weights = {
-            word: (1 + (word in self.title)) / count**0.25 for word, count in document_counts.items()
-        }
-        super().__init__(index, statement, touched)
-
-    def _score_files(self) -> tuple[Scores, Scores]:
+    def _score_files(self) -> Scores:
         direct = self._direct_evidence()
         direct[self.touched] = direct.max() + 1
         start = np.exp(direct - direct.max())
@@ -99,63 +110,37 @@ class BlendedRanking(Ranking):
         best_in_folder = {folder: score for score, folder in sorted(zip(start, folders, strict=True))}
         around = (
             1.3 * np.log(pagerank * len(self.index) + 0.1)
-            + 3.5 * np.sqrt(_scaled(self.graph.mean_of_referenced(start)))
+            + 3.5 * np.sqrt(scaled(self.graph.mean_of_referenced(start)))
             + 2.0 * np.sqrt([best_in_folder[folder] for folder in folders])
         )
-        return direct + around, pagerank
+        return direct + around
+
+    def _probabilities(self, shortlist: Index, scores: Scores, touched: Flags) -> tuple[Scores, list[Scores]]:
+        """The mean of two estimates: from each file's own score, and from its symbols."""
+        # Tests are in the index only if they were asked for.
+        aside = [
+            is_peripheral(path) and not is_test(path) and path not in self.statement for path in shortlist
+        ]
+        prior = np.where(touched, 2.0, -2.8 * np.array(aside))
+        of_symbols = SymbolRanking(shortlist, self.statement).probabilities(0.09 * scores + prior)
+        by_symbols = np.array([probabilities.sum() for probabilities in of_symbols])
+        of_files = (softmax(0.29 * scores + prior) + by_symbols) / 2
+        return of_files, [symbols / symbols.sum() for symbols in of_symbols]
 
     def _direct_evidence(self) -> Scores:
+        query, title = query_of(self.statement), query_of(title_of(self.statement))
         bodies = [outline.words for outline in self.index.values()]
         names = [outline.name_words for outline in self.index.values()]
         paths = [count_words(path.rpartition(".")[0]) for path in self.index]
         evidence: Scores = (
-            3.5 * _scaled(bm25(bodies, self.query))
-            + 5.0 * _scaled(bm25(bodies, self.title))
-            + 2.5 * _scaled(bm25(names, self.query))
-            + 1.0 * _scaled(bm25(paths, self.query))
-            + 3.5 * _scaled(bm25(paths, self.title))
+            3.5 * scaled(bm25(bodies, query))
+            + 5.0 * scaled(bm25(bodies, title))
+            + 2.5 * scaled(bm25(names, query))
+            + 1.0 * scaled(bm25(paths, query))
+            + 3.5 * scaled(bm25(paths, title))
             + 1.0 * self._defines_identifiers()
             + 2.5 * self._mentioned()
             + 0.15 * np.log1p([sum(words.values()) for words in bodies])
             - 1.5 * np.array([is_peripheral(path) for path in self.index])
         )
         return evidence
-
-    def _score_symbol(self, symbol: Symbol) -> float:
-        words = words_of(symbol.name)
-        shared = 2 * sum(self._word_weights.get(word, 0) for word in words)
-        return super()._score_symbol(symbol) + shared / math.sqrt(len(words) + 2)
-
-
-def bm25(documents: Sequence[Mapping[str, int]], query: Mapping[str, float], b: float = 0.75) -> Scores:
-    """Okapi BM25 (Robertson and Zaragoza, 2009), with k1 = 1.5."""
-    columns = {word: column for column, word in enumerate(query)}
-    counts = np.zeros((len(documents), len(columns)), np.float32)
-    for row, document in enumerate(documents):
-        for word in document.keys() & columns.keys():
-            counts[row, columns[word]] = document[word]
-    lengths = np.array([sum(document.values()) for document in documents])
-    document_counts = np.count_nonzero(counts, axis=0)
-    weights = np.log1p((len(documents) - document_counts + 0.5) / (document_counts + 0.5)) * list(
-        query.values()
-    )
-    length_norm = 1.5 * (1 - b + b * lengths / max(lengths.mean(), 1))
-    rows, found = counts.nonzero()
-    matches = counts[rows, found] / (counts[rows, found] + length_norm[rows]) * weights[found]
-    return np.bincount(rows, matches, len(documents)).astype(np.float64)
-
-
-def query_of(text: str) -> dict[str, float]:
-    """The text's words, weighted by log frequency so that a pasted log cannot dominate the query."""
-    return {word: 1 + math.log(count) for word, count in count_words(text).most_common(_MAX_QUERY_WORDS)}
-
-
-def identifiers_of(statement: str) -> dict[str, float]:
-    """Each word of the statement, weighted by how likely it is to be an identifier in the code."""
-    code = set(_WRITTEN_AS_CODE.findall(statement))
-    words = list(dict.fromkeys(IDENTIFIER.findall(statement)))[:_MAX_QUERY_WORDS]
-    return {w: 1.0 if w in code or "_" in w or w[1:] != w[1:].lower() else 0.2 for w in words}
-
-
-def _scaled(scores: Scores) -> Scores:
-    return scores / float(scores.max(initial=1e-12))

@@ -8,17 +8,24 @@ from pydantic import PositiveInt
 
 from scaffoldbench.config import Config
 from scaffoldbench.navigation.index import build_index
-from scaffoldbench.navigation.map_layout import MapEntry, fit, render_map
+from scaffoldbench.navigation.map_layout import Candidate, MapEntry, fit, full_size, render_map
 from scaffoldbench.navigation.paths import is_test
 from scaffoldbench.navigation.sources import SandboxSources, Sources
+from scaffoldbench.record.tokens import CHARS_PER_TOKEN
 from scaffoldbench.sandbox.protocol import Sandbox
+
+# A line is left out if a whole map of such lines would be less likely than this to name what to change.
+_LEAST_GAIN = 0.05
+# A small repository is quick to search, so a long map of it costs more than it saves.
+_MAX_SHARE = 0.45
+_ALWAYS_ALLOWED = 400 * CHARS_PER_TOKEN
 
 
 class MapSettings(Config):
     """A scaffold's `[repomap]` table."""
 
     tokens: PositiveInt = 4096
-    """Never exceeded, at four bytes a token."""
+    """Never exceeded, at four bytes a token. The map is shorter when the rest is unlikely to matter."""
     max_files: PositiveInt = 50
     ranking: Literal["blended", "graph"] = "blended"
     """`graph` is PageRank over references alone. `blended` also matches the statement's words."""
@@ -45,17 +52,16 @@ class LiveMap:
     def refreshed(self, touched: Collection[str]) -> str:
         """What the map around `touched` has that the model has not been shown. Often that is nothing."""
         news = []
-        for entry in self._draw(touched):
-            unseen = [i for i in entry.wanted if _identity(entry, i) not in self._seen]
-            if unseen:
-                news.append(entry._replace(wanted=unseen))
-        return self._show([entry for entry in fit(news, self.settings.refresh_tokens) if entry.wanted])
+        for file, lines in self._draw(touched):
+            if unseen := {i: file.probabilities[i] for i in lines if _identity(file, i) not in self._seen}:
+                news.append(file._replace(probability=0, probabilities=unseen))
+        return self._show(fit(news, self.settings.refresh_tokens * CHARS_PER_TOKEN))
 
     def _draw(self, touched: Collection[str]) -> list[MapEntry]:
         return draw(SandboxSources(self.sandbox), self.statement, self.settings, touched)
 
     def _show(self, entries: list[MapEntry]) -> str:
-        self._seen.update(_identity(entry, i) for entry in entries for i in entry.wanted)
+        self._seen.update(_identity(file, i) for file, lines in entries for i in lines)
         return render_map(entries)
 
 
@@ -76,11 +82,11 @@ def draw(
     if not index:
         return []
     ranking = (BlendedRanking if settings.ranking == "blended" else Ranking)(index, statement, touched)
-    best = [path for path in ranking.files() if index[path].words][: settings.max_files]
-    return fit([MapEntry(path, index[path].symbols, ranking.symbols(path)) for path in best], settings.tokens)
+    size = min(settings.tokens * CHARS_PER_TOKEN, max(_ALWAYS_ALLOWED, int(_MAX_SHARE * full_size(index))))
+    return fit(ranking.candidates(settings.max_files), size, _LEAST_GAIN / size)
 
 
-def _identity(entry: MapEntry, index: int) -> tuple[str, str]:
+def _identity(file: Candidate, index: int) -> tuple[str, str]:
     # Without its line: an edit moves everything below it, which tells the model nothing new.
-    symbol = entry.symbols[index]
-    return entry.path, f"{symbol.qualified} {symbol.signature}"
+    symbol = file.symbols[index]
+    return file.path, f"{symbol.qualified} {symbol.signature}"

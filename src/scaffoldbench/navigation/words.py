@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 
 IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\WA-Z_\d]+")
@@ -10,11 +12,11 @@ _ENDING = re.compile(r"(?<=...)(?:ations?|ions?|ings?|ie[sd]|ed|es|e|y|(?<!s)s)$
 
 
 def count_words(text: str) -> Counter[str]:
-    words: Counter[str] = Counter()
-    for identifier, count in Counter(IDENTIFIER.findall(text)).items():
-        for word in words_of(identifier):
-            words[word] = words.get(word, 0) + count
-    return words
+    return count_words_in(IDENTIFIER.findall(text))
+
+
+def count_words_in(identifiers: Iterable[str]) -> Counter[str]:
+    return Counter(chain.from_iterable(map(words_of, identifiers)))
 
 
 @lru_cache(maxsize=1 << 16)

@@ -8,7 +8,8 @@ from scaffoldbench.navigation.repomap import LiveMap, MapSettings
 from scaffoldbench.record.messages import Text, ToolResult
 
 _OPENING = (
-    "The files most likely to matter, best first, each with line numbers and signatures. It is partial."
+    "The files most likely to matter, best first, each with the line numbers and signatures of its likeliest "
+    "definitions. It is partial, and … marks a cut."
 )
 _ADDITION = "More of the map, around the files that you have touched."
 

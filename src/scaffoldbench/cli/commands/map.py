@@ -44,5 +44,6 @@ def command(
     else:
         suffixes = ", ".join(f".{suffix}" for suffix in LANGUAGES)
         print(
-            f"Nothing to map: {folder} has no source file ({suffixes}) that fits --tokens.", file=sys.stderr
+            f"Nothing to map: {folder} has no definition that fits --tokens in any source file ({suffixes}).",
+            file=sys.stderr,
         )
