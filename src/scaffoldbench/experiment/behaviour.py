@@ -8,6 +8,8 @@ VERSIONS: dict[str, int] = {
     "loop": 1,
     "loop.tools": 2,
     "tools.bash": 2,
+    "tools.read_symbol": 2,
+    "features.repomap": 2,
     "compaction.summary": 2,
     "compaction.hybrid": 2,
     "compaction.state": 2,
