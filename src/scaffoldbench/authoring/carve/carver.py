@@ -92,6 +92,7 @@ class Carver:
             self.environments.release(draft.recipe)
 
     def _with_lists(self, draft: Task, environment: Environment) -> Task:
+        draft = replace(draft, fail_to_pass=tuple(self.survey.passing))  # so that all of them may fail
         unfixed = CommandVerifier(draft).run_tests(b"", environment)
         if errors := sorted(load_errors(unfixed.output) - self.survey.load_errors):
             raise Unsound(f"with its stubs, the code does not build: {errors[0]}")

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from scaffoldbench.authoring.carve.carver import MAX_DROPPED_IN_A_ROW, Carver
+from scaffoldbench.authoring.carve.carver import Carver
 from scaffoldbench.authoring.carve.groups import MAX_OVERLAP, TOLERANCE, CallGraph, lines_of
 from scaffoldbench.authoring.carve.suite import CarvedSuite
 from scaffoldbench.formatting import count, percent, plural, some
@@ -68,8 +68,10 @@ def _functions(carver: Carver) -> Table:
 
 def _why_no_more(carver: Carver, lines: int) -> str:
     reasons = [why for name, why in carver.dropped.items() if name.startswith(carver.suite.id_prefix(lines))]
-    if len(reasons) >= MAX_DROPPED_IN_A_ROW:
-        return f"{len(reasons)} groups of about {lines:,} lines made no task. The last: {reasons[-1]}."
+    if reasons:
+        return (
+            f"{plural(len(reasons), 'group')} of about {lines:,} lines made no task. The last: {reasons[-1]}."
+        )
     largest = max(map(lines_of, CallGraph(carver.survey.functions).components()), default=0)
     if not largest:
         return "The tests pin down no function that can be carved. The table above says why."

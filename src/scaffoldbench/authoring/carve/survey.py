@@ -72,7 +72,7 @@ class Surveyor:
         passing, failing, errors = self._results(environment, repeats)
         timed = timed_tests(passing + failing, {p: files[p] for p in files if self._is_test_code(p)})
         passing, failing = ([test for test in tests if test not in timed] for tests in (passing, failing))
-        self.progress(f"{plural(len(passing), 'test')} pass. Measuring their coverage")
+        self.progress(f"Measuring the coverage of {plural(len(passing), 'passing test')}")
         tested, loaded = self._coverage(tool)
         functions = [
             f for path in sorted(files) if self._is_product(path) for f in functions_in(path, files[path])
