@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from scaffoldbench.files import content_hash
+from scaffoldbench.record.folder import Run
 from scaffoldbench.task.load import find_tasks, load_tasks
 from tests.support.cli import scaffoldbench
 
@@ -34,3 +35,13 @@ def test_listing_it_fetches_nothing(tmp_path):
 def test_its_patches_are_derived_as_they_were_released():
     """Baselines store these hashes, so no new parser or stub may change them."""
     assert content_hash([task.hash for task in load_tasks("hard")]) == "5873da1f4ee5bbed"
+
+
+@pytest.mark.slow
+@pytest.mark.docker
+def test_reference_rebuilds_a_large_task_and_sets_off_the_default_schedule(tmp_path):
+    arms = ("--compaction", "drop_thinking", "--scaffold", "memory", "--model", "reference", "-k", 1)
+    task = ("--tasks", "hard", "--ids", "mako-2000-be53dc", "--runner", "docker")
+    scaffoldbench("run", *task, *arms, "--out", tmp_path / "run")
+    (trial,) = Run.load(tmp_path / "run").trials
+    assert (trial.resolved, trial.flags, trial.counts["compactions.scheduled"]) == (True, (), 1)

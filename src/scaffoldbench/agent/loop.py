@@ -17,7 +17,10 @@ from scaffoldbench.tools.protocol import Workspace
 
 _FINAL_REPLIES = {"refusal": "refusal", "overflow": "context_overflow"}
 _UNUSABLE_REPLIES = {
-    "max_tokens": "Your reply was cut off at the output limit, so nothing in it was run. Use smaller steps.",
+    "max_tokens": (
+        "Your reply was cut off at the output limit, after about {tokens:,} tokens, so nothing in it was "
+        "run. Use smaller steps."
+    ),
     "malformed": "Your reply did not follow the tools' format, so nothing in it was run. Try again.",
 }
 _EMPTY_REPLY = "Your reply was empty. Take the next action, or say that you have finished."
@@ -72,7 +75,7 @@ class Loop:
         if reply.stop in _FINAL_REPLIES:
             raise TrialEnded(_FINAL_REPLIES[reply.stop])
         if reply.stop in _UNUSABLE_REPLIES:
-            return self._reject(reply, _UNUSABLE_REPLIES[reply.stop])
+            return self._reject(reply, _UNUSABLE_REPLIES[reply.stop].format(tokens=reply.bill.usage.output))
         calls = self.toolbox.calls_in(reply.message, request.tools)
         if not calls and not reply.message.text.strip():
             return self._reject(reply, _EMPTY_REPLY)

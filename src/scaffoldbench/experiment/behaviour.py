@@ -6,7 +6,7 @@ the part gets a new id. The tests in tests/release fail until you do.
 
 VERSIONS: dict[str, int] = {
     "loop": 1,
-    "loop.tools": 2,
+    "loop.tools": 3,
     "tools.bash": 2,
     "tools.read_symbol": 2,
     "features.repomap": 2,

@@ -8,7 +8,7 @@ from threading import Event
 from typing import Any, Protocol
 
 from scaffoldbench.grading.harbor.agent_sandbox import AgentSandbox
-from scaffoldbench.record.messages import Block, Message, Reply, Request, Text, ToolCall, ToolSpec
+from scaffoldbench.record.messages import Block, Message, Reply, Request, Text, Thinking, ToolCall, ToolSpec
 from scaffoldbench.record.model_names import NOTHING, REFERENCE
 from scaffoldbench.record.tokens import message_tokens, request_tokens
 from scaffoldbench.record.usage import Bill, Usage
@@ -25,6 +25,8 @@ _DEFINITION = re.compile(r"\b(?:def|class|function|func|fn|struct) +(\w+)")
 _PAGE_LINES = 100
 _PAGES = 5
 _MAX_EDIT_STEPS = 20
+_LONG_FIX = 5
+"""At a fix of this many files it thinks before each step, so that strategies have thinking to drop."""
 
 Tools = Mapping[str, ToolSpec | None]
 
@@ -61,6 +63,7 @@ class Reference:
         self._moves: tuple[Move, ...] = ()
         self._first_edit = 0
         self._made = 0
+        self._thinks = False
         self._delegated_from: Request | None = None
 
     def complete(self, request: Request, cancel: Event) -> Reply:
@@ -81,7 +84,8 @@ class Reference:
             self._made += 1
             if actions:
                 self._delegated_from = request if actions[0].tool == "task" else None
-                return free_reply(request, _blocks(actions, self._made))
+                thinking = [Thinking(text=f"Next I use `{actions[0].tool}`.")] if self._thinks else []
+                return free_reply(request, [*thinking, *_blocks(actions, self._made)])
         return free_reply(request, [Text(text=DONE)])
 
     def _prepare(self) -> None:
@@ -95,7 +99,7 @@ class Reference:
         editing = (partial(_edit, group) for group in in_steps(parts))
         checking = [partial(_read, file, file.first_changed_line()) for file in files[:1]]
         self._moves = (*looking, *editing, *checking, partial(_shell, "git status --short"))
-        self._first_edit = len(looking)
+        self._first_edit, self._thinks = len(looking), len(parts) >= _LONG_FIX
 
 
 def _is_planning(tools: Tools) -> bool:
