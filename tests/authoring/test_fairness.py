@@ -376,3 +376,13 @@ def test_code_that_cannot_be_read_adds_nothing(mined, code):
     code = code if isinstance(code, str) else code.decode("latin-1")
     task, flags = mined(python(("", code), READS_TOTAL), [TOTAL])
     assert (task.statement, flags) == (FIX, ())
+
+
+def test_a_new_benchmark_that_only_has_to_compile_is_flagged(mined):
+    old = "package cart\n\nfunc TestOld(t *testing.T) { Total() }\n"
+    files = {
+        "cart/cart.go": ("package cart\n", "func Tax() int { return 20 }\n"),
+        "cart/cart_test.go": (old, "func BenchmarkTax(b *testing.B) { Tax() }\n"),
+    }
+    _, flags = mined(GO | files, fail_to_pass=["example.test/shop/cart::TestOld"])
+    assert flags == ("has weak tests: no test runs the new test code, which only has to compile",)

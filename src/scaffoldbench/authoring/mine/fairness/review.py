@@ -11,7 +11,7 @@ from scaffoldbench.authoring.mine.fairness.names import NameFinder, Use
 from scaffoldbench.authoring.mine.fairness.private import PrivateUse, private_uses
 from scaffoldbench.authoring.mine.fairness.texts import exact_texts
 from scaffoldbench.formatting import plural, some
-from scaffoldbench.task.patches import split_patch
+from scaffoldbench.task.patches import removed_lines, split_patch
 from scaffoldbench.task.task import Task
 
 _UNEXPLAINED_LINES = 15
@@ -47,10 +47,13 @@ def review(task: Task, candidate: Candidate, errors: str = "") -> Review:
     fix = read_changes(candidate.source_changes, change.before, change.after, with_tests=False)
     tests = read_changes(split_patch(change.tests), change.before, change.after)
     private = private_uses(tests, fix, change, candidate.ecosystem)
-    lines = _lines_by_test(task, tests) if private else {}
+    lines = _lines_by_test(task, tests)
     left_out = {test: names for test, own in lines.items() if (names := _read_by(own, private))}
     flags = list(_private_flags(task, private, lines, left_out))
     left_out = {} if flags else left_out
+    only_adds_code = not removed_lines(change.tests) and all(file.new.language for file in tests)
+    if only_adds_code and task.fail_to_pass and not any(lines[test] for test in task.fail_to_pass):
+        flags.append("has weak tests: no test runs the new test code, which only has to compile")
 
     # A test that is left out must still compile, so its names count and its text does not.
     hidden = {use.name for use in private}
