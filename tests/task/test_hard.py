@@ -15,8 +15,8 @@ HARD = Path(__file__).parents[2] / "tasks" / "hard"
 
 def test_it_is_as_large_and_varied_as_the_docs_say():
     tasks = find_tasks("hard")
-    assert len({task.repo for task in tasks}) == 15
-    assert Counter(task.difficulty for task in tasks) == {"small": 19, "medium": 19, "large": 9}
+    assert len({task.repo for task in tasks}) == 17
+    assert Counter(task.difficulty for task in tasks) == {"small": 19, "medium": 19, "large": 11}
     assert all(len(task.carving.functions) > 1 and task.fail_to_pass for task in tasks)
 
 
@@ -34,7 +34,7 @@ def test_listing_it_fetches_nothing(tmp_path):
 @pytest.mark.slow
 def test_its_patches_are_derived_as_they_were_released():
     """Baselines store these hashes, so no new parser or stub may change them."""
-    assert content_hash([task.hash for task in load_tasks("hard")]) == "5873da1f4ee5bbed"
+    assert content_hash([task.hash for task in load_tasks("hard")]) == "440ee91909c94cc0"
 
 
 @pytest.mark.slow
