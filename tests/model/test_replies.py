@@ -231,7 +231,7 @@ def test_a_block_that_comes_back_as_thinking_is_a_failed_edit_and_can_be_written
     noted = Say(calls=[("bash", {"command": "cat a.py"})], thinking=BLOCK)
     with StandIn(in_turn(noted, Say(BLOCK), Say(calls=noted.calls))):
         outcome = play(sandbox, "search_replace", model=load_model(CLAUDE))
-    before, lost, applied, after = outcome.results
+    lost, before, applied, after = outcome.results
     assert (lost.kind, lost.is_error, applied.kind, applied.is_error) == ("edit", True, "edit", False)
     assert ("# one" in before.text, "# one" in after.text) == (False, True)
     assert "only in a reply that calls no tool" in outcome.requests[0].system[-1].text
