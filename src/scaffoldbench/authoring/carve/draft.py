@@ -67,9 +67,12 @@ def uncarved(
     return Uncarved(task, tests.shown)
 
 
-def _given_tests(command: str) -> AllTests:
-    if "{report}" not in command:
+def check_test_command(command: str | None) -> None:
+    if command and "{report}" not in command:
         raise InputError(
             "--test-command must write each test's result to {report}, as with --junitxml={report}."
         )
+
+
+def _given_tests(command: str) -> AllTests:
     return AllTests(command, command.replace("{report}", "/tmp/report"))

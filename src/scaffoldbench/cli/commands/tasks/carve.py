@@ -60,7 +60,7 @@ def command(
 ) -> None:
     """Make tasks by removing groups of functions that the tests pin down. Repeat the command to resume."""
     from scaffoldbench.authoring.carve.carver import Carver
-    from scaffoldbench.authoring.carve.draft import carvable_ecosystem, uncarved
+    from scaffoldbench.authoring.carve.draft import carvable_ecosystem, check_test_command, uncarved
     from scaffoldbench.authoring.carve.project import open_project
     from scaffoldbench.authoring.carve.suite import CarvedSuite, check_output_folder
     from scaffoldbench.authoring.carve.summary import carving_tables, describe_carving
@@ -86,6 +86,7 @@ def command(
         ecosystem, suite = carvable_ecosystem(project), CarvedSuite(out, project)
         settings = validate(BuildSettings, suite.test_settings | given, "The options")
         settings.check(Path(repo).resolve(), out)
+        check_test_command(settings.test_command)
         if project.note:
             progress(project.note)
         if any(suite.missing(size, limit) for size in sizes):
