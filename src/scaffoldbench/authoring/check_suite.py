@@ -1,6 +1,5 @@
 """`tasks check`: checking many tasks at once, and keeping what was found."""
 
-import re
 from collections import Counter
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -16,6 +15,7 @@ from scaffoldbench.formatting import printable
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.folder import write_test_lists
 from scaffoldbench.task.harbor.load import refuse_unsupported
+from scaffoldbench.task.select import id_and_comment
 from scaffoldbench.task.task import Task
 
 _HEADING = "# Tasks that `scaffoldbench tasks check` found unsound. `run --exclude-from` leaves them out."
@@ -74,7 +74,7 @@ def update_exclusions(path: Path, checks: Sequence[Check]) -> None:
     """List the flaky and broken tasks in the file. What it says of any other task stays."""
     judged = {check.task.id for check in checks if check.status != "unchecked"}
     lines = read_text(path).splitlines() if path.exists() else [_HEADING]
-    lines = [line for line in lines if re.sub(r"(^|\s)#.*", "", line).strip() not in judged]
+    lines = [line for line in lines if id_and_comment(line)[0] not in judged]
     for check in checks:
         if check.status in ("flaky", "broken"):
             reason = printable(" ".join(check.reasons[0].split()))

@@ -11,7 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tree_sitter import Language, Query
+    from tree_sitter import Language, Node, Query
 
 _SUFFIXES = {
     "python": "py pyi",
@@ -161,6 +161,10 @@ QUERIES = {
 def language_of(path: str) -> str | None:
     _, dot, suffix = path.rpartition(".")
     return LANGUAGES.get(suffix) if dot else None
+
+
+def text_of(node: "Node | None") -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
 
 
 @cache

@@ -1,11 +1,11 @@
 """A suite's list of the tasks that may be unfair, which mining writes and the user edits."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import read_text
+from scaffoldbench.task.select import id_and_comment
 from scaffoldbench.task.task import Task
 
 FLAGGED = "flagged.txt"
@@ -30,5 +30,4 @@ def unflagged(tasks: Sequence[Task], source: str) -> list[Task]:
 
 def _read(path: Path) -> dict[str, str]:
     lines = read_text(path).split("\n") if path.exists() else []
-    parts = (re.split(r"(?:^|\s)#", line, maxsplit=1) for line in lines)
-    return {name.strip(): "".join(why).strip() for name, *why in parts}
+    return dict(map(id_and_comment, lines))

@@ -88,12 +88,17 @@ def same_edits(one: bytes, other: bytes) -> bool:
     return bool(ours := edits(one)) and ours == edits(other) and changed_paths(one) == changed_paths(other)
 
 
+def split_lines(content: bytes) -> list[bytes]:
+    """As git and tree-sitter count them: only a line feed ends one."""
+    return re.findall(rb"[^\n]*\n|[^\n]+", content)
+
+
 def split_patch(patch: bytes) -> list[FileChange]:
     """A git or unified diff, file by file. Joined again, the parts are the patch."""
     changes = [FileChange()]
     old = new = 0
     named = False
-    for line in re.findall(rb"[^\n]*\n|[^\n]+", patch):
+    for line in split_lines(patch):
         sign = line[:1]
         # Inside a hunk, `--- x` is a removed line and no header.
         if (old > 0 or new > 0) and sign in b" -+\r\n":

@@ -83,9 +83,15 @@ class Selection(Config):
         return chosen
 
 
+def id_and_comment(line: str) -> tuple[str, str]:
+    """The two parts of a line in a file of task ids. Either may be empty."""
+    name, *comment = re.split(r"(?:^|\s)#", line, maxsplit=1)
+    return name.strip(), "".join(comment).strip()
+
+
 def _ids_in(path: Path | None) -> list[str]:
     text = _standard_input() if path == STANDARD_INPUT else read_text(path) if path else ""
-    return list(filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.split("\n"))))
+    return list(filter(None, (id_and_comment(line)[0] for line in text.split("\n"))))
 
 
 def _standard_input() -> str:

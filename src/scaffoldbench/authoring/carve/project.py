@@ -10,6 +10,7 @@ from pathlib import Path
 
 from scaffoldbench.authoring.git import git
 from scaffoldbench.authoring.git_history import Repository, Tree
+from scaffoldbench.authoring.output import name_in_ids
 from scaffoldbench.config import validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import cache_dir, expand_home, write_atomically
@@ -45,7 +46,7 @@ def open_project(given: str, revision: str | None, out: Path, scratch: Path) -> 
         tree, note = Tree(repository, commit.id), ""
         if not revision and (path / ".git").exists() and git(path, "status", "--porcelain", "-uno"):
             note = f"{given} has uncommitted changes. The tasks are made from its last commit, without them."
-        return Project(_word(repository.name), source, _files(source), tree, commit.day, note)
+        return Project(name_in_ids(repository.name), source, _files(source), tree, commit.day, note)
     if not (path.is_dir() or "==" in given):
         raise InputError(
             f"{given}: no such folder. Give a folder on this machine, or a release as name==version."
@@ -83,13 +84,9 @@ def _without_history(name: str, version: str, source: Source, scratch: Path) -> 
     ):
         subprocess.run(["git", *author, *command], cwd=folder, env=env, capture_output=True, check=True)
     return Project(
-        _word(name), source, _files(source), Tree(Repository(folder), "HEAD"), datetime.now(UTC).date()
+        name_in_ids(name), source, _files(source), Tree(Repository(folder), "HEAD"), datetime.now(UTC).date()
     )
 
 
 def _files(source: Source) -> dict[str, bytes]:
     return {entry.name: entry.content for entry in source_files(source) if not entry.link}
-
-
-def _word(name: str) -> str:
-    return re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "task"

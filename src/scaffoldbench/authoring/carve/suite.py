@@ -9,18 +9,12 @@ from pathlib import Path
 
 from scaffoldbench.authoring.carve.project import Project
 from scaffoldbench.config import validate
-from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, write_atomically
 from scaffoldbench.task.file_tree import entries, write_tree
 from scaffoldbench.task.folder import SETTINGS, SUITE, load_task, read_suite, settings_of, write_task
 from scaffoldbench.task.recipe import FolderSource, Recipe, SdistSource
 from scaffoldbench.task.shared_lists import abbreviated
 from scaffoldbench.task.task import Task
-
-
-def check_output_folder(folder: Path, given: str) -> None:
-    if folder.is_file() or (folder / SETTINGS).exists() or folder.resolve() == Path(given).resolve():
-        raise InputError(f"{folder} cannot hold a suite. Give --out a folder of its own: tasks/NAME.")
 
 
 class CarvedSuite:

@@ -1,6 +1,5 @@
 """Builds a draft task from a candidate commit: everything except its test lists."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from scaffoldbench.authoring.ecosystems.python import pytest_modules
 from scaffoldbench.authoring.mine.candidate import Candidate
 from scaffoldbench.authoring.mine.settings import MiningSettings
 from scaffoldbench.authoring.mine.statement import from_commit
+from scaffoldbench.authoring.output import name_in_ids
 from scaffoldbench.authoring.recipes import RecipeMaker
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.hidden_tests import CommandTests
@@ -24,7 +24,7 @@ class Draft(NamedTuple):
 
 
 def task_id(candidate: Candidate) -> str:
-    name = re.sub(r"[^\w-]+", "-", candidate.change.after.repository.name).strip("-")[:60] or "task"
+    name = name_in_ids(candidate.change.after.repository.name)
     return f"{name}-{candidate.commit.id[:10]}"
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from scaffoldbench.authoring.mine.log import LOG, MiningEntry, read_mining_log
-from scaffoldbench.errors import InputError
+from scaffoldbench.authoring.output import check_output_folder
 from scaffoldbench.formatting import printable
 from scaffoldbench.record.journal import Journal
 from scaffoldbench.task.flagged import FLAGGED
-from scaffoldbench.task.folder import SETTINGS, write_task
+from scaffoldbench.task.folder import write_task
 from scaffoldbench.task.recipe import GitSource
 from scaffoldbench.task.task import Task
 
@@ -21,8 +21,7 @@ class MinedSuite:
     """The output folder of mining: a folder for each task, the log, and the list of flagged tasks."""
 
     def __init__(self, folder: Path, repository: Path) -> None:
-        if folder.is_file() or (folder / SETTINGS).exists() or folder.resolve() == repository:
-            raise InputError(f"{folder} cannot hold a suite. Give --out a folder of its own: tasks/NAME.")
+        check_output_folder(folder, repository)
         self.folder = folder
         self._repository = repository
         earlier = read_mining_log(folder)

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from scaffoldbench.config import suggest
 from scaffoldbench.errors import InputError
-from scaffoldbench.task.carved.functions import functions_in, split_lines, with_stubs
+from scaffoldbench.task.carved.functions import functions_in, with_stubs
 from scaffoldbench.task.fetch_source import source_files
+from scaffoldbench.task.patches import split_lines
 from scaffoldbench.task.task import Task
 
 

@@ -1,11 +1,12 @@
 """Finding the functions of a source file, and replacing their bodies with stubs."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from scaffoldbench.task.carved.syntax import descendants, indentation, syntax_of, text
+from scaffoldbench.navigation.languages import text_of
+from scaffoldbench.task.carved.syntax import descendants, indentation, syntax_of
+from scaffoldbench.task.patches import split_lines
 
 
 @dataclass(frozen=True, order=True)
@@ -51,10 +52,10 @@ def functions_in(path: str, source: bytes) -> list[Function]:
             if not token.children and token.type != "comment" and token.start_point.row in rows
         ]
         code = {
-            row for t in tokens if text(t).strip() for row in range(t.start_point.row, t.end_point.row + 1)
+            row for t in tokens if text_of(t).strip() for row in range(t.start_point.row, t.end_point.row + 1)
         }
         if code := {row for row in code if row in rows and lines[row].strip()}:
-            mentions = frozenset(text(token) for token in tokens if token.type.endswith("identifier"))
+            mentions = frozenset(text_of(token) for token in tokens if token.type.endswith("identifier"))
             unique = name if seen[name] == 1 else f"{name}#{seen[name]}"
             found.append(Function(path, unique, rows, tuple(lines[row] for row in sorted(code)), mentions))
     return found
@@ -69,8 +70,3 @@ def with_stubs(path: str, source: bytes, functions: Iterable[Function]) -> bytes
         ending = b"\r\n" if lines[function.rows.start - 1].endswith(b"\r\n") else b"\n"
         lines[function.rows.start : function.rows.stop] = [indentation(first) + syntax.stub.encode() + ending]
     return syntax.repaired(b"".join(lines), source)
-
-
-def split_lines(source: bytes) -> list[bytes]:
-    """As git and tree-sitter count them: only a line feed ends one."""
-    return re.findall(rb"[^\n]*\n|[^\n]+", source)

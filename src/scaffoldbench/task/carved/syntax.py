@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from scaffoldbench.navigation.languages import grammar, language_of
+from scaffoldbench.navigation.languages import grammar, language_of, text_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -36,7 +36,7 @@ class Syntax(ABC):
             if node.type in self.functions:
                 yield prefix + self.name(node), node
                 continue
-            if node.type in self.classes and (name := text(node.child_by_field_name("name"))):
+            if node.type in self.classes and (name := text_of(node.child_by_field_name("name"))):
                 prefix = f"{prefix}{name}."
             waiting += [(prefix, child) for child in reversed(node.named_children)]
 
@@ -67,7 +67,7 @@ class Python(Syntax):
     classes = ("class_definition",)
 
     def name(self, function: "Node") -> str:
-        return text(function.child_by_field_name("name"))
+        return text_of(function.child_by_field_name("name"))
 
     def body_rows(self, function: "Node", lines: Sequence[bytes]) -> range:
         kept = next(child for child in function.children if child.type == ":")
@@ -95,8 +95,8 @@ class Go(Syntax):
 
     def name(self, function: "Node") -> str:
         receiver = function.child_by_field_name("receiver")
-        types = [text(node) for node in descendants(receiver) if node.type == "type_identifier"]
-        return ".".join([*types[:1], text(function.child_by_field_name("name"))])
+        types = [text_of(node) for node in descendants(receiver) if node.type == "type_identifier"]
+        return ".".join([*types[:1], text_of(function.child_by_field_name("name"))])
 
     def repaired(self, carved: bytes, original: bytes) -> bytes:
         """Go refuses an unused import, unless its name is `_`."""
@@ -104,7 +104,7 @@ class Go(Syntax):
         unused = _go_qualifiers(self.parse(original)) - _go_qualifiers(root)
         for spec in reversed([node for node in descendants(root) if node.type == "import_spec"]):
             path = spec.child_by_field_name("path")
-            if path and (text(spec.child_by_field_name("name")) or _go_package(text(path))) in unused:
+            if path and (text_of(spec.child_by_field_name("name")) or _go_package(text_of(path))) in unused:
                 carved = carved[: spec.start_byte] + b"_ " + carved[path.start_byte :]
         return carved
 
@@ -119,7 +119,7 @@ class C(Syntax):
         declarators = descendants(function.child_by_field_name("declarator"))
         call = next((node for node in declarators if node.type == "function_declarator"), None)
         # After a macro that gives the type, the declarator is parsed as a call of the macro.
-        return "".join(text(call and call.child_by_field_name("declarator")).split()).replace("::", ".")
+        return "".join(text_of(call and call.child_by_field_name("declarator")).split()).replace("::", ".")
 
 
 _DOCSTRINGS = (["string"], ["concatenated_string"])
@@ -139,10 +139,6 @@ def descendants(root: "Node | None") -> Iterator["Node"]:
         waiting += reversed(node.children)
 
 
-def text(node: "Node | None") -> str:
-    return (node.text or b"").decode(errors="replace") if node else ""
-
-
 def indentation(line: bytes) -> bytes:
     return line[: len(line) - len(line.lstrip(b" \t"))]
 
@@ -156,15 +152,15 @@ def _go_qualifiers(root: "Node") -> set[str]:
     found = set()
     for declaration in root.named_children:
         nodes = list(descendants(declaration))
-        found |= {text(n.child_by_field_name("package")) for n in nodes if n.type == "qualified_type"}
+        found |= {text_of(n.child_by_field_name("package")) for n in nodes if n.type == "qualified_type"}
         operands = (n.child_by_field_name("operand") for n in nodes if n.type == "selector_expression")
-        found |= {text(operand) for operand in operands if operand and not _is_go_variable(operand)}
+        found |= {text_of(operand) for operand in operands if operand and not _is_go_variable(operand)}
     return found
 
 
 def _is_go_variable(use: "Node") -> bool:
     """Whether a parameter or an earlier statement, in a scope around this name, declares it."""
-    name, inner = text(use), use
+    name, inner = text_of(use), use
     while scope := inner.parent:
         for earlier in scope.named_children:
             if earlier.end_byte <= inner.start_byte and name in _go_declared(earlier):
@@ -177,9 +173,9 @@ def _go_declared(node: "Node") -> set[str]:
     if node.type in ("parameter_list", "var_declaration", "for_clause"):
         return {name for child in node.named_children for name in _go_declared(child)}
     if node.type in ("short_var_declaration", "range_clause"):
-        return {text(name) for name in descendants(node.child_by_field_name("left"))}
+        return {text_of(name) for name in descendants(node.child_by_field_name("left"))}
     is_declaration = node.type in ("parameter_declaration", "variadic_parameter_declaration", "var_spec")
-    return {text(name) for name in node.children_by_field_name("name") if is_declaration}
+    return {text_of(name) for name in node.children_by_field_name("name") if is_declaration}
 
 
 def _go_package(path: str) -> str:

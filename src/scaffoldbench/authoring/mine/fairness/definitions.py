@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from scaffoldbench.navigation.languages import text_of
+
 if TYPE_CHECKING:
     from tree_sitter import Node
 
@@ -53,10 +55,6 @@ class Definition:
     def qualified(self) -> tuple[str, ...]:
         outer = self.owner.qualified if self.owner else ()
         return (*outer, *filter(None, [self.receiver]), self.name)
-
-
-def text_of(node: "Node | None") -> str:
-    return (node.text or b"").decode(errors="replace") if node else ""
 
 
 def definition_at(node: "Node", owner: Definition | None, language: str, *, local: bool) -> Definition | None:

@@ -8,9 +8,8 @@ from scaffoldbench.authoring.mine.fairness.definitions import (
     ANONYMOUS_FUNCTIONS,
     Definition,
     definition_at,
-    text_of,
 )
-from scaffoldbench.navigation.languages import grammar, language_of
+from scaffoldbench.navigation.languages import grammar, language_of, text_of
 from scaffoldbench.navigation.paths import is_source
 
 if TYPE_CHECKING:

@@ -62,9 +62,10 @@ def command(
     from scaffoldbench.authoring.carve.carver import Carver
     from scaffoldbench.authoring.carve.draft import carvable_ecosystem, check_test_command, uncarved
     from scaffoldbench.authoring.carve.project import open_project
-    from scaffoldbench.authoring.carve.suite import CarvedSuite, check_output_folder
+    from scaffoldbench.authoring.carve.suite import CarvedSuite
     from scaffoldbench.authoring.carve.summary import carving_tables, describe_carving
     from scaffoldbench.authoring.carve.survey import Surveyor
+    from scaffoldbench.authoring.output import check_output_folder
     from scaffoldbench.authoring.recipes import BuildSettings, require_isolation
     from scaffoldbench.config import validate
     from scaffoldbench.experiment.runner import load_runner
@@ -75,7 +76,7 @@ def command(
     def progress(line: str) -> None:
         sys.stderr.write(f"{printable(line)}\n")
 
-    check_output_folder(out, repo)
+    check_output_folder(out, Path(repo))
     runner_settings, carver = load_runner(runner), None
     given = options.given(image=image, dockerfile=dockerfile and dockerfile.resolve(), apt=apt, pip=pip)
     given |= options.given(setup=setup, test_command=test_command, timeout=timeout)

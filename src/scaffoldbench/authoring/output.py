@@ -1,0 +1,16 @@
+"""Where `tasks mine` and `tasks carve` may write a suite, and how its tasks' ids begin."""
+
+import re
+from pathlib import Path
+
+from scaffoldbench.errors import InputError
+from scaffoldbench.task.folder import SETTINGS
+
+
+def check_output_folder(folder: Path, project: Path) -> None:
+    if folder.is_file() or (folder / SETTINGS).exists() or folder.resolve() == project.resolve():
+        raise InputError(f"{folder} cannot hold a suite. Give --out a folder of its own: tasks/NAME.")
+
+
+def name_in_ids(project: str) -> str:
+    return re.sub(r"[^\w-]+", "-", project).strip("-")[:60] or "task"
