@@ -27,7 +27,7 @@ from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_valid_p
 from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.analysis.significance import sign_flip_p
 from scaffoldbench.formatting import percent
-from scaffoldbench.report.gate import to_markdown
+from scaffoldbench.report.markdown import to_markdown
 from scaffoldbench.report.table import Table
 
 Flags = NDArray[np.bool]

@@ -1,24 +1,23 @@
 import http.client
 import json
-import shutil
 import subprocess
 import sys
 from urllib.parse import urlencode, urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from scaffoldbench.record.annotations import annotations_of
 from scaffoldbench.report.nightly_history import add_to_history, history_file
 from scaffoldbench.report.pages.charts import pareto_frontier
 from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.pages.render import link_id
+from tests.support.browser import MARKUP, is_inert
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 from tests.support.standin import Say, StandIn
 from tests.support.toy import FIX, ToyProject
 
-MARKUP = "</pre></textarea><img src=x onerror=alert(1)><script>alert(1)</script>{{ 7 * 7 }}"
 MASK = "mask:keep=1:batch=1"
 
 
@@ -48,30 +47,6 @@ def url(project):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
         yield viewer.stdout.readline().strip()
         viewer.kill()
-
-
-@pytest.fixture(scope="module")
-def browser(missing):
-    program = (
-        shutil.which("chromium") or shutil.which("google-chrome") or missing("Chromium is not installed")
-    )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def page(browser):
-    # Without the page's own policy, so that it is the escaping that is tested.
-    page = browser.new_page(bypass_csp=True)
-    page.set_default_timeout(120_000)
-    page.fetched = []
-    page.on("request", lambda request: page.fetched.append(request.url))
-    yield page
-    page.close()
-
-
-def is_inert(page):
-    return page.locator("script, img").count() == 0
 
 
 def test_a_reader_clicks_from_the_overview_down_to_one_step(project, url, page):

@@ -1,7 +1,7 @@
 """Formats the regression gate's result as terminal tables, Markdown and JUnit XML."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from xml.etree import ElementTree
@@ -14,11 +14,13 @@ from scaffoldbench.files import write_atomically
 from scaffoldbench.formatting import count, dollars, percent, plural, printable, some
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.compare import ESTIMATED, causes_note, caveats, flips_text, p_text
+from scaffoldbench.report.markdown import to_markdown
 from scaffoldbench.report.prices import guessed_rate_note
 from scaffoldbench.report.table import Table, by_arm, harness_check_note
 
 MARKDOWN = "gate.md"
 JUNIT = "gate.xml"
+STORED = "gate.json"
 
 _CULPRITS_SHOWN = 20
 _HEADLINES = {
@@ -58,6 +60,8 @@ def gate_tables(result: GateResult) -> list[Table]:
 
 def write_gate_files(result: GateResult, folder: Path, markdown: Path | None, junit: Path | None) -> None:
     """Write the Markdown and JUnit files, into the run's folder unless a path is given."""
+    with suppress(OSError):  # a run in a read-only folder can be gated too
+        write_atomically(folder / STORED, result.model_dump_json(indent=2).encode())
     texts = to_markdown(reversed(gate_tables(result))), _junit(result)
     for path, text in zip((markdown or folder / MARKDOWN, junit or folder / JUNIT), texts, strict=True):
         try:
@@ -66,6 +70,13 @@ def write_gate_files(result: GateResult, folder: Path, markdown: Path | None, ju
             raise InputError(
                 f"{path} cannot be written ({error.strerror}). Name other files with --markdown and --junit."
             ) from error
+
+
+def stored_gate(folder: Path) -> GateResult | None:
+    """What the gate last made of the run in this folder, if it was gated."""
+    with suppress(OSError, ValueError):
+        return GateResult.model_validate_json((folder / STORED).read_bytes())
+    return None
 
 
 def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
@@ -91,24 +102,6 @@ def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
     notes += [f"Warning: {warning}" for warning in chosen_warning(tasks, baseline.chosen_by_id)]
     title = f"Wrote {path}, from {plural(len(runs), 'run')}"
     return Table(title, ["arm", "tasks", "trials", "pass@1"], rows, notes)
-
-
-def to_markdown(tables: Iterable[Table]) -> str:
-    blocks = []
-    for table in tables:
-        blocks.append(f"### {_escape_markdown(table.title)}")
-        if table.rows:
-            rule = ["--:" if table.is_numeric(index) else "---" for index in range(len(table.columns))]
-            header, *body = ([_escape_markdown(cell) for cell in row] for row in [table.columns, *table.rows])
-            blocks.append("\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *body]))
-        blocks.append("\n".join(f"- {_escape_markdown(note)}" for note in table.notes))
-    return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def _escape_markdown(text: str) -> str:
-    """Escape text for Markdown. An underscore inside a word is not markup, so it is left as it is."""
-    line = printable(text).replace("\n", " ").replace("&", "&amp;").replace("<", "&lt;")
-    return re.sub(r"[\\`*\[\]|~$#@]|:(?=//)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])|^[-+>]", r"\\\g<0>", line)
 
 
 def _name(check: GateCheck) -> str:

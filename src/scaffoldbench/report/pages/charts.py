@@ -13,12 +13,10 @@ from scaffoldbench.record.folder import Run
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.messages import Segment
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.nightly_history import Night
 from scaffoldbench.report.pages.plot_geometry import RATE, Axis, Plot, Point, abbreviated
 from scaffoldbench.report.summary import rate_with_interval
 
 TRACES_PER_ARM = 20
-NIGHTS = 90
 _COLOURS = 10
 _COST_MEASURES: list[tuple[str, Callable[[float], str], Callable[[Trial], float | None]]] = [
     ("cost of a trial, with a private cache", dollars, lambda trial: trial.private_cost_usd),
@@ -80,7 +78,7 @@ def _against_cost(
         "line", pareto_frontier([(cost, estimate.value) for _, cost, estimate in shown]), "frontier dashed"
     )
     for index, cost, estimate in shown:
-        _add_estimate(plot, cost, estimate, colour(index), f"{arms[index].arm}, {format_value(cost)}")
+        add_estimate(plot, cost, estimate, colour(index), f"{arms[index].arm}, {format_value(cost)}")
     return plot
 
 
@@ -107,34 +105,7 @@ def context_by_step(run: Run) -> tuple[list[Plot], list[tuple[Segment, str]]]:
     return [_stacked(Plot(label, x, y), steps, legend) for label, steps in means.items()], legend
 
 
-def nightly_trend(nights: Sequence[Night], arms: Sequence[ArmSummary]) -> Plot | None:
-    """Plot pass@1 over the most recent nightly runs."""
-    nights = nights[-NIGHTS:]
-    if not nights:
-        return None
-    x = Axis.of("night", -0.5, len(nights) - 0.5, lambda number: f"{nights[round(number)].at:%b %d}", 1)
-    plot = Plot("pass@1 by night; shaded where the gate failed", x, RATE)
-    for number, night in enumerate(nights):
-        if night.status == "regressed":
-            left, right = number - 0.5, number + 0.5
-            plot.add(
-                "area", [(left, 0), (left, 1), (right, 1), (right, 0)], "regressed", f"{night.run} regressed"
-            )
-    for index, arm in enumerate(arms):
-        # Skip the nights on which the arm used another model, such as `reference`.
-        seen = [
-            (number, past.pass_at_1)
-            for number, night in enumerate(nights)
-            for past in night.arms
-            if (past.arm, past.model) == (arm.arm, arm.model) and past.pass_at_1
-        ]
-        plot.add("line", [(number, estimate.value) for number, estimate in seen], colour(index))
-        for number, estimate in seen:
-            _add_estimate(plot, number, estimate, colour(index), f"{arm.arm}, {nights[number].at:%Y-%m-%d}")
-    return plot
-
-
-def _add_estimate(plot: Plot, x: float, estimate: Estimate, classes: str, name: str) -> None:
+def add_estimate(plot: Plot, x: float, estimate: Estimate, classes: str, name: str) -> None:
     plot.add("line", [(x, end) for end in estimate.ci or ()], f"{classes} whisker")
     plot.add("dot", [(x, estimate.value)], classes, f"{name}: {rate_with_interval(estimate)}")
 

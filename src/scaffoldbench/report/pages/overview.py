@@ -20,6 +20,7 @@ from scaffoldbench.report.compare import comparison_tables
 from scaffoldbench.report.nightly_history import history_file, load_history
 from scaffoldbench.report.pages import charts
 from scaffoldbench.report.pages.render import render_template
+from scaffoldbench.report.pages.trend import nightly_trend
 from scaffoldbench.report.prices import guessed_rate_note
 from scaffoldbench.report.summary import summary_tables
 from scaffoldbench.report.table import Table, harness_check_note
@@ -50,7 +51,7 @@ def overview(run: Run, *, linked: bool) -> bytes:
     summary = summarise(run)
     arms = summary.arms
     nights = load_history(history_file(run.manifest.name, run.path.parent))
-    plots = (charts.rates_by_k(arms), charts.rate_by_cost(run, arms), charts.nightly_trend(nights, arms))
+    plots = (charts.rates_by_k(arms), charts.rate_by_cost(run, arms), nightly_trend(nights, arms))
     context_plots, segments = charts.context_by_step(run)
     return render_template(
         "overview.html",
