@@ -42,3 +42,16 @@ def test_a_note_that_holds_for_several_arms_is_given_once():
 )
 def test_money_is_never_rounded_to_nothing(amount, text):
     assert dollars(amount) == text
+
+
+def test_each_piece_of_a_split_table_says_whose_row_it_is():
+    rows = [["bash", "grep", *["1,000,000"] * 9], ["", "sed", *["2,000,000"] * 9]]
+    lines = shown(Table("", ["arm", "command", *["tokens"] * 9], rows)).splitlines()
+    assert [line.split()[0] for line in lines if "2,000,000" in line] == ["sed", "sed"]
+
+
+def test_a_pipe_gets_each_row_and_note_on_one_line(capsys, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+    row, note = ["arm " * 30 + "end", *["1,000,000"] * 20], "word " * 40 + "end"
+    print_tables([Table("", ["arm", *["cache read"] * 20], [row], [note])])
+    assert capsys.readouterr().out.splitlines()[2:4] == ["  ".join([row[0], *[" 1,000,000"] * 20]), note]

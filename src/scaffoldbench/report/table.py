@@ -1,6 +1,8 @@
 """A table of plain text, and how it is printed in a terminal."""
 
+import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,8 +13,15 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _GAP = 2
+_UNLIMITED = 100_000
 _MIN_TEXT_WIDTH = 16
 _NUMERIC_CELL = re.compile(rf"[-+~<>$\d\s.,%/\[\]()xkMBs]*|{UNDEFINED}|{UNKNOWN}|\d+ of \d+")
+
+
+class Command(str):
+    """A note that is meant to be pasted into a shell, and so is never broken into lines."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,19 @@ class Table:
     def is_numeric(self, column: int) -> bool:
         """Whether a column has only numbers, which are right-aligned and never wrapped. Never the first."""
         return column > 0 and all(_NUMERIC_CELL.fullmatch(row[column]) for row in self.rows)
+
+    def least_widths(self, screen: int) -> list[int]:
+        """The characters that each column needs. Headings and long text may wrap between words."""
+        from rich.cells import cell_len
+
+        widths = []
+        for index, heading in enumerate(self.columns):
+            width = max((cell_len(printable(row[index])) for row in self.rows), default=0)
+            if not self.is_numeric(index):
+                width = min(width, _MIN_TEXT_WIDTH if index else screen // 3)
+            words = (min(cell_len(word), screen // 3) for word in printable(heading).split())
+            widths.append(max([width, *words]))
+        return widths
 
 
 def by_arm(notes: Iterable[tuple[str, Iterable[str]]]) -> list[str]:
@@ -45,44 +67,35 @@ def harness_check_note(models: Sequence[str]) -> list[str]:
 
 
 def print_tables(tables: Iterable[Table], console: "Console | None" = None) -> None:
-    """Print tables, by default to standard output. Columns that do not fit continue in a table below."""
+    """Print tables, by default to standard output.
+
+    On a terminal, columns that do not fit continue in a table below. A pipe or a file gets whole lines.
+    """
     from rich.console import Console
     from rich.text import Text
 
-    console = console or Console()
+    console = console or Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else _UNLIMITED)
     for table in tables:
         if table.title:
             console.print(Text(printable(table.title), "bold"))
         if table.rows:
-            widths = _widths(table, console.width)
+            widths = table.least_widths(console.width)
             for number, columns in enumerate(_column_groups(table, widths, console.width)):
                 console.line(1 if number else 0)
                 _print_columns(table, columns, widths, console)
         for note in table.notes:
-            console.print(Text(printable(note)))
+            console.print(Text(printable(note)), soft_wrap=isinstance(note, Command))
         console.line()
 
 
-def _widths(table: Table, screen: int) -> list[int]:
-    """The minimum width of each column. Headings and long text may wrap between words."""
-    from rich.cells import cell_len
-
-    widths = []
-    for index, heading in enumerate(table.columns):
-        width = max(cell_len(printable(row[index])) for row in table.rows)
-        if not table.is_numeric(index):
-            width = min(width, _MIN_TEXT_WIDTH if index else screen // 3)
-        words = (min(cell_len(word), screen // 3) for word in printable(heading).split())
-        widths.append(max([width, *words]))
-    return widths
-
-
 def _column_groups(table: Table, widths: Sequence[int], screen: int) -> list[list[int]]:
-    """Split the columns into groups that fit the screen. Each group repeats the first column."""
-    groups = [[0]]
-    for index in range(1, len(table.columns)):
-        if len(groups[-1]) > 1 and sum(widths[i] + _GAP for i in groups[-1]) + widths[index] > screen:
-            groups.append([0])
+    """Split the columns into groups that fit the screen. Each repeats the columns that name a row."""
+    first = [row[0] for row in table.rows]
+    names = [0] if len(widths) < 3 or (all(first) and len(set(first)) == len(first)) else [0, 1]
+    groups = [[*names]]
+    for index in range(len(names), len(widths)):
+        if groups[-1] != names and sum(widths[i] + _GAP for i in groups[-1]) + widths[index] > screen:
+            groups.append([*names])
         groups[-1].append(index)
     return groups
 
