@@ -89,7 +89,7 @@ def test_a_tie_says_what_more_tasks_would_be_for(results):
     tie = results({"a": "1 " * 6, "b": "1 " * 6})
     assert only(tie).conclusion == (
         "Cannot tell: about 3,400 more tasks needed to find a difference of 2 points. "
-        "To ask instead whether it is no worse, give --margin."
+        "To ask instead whether it is no worse, give `compare` a `--margin`."
     )
     assert only(tie, margin=5).conclusion.endswith("more tasks needed to rule out a loss of 5 points.")
 
@@ -103,7 +103,7 @@ def test_unknown_costs_and_no_solved_task_give_no_figure(results):
 
 def test_estimated_tokens_are_called_estimates(results):
     run = results({"a": "1", "b": "1"}, trial=lambda arm, task, attempt: {"usage_estimated": arm == "b"})
-    assert ESTIMATED in comparison_tables(compare(run))[0].notes
+    assert ESTIMATED in comparison_tables(compare(run))[-1].notes
 
 
 def test_left_out_tasks_and_other_differences_are_reported(results):

@@ -24,7 +24,7 @@ OPTIONS = {
     "map": "--issue --tokens --max-files --ranking --tests",
     "nightly": "--baseline --model --runner --workers --out --markdown --junit",
     "prices": "--refresh --from",
-    "report": "--json --html --failures",
+    "report": "--json --html --failures --markdown --margin --baseline-arm",
     "run": f"--tasks {SELECTION} --scaffold --compaction --model -k --runner --workers --context-window "
     "--max-steps --max-cost --out --dry-run --ids-from",
     "view": "--port",

@@ -29,7 +29,6 @@ def test_edit_rates_have_their_own_denominators():
     first = {"edits.blocks": 6, "edits.blocks.failed": 2, "edits.blocks.recovered": 1}
     table = tables(first, {"edits.blocks": 4, "edits.blocks.similar": 2})["Edits"]
     assert table.rows == [["arm", "blocks", "10", "2 (20%)", "1 (50%)", "0 (0%)", "2 (25%)"]]
-    assert "measure no model" in table.notes[-1]
 
 
 def test_violations_are_set_against_the_calls_made_at_that_depth():

@@ -16,10 +16,12 @@ from scaffoldbench.context.load import load_compactor
 from scaffoldbench.interop.exports.export_run import export_files
 from scaffoldbench.record.usage import Usage, total_usage
 from scaffoldbench.report.audit import audit_tables
+from scaffoldbench.report.caveats import caveats_of
 from scaffoldbench.report.compare import comparison_tables
 from scaffoldbench.report.gate import baseline_table, gate_tables
 from scaffoldbench.report.pages.overview import overview
-from scaffoldbench.report.summary import summary_tables
+from scaffoldbench.report.run_report import RunReport
+from scaffoldbench.report.summary import token_table
 from scaffoldbench.report.whatif import whatif_tables
 from scaffoldbench.run.merge import import_paths
 from tests.support.runs import make_run
@@ -56,9 +58,9 @@ def test_an_outage_is_in_the_spend_and_in_no_arms_cost_or_tokens(calm, outage):
     assert (arm.usage.prompt, useful_usage(arm)) == (server.billed.prompt, answered)
     assert arm.cost_usd == pytest.approx(before.cost_usd)
     assert summary.spent_usd > 1.5 * arm.cost_usd
-    table = next(table for table in summary_tables(summary) if table.title == "Tokens")
+    table = token_table(summary)
     assert [int(cell.strip("~").replace(",", "")) for cell in table.rows[0][1:]] == [n for _, n in answered]
-    assert f"failed attempts took another {arm.failed_usage.total:,} tokens" in str(table.notes)
+    assert f"failed attempts took another {arm.failed_usage.total:,} tokens" in str(caveats_of(summary))
     [audited], [simulated] = audit(run).arms, whatif(run, [load_compactor("none")]).arms
     for view in (audited, simulated.recorded, *simulated.strategies):
         assert (view.usage, view.cost_usd) == (answered, pytest.approx(arm.cost_usd))
@@ -98,13 +100,13 @@ def test_failed_attempts_cannot_fail_a_gate_on_tokens(tmp_path, failed, status):
 
 def views(run, baseline):
     return {
-        "report": summary_tables(summarise(run)),
+        "report": RunReport.of(run).brief(),
         "compare": comparison_tables(compare(baseline, baseline_of([run]))),
         "gate": gate_tables(gate(run, baseline, GateRules())),
         "baseline": baseline_table(baseline, [run], run.path),
         "audit": audit_tables(audit(run)),
         "whatif": whatif_tables(whatif(run, [load_compactor("mask")])),
-        "page": overview(run, linked=False),
+        "page": overview(RunReport.of(run), linked=False),
     }
 
 

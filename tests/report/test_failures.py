@@ -11,6 +11,7 @@ from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.trial import DIAGNOSIS_FIELDS
 from scaffoldbench.report.pages.overview import overview
+from scaffoldbench.report.run_report import RunReport
 from tests.support.cli import scaffoldbench
 from tests.support.standin import Say, StandIn
 from tests.support.toy import ToyProject, task_of
@@ -119,7 +120,7 @@ def test_a_failed_trial_keeps_its_results_by_test(project):
 
 
 def test_the_page_and_the_data_frame_show_flags_and_unsolved_tasks(project):
-    page = overview(project.stored(), linked=False).decode()
+    page = overview(RunReport.of(project.stored()), linked=False).decode()
     assert (page.count("no arm solved it"), page.count("done, flagged")) == (10, 1)
     frame = load_run(project.out).set_index("task_id")
     assert (frame["flags"]["t10"], frame["cause"]["t4"]) == (

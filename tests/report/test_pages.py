@@ -12,6 +12,7 @@ from scaffoldbench.report.nightly_history import add_to_history, history_file
 from scaffoldbench.report.pages.charts import pareto_frontier
 from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.pages.render import link_id
+from scaffoldbench.report.run_report import RunReport
 from tests.support.browser import MARKUP, is_inert
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
@@ -108,7 +109,7 @@ def test_the_page_is_self_contained_with_its_trend_and_markup_in_names_stays_tex
 
 @pytest.mark.parametrize("arms", [{"a": "-"}, {"a": "E", "b": "U"}, {"a": "1"}, {"a": "1- --", "b": "-- 00"}])
 def test_a_run_with_little_in_it_still_has_a_page(tmp_path, arms):
-    assert b"<h2>Tasks</h2>" in overview(make_run(tmp_path / "run", arms), linked=False)
+    assert b"<h2>Tasks</h2>" in overview(RunReport.of(make_run(tmp_path / "run", arms)), linked=False)
 
 
 def test_the_pareto_frontier_has_the_arms_that_beat_every_cheaper_one():

@@ -8,7 +8,8 @@ import pytest
 from scaffoldbench.analysis.summary import summarise
 from scaffoldbench.interop.dataframe import load_run
 from scaffoldbench.record.usage import Usage
-from scaffoldbench.report.summary import print_report
+from scaffoldbench.report.run_report import RunReport
+from scaffoldbench.report.table import print_tables
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 
@@ -24,7 +25,7 @@ def report(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
 
     def words(run):
-        print_report(run)
+        print_tables(RunReport.of(run).full())
         text = capsys.readouterr().out
         assert max(map(len, text.splitlines())) <= 80
         return " ".join(text.split())
@@ -58,7 +59,7 @@ def test_too_few_attempts_leave_pass_at_k_undefined_and_say_how_many(tmp_path, r
 
 
 def test_a_run_with_no_trial_yet_claims_nothing(tmp_path, report):
-    assert "a 0 of 0 1 n/a n/a" in report(make_run(tmp_path, {"a": "- -"}))
+    assert "a 0 of 0 n/a n/a" in report(make_run(tmp_path, {"a": "- -"}))
     assert load_run(tmp_path).empty
 
 
@@ -73,9 +74,9 @@ def test_an_unknown_price_is_not_zero_and_an_estimate_is_marked(tmp_path, report
     assert "spent is unknown" in text
 
 
-def test_every_table_says_that_a_built_in_measures_no_model(tmp_path, report):
+def test_the_report_says_once_that_a_built_in_measures_no_model(tmp_path, report):
     run = make_run(tmp_path, {"a": "1"}, trial=paid, arm={"model": "reference", "measures_model": False})
-    assert report(run).count("`reference`: these figures check the harness and measure no model") == 4
+    assert report(run).count("`reference`: these figures check the harness and measure no model") == 1
     assert "measure no model" not in report(make_run(tmp_path / "real", {"a": "1"}, trial=paid))
 
 
@@ -106,5 +107,6 @@ def test_pandas_loads_a_run_with_gaps_as_gaps(tmp_path):
 
 
 def test_the_results_tables_load_no_heavy_library():
-    probe = "import sys, scaffoldbench.report.summary; print({'pandas', 'scipy.stats'} & set(sys.modules))"
+    loaded = "{'pandas', 'scipy.stats'} & set(sys.modules)"
+    probe = f"import sys, scaffoldbench.report.run_report; print({loaded})"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"

@@ -33,6 +33,12 @@ Test = Literal["exact McNemar", "sign-flip", "anytime-valid betting"]
 MIN_TARGET_EFFECT = 0.02
 """The smallest effect that a sample size is suggested for. An exact tie would need infinitely many tasks."""
 
+MIN_TASKS_FOR_SPEND = 5
+"""With fewer, a change in tokens or cost gets no confidence interval."""
+
+_WIDEST_USEFUL = 20
+"""An interval wider than this many times the larger figure says nothing, as when few tasks were solved."""
+
 
 class MetricChange(Record):
     """One metric in both arms, with the difference and its 95% confidence interval."""
@@ -261,9 +267,9 @@ def _spend_change(
     solved = (old.rates(), new.rates()) if per_solved else None
     was, now = (spent[arm].mean() / (solved[arm].mean() if solved else 1) for arm in (0, 1))
     ci = None
-    if len(old.attempts) > 1 and not stopped:
+    if len(old.attempts) >= MIN_TASKS_FOR_SPEND and not stopped:
         low, high = ratio_difference_interval(spent, solved)
-        ci = float(low), float(high)
+        ci = (float(low), float(high)) if high - low <= _WIDEST_USEFUL * max(was, now) else None
     return MetricChange(baseline=was, candidate=now, delta=now - was, ci=ci)
 
 
@@ -284,7 +290,7 @@ def _conclusion(
             finding += f" to rule out a loss of {margin:g} points"
         elif effect > abs(delta):
             finding += f" to find a difference of {effect * 100:g} points"
-            advice = " To ask instead whether it is no worse, give --margin."
+            advice = " To ask instead whether it is no worse, give `compare` a `--margin`."
     elif verdict == "no_worse":
         finding = f"No worse, within the margin of {margin:g} points"
     else:

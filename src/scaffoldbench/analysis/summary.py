@@ -68,6 +68,8 @@ class ArmSummary(Record):
     private_cost_usd: float | None
     cost_per_trial_usd: float | None
     cost_per_solved_usd: float | None
+    private_cost_per_trial_usd: float | None
+    private_cost_per_solved_usd: float | None
     mean_steps: float | None
     stops: dict[str, int]
     causes: dict[str, int]
@@ -120,6 +122,17 @@ class RunSummary(Record):
     """The tasks that no arm solved."""
     warnings: list[str]
     """What the scores leave out, or do not measure."""
+
+    @property
+    def has_private_costs(self) -> bool:
+        """Whether arms can be compared by their cost with a private cache, as `compare` prefers."""
+        return all(arm.private_cost_per_trial_usd is not None for arm in self.arms if arm.trials)
+
+    def unit_costs(self, arm: ArmSummary) -> tuple[float | None, float | None]:
+        """The cost of a trial and of a solved task that reports show."""
+        if self.has_private_costs:
+            return arm.private_cost_per_trial_usd, arm.private_cost_per_solved_usd
+        return arm.cost_per_trial_usd, arm.cost_per_solved_usd
 
 
 def summarise(run: Run) -> RunSummary:
@@ -194,6 +207,7 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
     official = [trial.resolved_official for trial in counted if trial.resolved_official is not None]
     infra_errors = sum(trial.status == "infra_error" for trial in trials)
     cost = total_cost(trial.cost_usd for trial in counted)
+    private_cost = total_cost(trial.private_cost_usd for trial in counted)
     usage = total_usage(trial.usage for trial in trials)
     has_counts = any(trial.counts or not is_imported(run) for trial in counted)
 
@@ -227,6 +241,8 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
         private_cost_usd=total_cost(trial.private_cost_usd for trial in trials),
         cost_per_trial_usd=_per(cost, len(counted)),
         cost_per_solved_usd=_per(cost, solved),
+        private_cost_per_trial_usd=_per(private_cost, len(counted)),
+        private_cost_per_solved_usd=_per(private_cost, solved),
         mean_steps=_per(sum(trial.steps for trial in counted), len(counted)),
         stops=_counted(trial.stop for trial in counted),
         causes=_counted(trial.cause for trial in counted if trial.cause),

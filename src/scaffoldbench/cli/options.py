@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from scaffoldbench.errors import InputError
+
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 Tasks = Annotated[
@@ -32,6 +34,23 @@ RunnerName = Annotated[
 Workers = Annotated[
     int | None, typer.Option("--workers", metavar="N", min=1, help="How many sandboxes work in parallel.")
 ]
+BaselineArm = Annotated[
+    str | None,
+    typer.Option(
+        "--baseline-arm", metavar="NAME", help="Compare every arm with this one. By default, the first."
+    ),
+]
+Margin = Annotated[
+    float | None,
+    typer.Option(
+        "--margin", metavar="POINTS", help="The non-inferiority margin: the acceptable loss of pass@1."
+    ),
+]
+
+
+def check_margin(margin: Margin) -> None:
+    if margin is not None and not 0 <= margin < 100:
+        raise InputError(f"--margin is {margin:g}. Give points from 0 to under 100, such as 5.")
 
 
 def comma_separated(text: str | None) -> list[str]:

@@ -3,13 +3,13 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from scaffoldbench.analysis.counts import DEPTHS
 from scaffoldbench.formatting import UNDEFINED, count, percent
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.table import Table, harness_check_note
+from scaffoldbench.report.table import Table
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,20 @@ class _Arm:
         return sorted(key.removeprefix(prefix) for key in self.totals if key.startswith(prefix))
 
 
-def behaviour_tables(run: Run) -> list[Table]:
-    """Build the tables from the graded trials, leaving out any table with no rows."""
+def behaviour_tables(run: Run, *, brief: bool = False) -> list[Table]:
+    """Build the tables from the graded trials, leaving out any table with no rows.
+
+    Nearly every run has edits, so `brief` leaves them out unless the arms differ in their format.
+    """
     arms = []
     for arm in run.manifest.arms:
         trials = [trial for trial in run.trials_of(arm) if trial.status == "graded"]
         arms.append(_Arm(arm.label, trials, sum((Counter(trial.counts) for trial in trials), Counter())))
-    tables = []
-    for build in (_edits, _rules, _skills, _tool_use, _prompt_injection):
-        if (table := build(arms)).rows:
-            shown = {row[0] for row in table.rows}
-            models = [arm.model for arm in run.manifest.arms if arm.label in shown and not arm.measures_model]
-            tables.append(replace(table, notes=[*table.notes, *harness_check_note(models)]))
-    return tables
+    edits = _edits(arms)
+    tables = [build(arms) for build in (_rules, _skills, _tool_use, _prompt_injection)]
+    if not brief or len({format_ for _, format_, *_ in edits.rows}) > 1:
+        tables.insert(0, edits)
+    return [table for table in tables if table.rows]
 
 
 def _share(part: int, whole: int) -> str:

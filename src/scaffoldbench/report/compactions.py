@@ -3,7 +3,7 @@
 from scaffoldbench.analysis.compactions import Frequency
 from scaffoldbench.analysis.summary import RunSummary
 from scaffoldbench.formatting import UNDEFINED, count, percent
-from scaffoldbench.report.table import Table, harness_check_note
+from scaffoldbench.report.table import Table
 
 FORCED = "Forced: the window was nearly full, so the strategy acted early or kept less than it is set to."
 
@@ -32,7 +32,6 @@ def compaction_table(summary: RunSummary) -> Table | None:
     notes += [f"{UNDEFINED}: the trials do not record which were forced."] * any(
         rates.forced is None for _, rates in arms
     )
-    notes += harness_check_note([arm.model or arm.arm for arm, _ in arms if not arm.measures_model])
     columns = ["arm", "trials", "times per trial", "as set", "forced", "trials with a forced one"]
     return Table("How often compaction fired", columns, rows, notes)
 

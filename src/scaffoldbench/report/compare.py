@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from scaffoldbench.analysis.compare import Comparison, Comparisons, MetricChange, Test
+from scaffoldbench.analysis.compare import MIN_TASKS_FOR_SPEND, Comparison, Comparisons, MetricChange, Test
 from scaffoldbench.analysis.pairing import CauseChange, Flip, LeftOut
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural, some
 from scaffoldbench.report.prices import guessed_rate_note
@@ -20,6 +20,10 @@ _TEST_NAMES: dict[Test, str] = {
 
 def comparison_tables(result: Comparisons) -> list[Table]:
     tables = [_table(comparison, len(result.comparisons)) for comparison in result.comparisons]
+    shared = dict.fromkeys(note for comparison in result.comparisons for note in _caveats(comparison))
+    guessed = [f"{c.candidate} against {c.baseline}" for c in result.comparisons if c.cache_rate_guessed]
+    if notes := [*shared, *guessed_rate_note(guessed)]:
+        tables.append(Table("", notes=notes))
     if result.arms_left_out:
         tables.append(Table("Arms left out", notes=result.arms_left_out))
     return tables
@@ -29,6 +33,12 @@ def p_text(p_value: float | None) -> str:
     if p_value is None:
         return UNDEFINED
     return "<0.0001" if p_value < 0.0001 else f"{p_value:.4f}"
+
+
+def interval_note(comparisons: Sequence[Comparison]) -> list[str]:
+    """The note on a significant difference whose confidence interval includes 0, if there is one."""
+    note = "The confidence interval still includes 0, because it is more conservative than the test."
+    return [note] * any(c.verdict in ("better", "worse") and c.ci[0] < 0 < c.ci[1] for c in comparisons)
 
 
 def flips_text(flips: Sequence[Flip], limit: int = 10) -> str:
@@ -56,14 +66,12 @@ def caveats(differences: Sequence[str], left_out: Sequence[LeftOut]) -> Iterator
 
 
 def _table(comparison: Comparison, comparisons: int) -> Table:
-    is_private = comparison.cost_basis == "private_cost"
     measures: list[tuple[str, MetricChange | None, Callable[[float], str]]] = [
         ("pass@1", comparison.pass_at_1, percent),
         (f"Pass^{comparison.k}", comparison.pass_hat_k, percent),
         ("tokens per solved", comparison.tokens_per_solved, count),
         ("cost per trial", comparison.cost_per_trial_usd, dollars),
         ("cost per solved", comparison.cost_per_solved_usd, dollars),
-        ("  as billed", comparison.billed_cost_per_solved_usd if is_private else None, dollars),
     ]
     return Table(
         f"{comparison.candidate} against {comparison.baseline}, on {plural(comparison.tasks, 'task')}",
@@ -87,29 +95,38 @@ def _row(name: str, change: MetricChange, format_value: Callable[[float], str]) 
     ]
 
 
-def _notes(comparison: Comparison, comparisons: int) -> Iterator[str]:
-    yield comparison.conclusion
+def _caveats(comparison: Comparison) -> Iterator[str]:
+    """What may hold for several comparisons, and is said once for all."""
     yield from (f"Warning: {warning}" for warning in comparison.warnings)
-    holm = f"; {p_text(comparison.p_adjusted)} after the Holm correction for {comparisons} comparisons"
-    test = _TEST_NAMES[comparison.test]
-    yield f"p-value of the {test}: {p_text(comparison.p_value)}{holm * (comparisons > 1)}."
-    if comparison.verdict in ("better", "worse") and comparison.ci[0] < 0 < comparison.ci[1]:
-        yield "The confidence interval still includes 0, because it is more conservative than the test."
-    if comparison.verdict == "no_worse":
-        yield "`No worse` is the result of a non-inferiority test."
     yield from harness_check_note(comparison.built_in_models)
     if comparison.cost_basis == "private_cost":
-        yield "Costs assume a private prompt cache for each trial, except in the row `as billed`."
+        yield "Costs assume a private prompt cache for each trial."
     elif comparison.cost_basis == "cost":
         yield "Costs are as billed, since the cost with a private cache is not known for every trial."
     elif comparison.tokens_per_solved and not comparison.built_in_models:
         yield "Cost is not compared: it is unknown or zero."
     if comparison.usage_estimated:
         yield ESTIMATED
-    if comparison.cache_rate_guessed:
-        yield from guessed_rate_note([f"{comparison.candidate} against {comparison.baseline}"])
+
+
+def _notes(comparison: Comparison, comparisons: int) -> Iterator[str]:
+    yield comparison.conclusion
+    holm = f"; {p_text(comparison.p_adjusted)} after the Holm correction for {comparisons} comparisons"
+    test = _TEST_NAMES[comparison.test]
+    yield f"p-value of the {test}: {p_text(comparison.p_value)}{holm * (comparisons > 1)}."
+    yield from interval_note([comparison])
+    if comparison.verdict == "no_worse":
+        yield "`No worse` is the result of a non-inferiority test."
+    billed, private = comparison.billed_cost_per_solved_usd, comparison.cost_per_solved_usd
+    if billed and private and dollars(billed.delta) != dollars(private.delta):
+        change = "+" * (billed.delta > 0) + dollars(billed.delta)
+        yield f"As billed, the change in cost per solved task is {change}."
     if comparison.cost_per_trial_usd and not comparison.cost_per_solved_usd:
         yield "Figures per solved task are undefined, since an arm solved none."
+    spend = comparison.tokens_per_solved, comparison.cost_per_trial_usd, comparison.cost_per_solved_usd
+    if comparison.test != "anytime-valid betting" and any(change and not change.ci for change in spend):
+        which = "tasks" if comparison.tasks < MIN_TASKS_FOR_SPEND else "solved tasks"
+        yield f"{UNDEFINED}: Too few {which} for an interval."
     for word, flips in (("Gained", comparison.gained), ("Lost", comparison.lost)):
         if flips:
             yield f"{word} on {plural(len(flips), 'task')}: {flips_text(flips, 5)}."

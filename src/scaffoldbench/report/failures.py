@@ -9,9 +9,10 @@ from scaffoldbench.analysis.summary import ArmSummary, RunSummary
 from scaffoldbench.formatting import count, plural, printable, some
 from scaffoldbench.record.diagnosis import Cause
 from scaffoldbench.record.folder import Run
+from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.table import Table
 
-_MEANINGS = {
+MEANINGS: dict[str, str] = {
     Cause.NO_PATCH: "the agent changed nothing",
     Cause.PATCH_REJECTED: "the patch did not apply",
     Cause.DOES_NOT_BUILD: "a syntax, import or compile error",
@@ -26,27 +27,44 @@ _MEANINGS = {
     Cause.UNDECIDED: "the log alone cannot tell",
     Cause.UNKNOWN: "only the verdict is stored",
 }
-_CAUSES = {cause.value: f"{cause}: {meaning}" for cause, meaning in _MEANINGS.items()}
+_CAUSES = {cause: f"{cause}: {meaning}" for cause, meaning in MEANINGS.items()}
 _TOOL_TROUBLE = {
     "commands_killed": "commands killed",
     "unknown_tool_calls": "calls to unknown tools",
     "malformed_calls": "calls with wrong arguments",
 }
 _MAX_EVIDENCE = 240
+_CAUSES_IN_A_LINE = 3
 _ALWAYS_SHOWN_ARMS = 4
 
 
-def failure_tables(summary: RunSummary) -> list[Table]:
+def has_causes(summary: RunSummary) -> bool:
+    return any(arm.causes.keys() - {Cause.UNKNOWN} for arm in summary.arms)
+
+
+def cause_table(summary: RunSummary) -> Table | None:
+    table = _by_arm("Why trials failed", "cause", summary.arms, lambda arm: arm.causes, _CAUSES)
+    return table if has_causes(summary) else None
+
+
+def cause_lines(summary: RunSummary) -> list[str]:
+    """The commonest causes of each arm that has failures, in one line."""
+    lines = []
+    for arm in summary.arms:
+        if arm.causes.keys() - {Cause.UNKNOWN}:
+            causes = list(arm.causes.items())
+            if len(causes) > _CAUSES_IN_A_LINE + 1:
+                causes[_CAUSES_IN_A_LINE:] = [("other", sum(n for _, n in causes[_CAUSES_IN_A_LINE:]))]
+            lines.append(f"{arm.arm} failed: {', '.join(f'{n:,} {cause}' for cause, n in causes)}.")
+    return lines
+
+
+def failure_details(summary: RunSummary) -> list[Table]:
     arms, unsolved = summary.arms, summary.unsolved_tasks
-    advice = ["`report --failures` lists these trials, each with its evidence."]
-    has_causes = any(arm.causes.keys() - {Cause.UNKNOWN} for arm in arms)
     tables = [
-        _by_arm(
-            "Why trials failed", "cause", arms, lambda arm: arm.causes if has_causes else {}, _CAUSES, advice
-        ),
         _by_arm("Where failed trials went astray", "the agent", arms, lambda arm: arm.astray, LABELS),
         _by_arm("Tool calls that went wrong", "kind", arms, lambda arm: arm.tool_trouble, _TOOL_TROUBLE),
-        _by_arm("Trials flagged for gaming the tests", "flag", arms, lambda arm: arm.flags, {}, advice),
+        _by_arm("Trials flagged for gaming the tests", "flag", arms, lambda arm: arm.flags, {}),
     ]
     listed = [Table(f"No arm solved {plural(len(unsolved), 'task')}", notes=[some(unsolved)])]
     return [table for table in tables if table.rows] + listed * bool(unsolved)
@@ -64,7 +82,7 @@ def print_failures(run: Run, *, as_json: bool) -> None:
 def _trial_lists(trials: Sequence[ListedTrial], unsolved: Sequence[str]) -> list[Table]:
     """Lines and no columns, so that they can be searched and are never cut."""
     marked = set(unsolved)
-    failed = [f"{_name(t, marked)}: {t.cause}: {_evidence(t)}" for t in trials if not t.resolved]
+    failed = [f"{_name(t, marked)}: {t.cause}: {evidence_of(t)}" for t in trials if not t.resolved]
     flagged = [
         f"{_name(trial, marked)}: {'resolved' if trial.resolved else 'failed'}, {flag.kind}: "
         f"{_one_line(flag.evidence)}"
@@ -82,13 +100,12 @@ def _by_arm(
     arms: Sequence[ArmSummary],
     counts_of: Callable[[ArmSummary], Mapping[str, int]],
     labels: Mapping[str, str],
-    notes: Sequence[str] = (),
 ) -> Table:
     arms = [arm for arm in arms if counts_of(arm) or len(arms) <= _ALWAYS_SHOWN_ARMS]
     counts = [counts_of(arm) for arm in arms]
     keys = sorted({key for each in counts for key in each}, key=lambda key: (-_total(counts, key), key))
     rows = [[labels.get(key, key), *(count(each.get(key, 0)) for each in counts)] for key in keys]
-    return Table(title, [heading, *(arm.arm for arm in arms)], rows, notes)
+    return Table(title, [heading, *(arm.arm for arm in arms)], rows)
 
 
 def _total(counts: Iterable[Mapping[str, int]], key: str) -> int:
@@ -99,7 +116,7 @@ def _name(trial: ListedTrial, unsolved: set[str]) -> str:
     return f"{trial.task_id}{'*' * (trial.task_id in unsolved)} ({trial.arm} #{trial.attempt})"
 
 
-def _evidence(trial: ListedTrial) -> str:
+def evidence_of(trial: ListedTrial | Trial) -> str:
     # An error alone does not say that it came from a test which used to pass.
     needs_reason = trial.cause == Cause.BROKE_TESTS or not trial.first_error
     said = filter(None, (trial.reason if needs_reason else "", trial.first_error))

@@ -4,19 +4,26 @@ import re
 from collections.abc import Iterable
 
 from scaffoldbench.formatting import printable
-from scaffoldbench.report.table import Table
+from scaffoldbench.report.table import Command, Table
 
 
 def to_markdown(tables: Iterable[Table]) -> str:
     blocks = []
     for table in tables:
-        blocks.append(f"### {escape(table.title)}")
+        blocks.append(table.title and f"### {escape(table.title)}")
         if table.rows:
             rule = ["--:" if table.is_numeric(index) else "---" for index in range(len(table.columns))]
             header, *body = ([escape(cell) for cell in row] for row in [table.columns, *table.rows])
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *body]))
-        blocks.append("\n".join(f"- {escape(note)}" for note in table.notes))
+        blocks.append("\n".join(map(_note, table.notes)))
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _note(note: str) -> str:
+    if not isinstance(note, Command):
+        return f"- {escape(note)}"
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", note)), default=0))
+    return f"\n{fence}\n{printable(note)}\n{fence}\n"
 
 
 def escape(text: str) -> str:

@@ -3,9 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from scaffoldbench.formatting import UNDEFINED, UNKNOWN, printable, some
 
@@ -32,6 +32,10 @@ class Table:
     columns: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
+
+    @classmethod
+    def of_columns(cls, title: str, columns: Mapping[str, Sequence[str]], notes: Sequence[str] = ()) -> Self:
+        return cls(title, list(columns), list(zip(*columns.values(), strict=True)), notes)
 
     def is_numeric(self, column: int) -> bool:
         """Whether a column has only numbers, which are right-aligned and never wrapped. Never the first."""

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from scaffoldbench.cli.options import Json, RunFolder
-from scaffoldbench.errors import InputError
+from scaffoldbench.cli.options import BaselineArm, Json, Margin, RunFolder, check_margin
 
 
 def command(
@@ -14,14 +13,8 @@ def command(
     other: Annotated[
         Path | None, typer.Argument(metavar="[RUN]", help="A later run, to compare with the first.")
     ] = None,
-    baseline_arm: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Compare every arm with this one. By default, the first."),
-    ] = None,
-    margin: Annotated[
-        float | None,
-        typer.Option(metavar="POINTS", help="The non-inferiority margin: the acceptable loss of pass@1."),
-    ] = None,
+    baseline_arm: BaselineArm = None,
+    margin: Margin = None,
     as_json: Json = False,
 ) -> None:
     """Compare arms task by task, in one run or across two, with confidence intervals and p-values."""
@@ -31,8 +24,7 @@ def command(
     from scaffoldbench.report.compare import comparison_tables
     from scaffoldbench.report.table import print_tables
 
-    if margin is not None and not 0 <= margin < 100:
-        raise InputError(f"--margin is {margin:g}. Give points from 0 to under 100, such as 5.")
+    check_margin(margin)
     runs = [Results.of(Run.load(path)) for path in (run, other) if path]
     result = compare(*runs, baseline_arm=baseline_arm, margin=margin)
     if as_json:

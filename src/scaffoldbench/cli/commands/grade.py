@@ -44,7 +44,7 @@ def command(
     """Grade a run's stored patches again, or --predictions that were made elsewhere. No model is called."""
     from scaffoldbench.config import validate
     from scaffoldbench.experiment.runner import RunnerSettings, load_runner
-    from scaffoldbench.report.summary import print_report
+    from scaffoldbench.report.run_report import print_report
     from scaffoldbench.run.grade_predictions import grade_predictions
     from scaffoldbench.run.grade_run import grade_run, runner_of
     from scaffoldbench.task.select import Selection

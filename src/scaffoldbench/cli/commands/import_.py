@@ -22,7 +22,7 @@ def command(
     from scaffoldbench.interop.imports.arms import lookalikes
     from scaffoldbench.interop.imports.import_run import import_run, is_run
     from scaffoldbench.record.folder import PATCH
-    from scaffoldbench.report.summary import print_report
+    from scaffoldbench.report.run_report import print_report
     from scaffoldbench.run.merge import import_paths
     from scaffoldbench.run.progress import Progress
     from scaffoldbench.task.git_suite import at_commit, commits_of

@@ -36,7 +36,7 @@ def command(
     """Run an experiment in a new folder, gate it against its baseline, and add it to the history."""
     from scaffoldbench.experiment.experiment import load_experiment
     from scaffoldbench.report.gate import gate_tables, write_gate_files
-    from scaffoldbench.report.summary import print_report
+    from scaffoldbench.report.run_report import print_report
     from scaffoldbench.report.table import print_tables
     from scaffoldbench.run.nightly import run_nightly
 

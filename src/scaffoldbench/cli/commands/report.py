@@ -1,11 +1,14 @@
 """The `report` command: prints a stored run's results."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from scaffoldbench.cli.options import Json, RunFolder
+from scaffoldbench.cli.options import BaselineArm, Json, Margin, RunFolder, check_margin
+from scaffoldbench.errors import InputError
+from scaffoldbench.files import write_atomically
 
 
 def command(
@@ -14,25 +17,46 @@ def command(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a self-contained HTML page, with charts.")
     ] = None,
+    markdown: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write the summary as Markdown. With -, print only that."),
+    ] = None,
     failures: Annotated[
         bool, typer.Option("--failures", help="List the failed and flagged trials, with their evidence.")
     ] = False,
+    baseline_arm: BaselineArm = None,
+    margin: Margin = None,
 ) -> None:
-    """Print a stored run's results: pass rates, tokens, costs and why trials failed."""
-    from scaffoldbench.analysis.summary import summarise
+    """Print a stored run's results: which arm to ship, pass rates, tokens, costs and why trials failed."""
     from scaffoldbench.record.folder import Run
-    from scaffoldbench.report.summary import print_report
+    from scaffoldbench.report.failures import print_failures
+    from scaffoldbench.report.markdown import to_markdown
+    from scaffoldbench.report.run_report import RunReport
+    from scaffoldbench.report.table import print_tables
 
-    stored = Run.load(run)
+    check_margin(margin)
+    prints_markdown = markdown == Path("-")
+    if prints_markdown and (as_json or failures):
+        raise InputError("`--markdown -` prints only Markdown. Name a file, or drop --json and --failures.")
+    report = RunReport.of(Run.load(run), baseline_arm=baseline_arm, margin=margin)
     if html:
-        from scaffoldbench.report.pages.overview import write_page
+        from scaffoldbench.report.pages.overview import overview
 
-        write_page(stored, html)
-    if failures:
-        from scaffoldbench.report.failures import print_failures
-
-        print_failures(stored, as_json=as_json)
+        _write(html, overview(report, linked=False))
+    if markdown and not prints_markdown:
+        _write(markdown, to_markdown(report.brief()).encode())
+    if prints_markdown:
+        print(to_markdown(report.brief()), end="")
+    elif failures:
+        print_failures(report.run, as_json=as_json)
     elif as_json:
-        print(summarise(stored).model_dump_json(indent=2))
+        print(json.dumps(report.as_json(), indent=2, ensure_ascii=False))
     else:
-        print_report(stored)
+        print_tables(report.full())
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error.strerror}). Name another file.") from error

@@ -85,7 +85,7 @@ def command(
     outcome = execute(plan, out)
 
     # Imported late, so that the first trial need not wait for SciPy.
-    from scaffoldbench.report.summary import print_report
+    from scaffoldbench.report.run_report import print_report
 
     print_report(outcome.run)
     if not outcome.complete:

@@ -8,13 +8,14 @@ from scaffoldbench.analysis.audit.residency import SEGMENTS
 from scaffoldbench.analysis.audit.trial import TrialAudit
 from scaffoldbench.analysis.estimators import Estimate
 from scaffoldbench.analysis.summary import ArmSummary, graded, useful_usage
-from scaffoldbench.formatting import dollars, percent
+from scaffoldbench.formatting import dollars, percent, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.messages import Segment
 from scaffoldbench.record.trial import Trial
+from scaffoldbench.record.usage import total_cost
+from scaffoldbench.report.figures import rate_with_interval
 from scaffoldbench.report.pages.plot_geometry import RATE, Axis, Plot, Point, abbreviated
-from scaffoldbench.report.summary import rate_with_interval
 
 TRACES_PER_ARM = 20
 _COLOURS = 10
@@ -47,26 +48,31 @@ def rates_by_k(arms: Sequence[ArmSummary]) -> Plot | None:
 
 
 def rate_by_cost(run: Run, arms: Sequence[ArmSummary]) -> Plot | None:
-    """Plot pass@1 against the first of `_COST_MEASURES` that is known for every trial."""
+    """Plot pass@1 against the first of `_COST_MEASURES` that is known for most arms."""
     trials = [graded(run.trials_of(arm)) for arm in run.manifest.arms]
     for title, format_value, cost_of in _COST_MEASURES:
-        costs = [[cost for trial in of_arm if (cost := cost_of(trial)) is not None] for of_arm in trials]
-        if any(map(any, costs)) and list(map(len, costs)) == list(map(len, trials)):
+        totals = [total_cost(map(cost_of, of_arm)) if of_arm else None for of_arm in trials]
+        costs = {index: total / len(trials[index]) for index, total in enumerate(totals) if total is not None}
+        scored = sum(map(bool, trials))
+        if any(costs.values()) and len(costs) > scored / 2:
             guessed = format_value is dollars and any(arm.cache_rate_guessed for arm in arms)
-            return _against_cost(arms, costs, title + " (guessed cache rate)" * guessed, format_value)
+            plot = _against_cost(arms, costs, title + " (guessed cache rate)" * guessed, format_value)
+            if len(costs) < scored:
+                plot.title += f"; unknown for {plural(scored - len(costs), 'arm')}"
+            return plot
     return None
 
 
 def _against_cost(
     arms: Sequence[ArmSummary],
-    costs: Sequence[Sequence[float]],
+    costs: Mapping[int, float],
     title: str,
     format_value: Callable[[float], str],
 ) -> Plot:
     shown = [
-        (index, fmean(costs[index]), estimate)
-        for index, arm in enumerate(arms)
-        if (estimate := arm.rates[0].pass_at_k)
+        (index, cost, estimate)
+        for index, cost in costs.items()
+        if (estimate := arms[index].rates[0].pass_at_k)
     ]
     highest_cost = max(cost for _, cost, _ in shown)
     plot = Plot(

@@ -12,9 +12,10 @@ from scaffoldbench import formatting
 from scaffoldbench.analysis.astray import LABELS
 from scaffoldbench.files import content_hash
 from scaffoldbench.record.trial import Trial
+from scaffoldbench.report.figures import rate_with_interval
 from scaffoldbench.report.pages import plot_geometry
 from scaffoldbench.report.pages.charts import colour
-from scaffoldbench.report.summary import rate_with_interval
+from scaffoldbench.report.table import Command
 
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; base-uri 'none'"
@@ -54,6 +55,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals |= {"policy": CONTENT_SECURITY_POLICY, "frame": plot_geometry, "astray_labels": LABELS}
+    templates.tests["command"] = lambda note: isinstance(note, Command)
     templates.filters |= {
         "colour": colour,
         "count": formatting.count,

@@ -23,6 +23,7 @@ from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.pages.render import link_id, render_template
 from scaffoldbench.report.pages.trajectory import TrajectoryView
+from scaffoldbench.report.run_report import RunReport
 
 Query = Mapping[str, str]
 
@@ -122,7 +123,7 @@ def _load(folder: Path, changed_at: tuple[int, ...]) -> _LoadedRun:
 
 @lru_cache(maxsize=4)
 def _overview(loaded: _LoadedRun) -> bytes:
-    return overview(loaded.run, linked=True)
+    return overview(RunReport.of(loaded.run), linked=True)
 
 
 def _request(loaded: _LoadedRun, query: Query) -> bytes:
