@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import fsum
@@ -12,16 +13,17 @@ from pathlib import Path
 from typing import Self
 
 from scaffoldbench.config import validate
-from scaffoldbench.errors import InputError
+from scaffoldbench.errors import FatalInfraError, InputError
 from scaffoldbench.files import content_hash, parse_json, read_text, write_atomically
 from scaffoldbench.record.journal import Journal, read_journal, unwritable
-from scaffoldbench.record.manifest import FORMAT_VERSION, ArmInfo, Manifest
+from scaffoldbench.record.manifest import FORMAT_VERSION, ArmInfo, ImagePin, Manifest
 from scaffoldbench.record.trace import Trace
 from scaffoldbench.record.trial import Trial, TrialKey
 from scaffoldbench.record.usage import total_cost
 
 MANIFEST = "run.json"
 TRIALS = "trials.jsonl"
+IMAGES = "images.jsonl"
 TRACE = "trace.jsonl"
 PATCH = "patch.diff"
 TEST_OUTPUT = "test_output.txt"
@@ -50,7 +52,7 @@ class Run:
             if (path / TRIALS).exists()
             else []
         )
-        return cls(path, _load_manifest(path / MANIFEST), lines)
+        return cls(path, _current_manifest(path), lines)
 
     @cached_property
     def trials(self) -> list[Trial]:
@@ -125,11 +127,21 @@ class RunWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if (self.path / IMAGES).exists():
+            with suppress(FatalInfraError, InputError):  # readers merge the two files themselves
+                self.save_manifest(_current_manifest(self.path))
         self._journal.close()
         self._lock.close()
 
     def save_manifest(self, manifest: Manifest) -> None:
+        """`manifest` must hold every image that was pinned."""
         self.save(MANIFEST, json.dumps(manifest.model_dump(mode="json"), indent=2).encode() + b"\n")
+        (self.path / IMAGES).unlink(missing_ok=True)
+
+    def pin_image(self, pin: ImagePin) -> None:
+        """Pins have a journal, since writing `run.json` again for each task would take quadratic time."""
+        with closing(Journal(self.path / IMAGES)) as journal:
+            journal.append(pin)
 
     def save(self, relative: str, data: bytes) -> None:
         try:
@@ -179,6 +191,17 @@ def safe_name(name: str) -> str:
 def recorded_commits(run: Path | None) -> dict[str, str]:
     """The `task_commits` of the run in a folder, if there is one."""
     return _load_manifest(run / MANIFEST).task_commits if run and (run / MANIFEST).is_file() else {}
+
+
+def _current_manifest(run: Path) -> Manifest:
+    """`run.json`, with the images that were pinned since it was written."""
+    try:
+        pins = read_journal(run / IMAGES, ImagePin.model_validate_json)
+    except InputError:
+        if (run / IMAGES).exists():
+            raise
+        pins = []
+    return _load_manifest(run / MANIFEST).with_images(pins)
 
 
 def _load_manifest(path: Path) -> Manifest:

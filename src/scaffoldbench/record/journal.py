@@ -54,6 +54,9 @@ class Journal:
             self._file.close()
 
     def _repair_last_line(self) -> None:
+        size = self._file.seek(0, os.SEEK_END)
+        if not size or os.pread(self._file.fileno(), 1, size - 1) == b"\n":
+            return
         data = self.path.read_bytes()
         tail = data.rpartition(b"\n")[2]
         if _is_incomplete(tail):

@@ -1,7 +1,7 @@
 """The schema of `run.json`, which records everything that went into a run."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -127,6 +127,14 @@ class TaskInfo(Record):
     image_id: str | None = None
 
 
+class ImagePin(Record):
+    """The image that one version of a task ran in."""
+
+    task_id: str
+    task_hash: str
+    image_id: str
+
+
 class Manifest(Record):
     """The content of `run.json`."""
 
@@ -155,6 +163,15 @@ class Manifest(Record):
     @property
     def all_arms(self) -> tuple[ArmInfo, ...]:
         return *self.arms, *self.replaced_arms
+
+    def with_images(self, pins: Iterable[ImagePin]) -> Self:
+        if not (images := {(pin.task_id, pin.task_hash): pin.image_id for pin in pins}):
+            return self
+        tasks = tuple(
+            task.model_copy(update={"image_id": images.get((task.id, task.hash), task.image_id)})
+            for task in self.tasks
+        )
+        return self.model_copy(update={"tasks": tasks, "format_version": FORMAT_VERSION})
 
     def without_conclusion(self, why: str) -> Self:
         """An early stop still biases the trials that ran, so only what it concluded is withdrawn."""

@@ -11,7 +11,7 @@ from typing import Any
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.annotations import copy_annotations
 from scaffoldbench.record.folder import Run, RunWriter, safe_name
-from scaffoldbench.record.manifest import FORMAT_VERSION, Manifest
+from scaffoldbench.record.manifest import FORMAT_VERSION, ImagePin, Manifest
 from scaffoldbench.record.trial import Trial, TrialKey
 from scaffoldbench.resume.prices import reprice
 from scaffoldbench.resume.recovery import recovered_lines
@@ -28,7 +28,7 @@ class RunStore:
         """`manifest` is used only if the folder is new. One that exists changes through `apply`."""
         earlier = writer.earlier
         self.writer = writer
-        self.manifest = earlier.manifest if earlier else manifest
+        self._keep(earlier.manifest if earlier else manifest)
         self.lines: list[Trial] = []
         self.latest: dict[TrialKey, Trial] = {}
         self._tries: defaultdict[TrialKey, dict[str, Trial]] = defaultdict(dict)
@@ -37,6 +37,13 @@ class RunStore:
         if not earlier:
             writer.save_manifest(manifest)
         self.recover()
+
+    @property
+    def manifest(self) -> Manifest:
+        with self._lock:
+            if self._pins:
+                self._keep(self._manifest.with_images(self._pins.values()))
+            return self._manifest
 
     @property
     def is_complete(self) -> bool:
@@ -82,24 +89,30 @@ class RunStore:
 
     def amend(self, **changes: Any) -> None:
         with self._lock:
-            self.manifest = self.manifest.model_copy(update={**changes, "format_version": FORMAT_VERSION})
+            self._keep(self.manifest.model_copy(update={**changes, "format_version": FORMAT_VERSION}))
             self.writer.save_manifest(self.manifest)
 
     def pin_image(self, task_id: str, image_id: str) -> str | None:
         """Record the image that a task runs in. Returns the one that it ran in before, if that differs."""
         with self._lock:
-            tasks = {task.id: task for task in self.manifest.tasks}
-            before = tasks[task_id].image_id
+            task = self._tasks[task_id]
+            before = self._pins[task_id].image_id if task_id in self._pins else task.image_id
             if before == image_id:
                 return None
-            tasks[task_id] = tasks[task_id].model_copy(update={"image_id": image_id})
-            self.amend(tasks=tuple(tasks.values()))
+            pin = ImagePin(task_id=task_id, task_hash=task.hash, image_id=image_id)
+            self.writer.pin_image(pin)
+            self._pins[task_id] = pin
             return before
 
     def recover(self) -> None:
         """Add a line for each trace that has none, as after a crash. No trial may be running."""
         self.add(*recovered_lines(self.as_run()))
         self.writer.remove_unused_folders({line.folder for line in self.lines})
+
+    def _keep(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._tasks = {task.id: task for task in manifest.tasks}
+        self._pins: dict[str, ImagePin] = {}
 
     def _remember(self, lines: Sequence[Trial]) -> None:
         self.lines += lines
