@@ -1,8 +1,15 @@
 """Sealing a repository: removing all git history that is no ancestor of HEAD, since it may hold the fix."""
 
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import cache_dir, content_hash
 from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.task.environment import Environment
+
+TakeSnapshot = Callable[[Sandbox], Environment]
 
 _GIT_SECONDS = 1800
 _MAX_LISTING_BYTES = 64 << 20
@@ -51,11 +58,34 @@ echo repacked
 """
 
 
-def seal(sandbox: Sandbox) -> None:
-    """Drop later refs, reflogs and unreachable objects. A clean set of objects is walked only once."""
-    known_clean = cache_dir("sealed") / content_hash(_run(sandbox, _DROP_REFS))
-    if not known_clean.exists() and b"repacked" not in _run(sandbox, _DROP_OBJECTS):
-        known_clean.touch()
+def seal(sandbox: Sandbox) -> bool:
+    """Drop later refs, reflogs and unreachable objects. Returns whether it had to repack, which is slow.
+
+    A clean set of objects is walked only once.
+    """
+    known_clean = _marker(_run(sandbox, _DROP_REFS))
+    if known_clean.exists():
+        return False
+    if repacked := b"repacked" in _run(sandbox, _DROP_OBJECTS):
+        known_clean = _marker(_run(sandbox, _DROP_REFS))
+    known_clean.touch()
+    return repacked
+
+
+def sealed_snapshot(environment: Environment, workdir: str, snapshot: TakeSnapshot) -> Environment | None:
+    """A snapshot that is sealed already, if the environment's repository has later history."""
+    needs_none = _marker(environment.id, workdir)
+    if needs_none.exists():
+        return None
+    with closing(environment.start(background=True)) as sandbox:
+        if seal(sandbox):
+            return snapshot(sandbox)
+    needs_none.touch()
+    return None
+
+
+def _marker(*content: str | bytes) -> Path:
+    return cache_dir("sealed") / content_hash(*content)
 
 
 def _run(sandbox: Sandbox, script: str) -> bytes:

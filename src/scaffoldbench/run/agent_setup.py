@@ -45,7 +45,7 @@ class AgentSetup:
         assert agent
         assert agent.recipe
         try:
-            environment = prepared.host.with_agent(prepared.environment, agent.recipe)
+            environment = prepared.host.with_agent(prepared.for_agents, agent.recipe)
         except InstallFailed as error:
             raise FatalInfraError(f"`{name}`: {error}") from error
         with closing(environment.start()) as sandbox:

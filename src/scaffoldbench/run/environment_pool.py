@@ -1,7 +1,7 @@
 """Building each task's environment ahead of its trials, and releasing it after the last."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -12,6 +12,7 @@ from scaffoldbench.experiment.runner import RunnerSettings
 from scaffoldbench.grading.choose import verifier_for
 from scaffoldbench.hosts.protocol import Hosts
 from scaffoldbench.run.retries import is_transient, with_retries
+from scaffoldbench.sandbox.image_uses import ImageUse, note_use
 from scaffoldbench.task.task import Task
 from scaffoldbench.trial.context import PreparedTask
 from scaffoldbench.trial.verdict_cache import VerdictCache
@@ -26,6 +27,7 @@ class EnvironmentPool:
     def __init__(
         self,
         uses: Sequence[tuple[Task, int]],
+        with_several_agents: Container[str],
         hosts: Hosts,
         runner: RunnerSettings,
         cancellation: Cancellation,
@@ -36,6 +38,7 @@ class EnvironmentPool:
         self._tasks = [task for task, _ in uses]
         self._uses_left = {task.id: count for task, count in uses}
         self._position = {task.id: index for index, task in enumerate(self._tasks)}
+        self._with_several_agents = with_several_agents
         self._hosts = hosts
         self._runner = runner
         self._cancellation = cancellation
@@ -72,6 +75,8 @@ class EnvironmentPool:
                 return
             del self._futures[task.id]
         with suppress(InfraError):
+            if prepared.sealed:
+                prepared.sealed.discard()
             prepared.host.release(*task.recipes)
 
     def _ready(self, task: Task) -> PreparedTask | None:
@@ -91,10 +96,13 @@ class EnvironmentPool:
             self._cancellation.raise_if_draining()
             host = self._hosts.pick()
             # All of them now, so that no agent is paid for whose verifier cannot be built.
-            environment, *_ = [host.prepare(recipe) for recipe in task.recipes]
-        verifier = verifier_for(task, network=self._runner.sandbox.grading_network)
-        prepared = PreparedTask(
-            task, host, environment, verifier, VerdictCache(enabled=self._runner.reuse_verdicts)
-        )
+            environment, *others = [host.prepare(recipe) for recipe in task.recipes]
+            for image in (environment, *others):
+                note_use(ImageUse(image=image.id, task=task.id))
+            verifier = verifier_for(task, network=self._runner.sandbox.grading_network)
+            is_shared = task.id in self._with_several_agents
+            sealed = verifier.prepare_starts(environment, host.snapshot) if is_shared else None
+        verdicts = VerdictCache(enabled=self._runner.reuse_verdicts)
+        prepared = PreparedTask(task, host, environment, verifier, verdicts, sealed)
         self._on_ready(prepared)
         return self._install_agents(prepared)

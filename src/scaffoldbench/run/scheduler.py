@@ -45,8 +45,9 @@ def schedule(run: ActiveRun, work: Sequence[TaskWork], *, done: int) -> None:
     if tasks_to_run := sum(bool(each.to_run) for each in work):
         run = run.also_telling(SetupCheck(run, tasks_to_run).add)
     agents = AgentSetup([group for each in work for group in each.to_run], run.progress.note)
+    several = {each.task.id for each in work if each.size - len(each.to_grade) > 1}
     environments = EnvironmentPool(
-        uses, run.hosts, run.runner, run.cancellation, run.record_image, agents.install
+        uses, several, run.hosts, run.runner, run.cancellation, run.record_image, agents.install
     )
     widest = max((len(group.arms) for each in work for group in each.to_run), default=1)
     with (

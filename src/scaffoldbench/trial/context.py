@@ -51,8 +51,14 @@ class PreparedTask:
     environment: Environment
     verifier: BaseVerifier
     verdicts: VerdictCache
+    sealed: Environment | None = None
+    """A snapshot without the repository's later history, for agents to start from."""
     with_agents: Mapping[str, Environment] = field(default_factory=dict)
     """For each arm with an installed agent, by its id, the environment that has the agent."""
+
+    @property
+    def for_agents(self) -> Environment:
+        return self.sealed or self.environment
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,7 @@ class TrialContext:
 
     @property
     def environment(self) -> Environment:
-        return self.prepared.with_agents.get(self.arm.info.id, self.prepared.environment)
+        return self.prepared.with_agents.get(self.arm.info.id, self.prepared.for_agents)
 
     @property
     def task(self) -> Task:
