@@ -13,7 +13,7 @@ OPTIONS = {
     "": "--version",
     "audit": "--json",
     "baseline": "--out",
-    "clean": "",
+    "clean": "--images --cache --ids --unused-for --dry-run",
     "compare": "--baseline-arm --margin --json",
     "doctor": "--runner --model --max-cost",
     "export": "--format --out --endpoint --no-content",
@@ -26,7 +26,7 @@ OPTIONS = {
     "prices": "--refresh --from",
     "report": "--json --html --failures --markdown --margin --baseline-arm",
     "run": f"--tasks {SELECTION} --scaffold --compaction --model -k --runner --workers --context-window "
-    "--max-steps --max-cost --out --dry-run --ids-from",
+    "--max-steps --max-cost --out --dry-run --ids-from --failed-in",
     "view": "--port",
     "whatif": "--compaction --context-window --json",
     "tasks carve": "--out --limit --lines --seed --rev --image --dockerfile --apt --pip --setup "
@@ -37,6 +37,7 @@ OPTIONS = {
     "tasks mine": "--out --limit --rev --since --max-lines --image --dockerfile --apt --pip --setup "
     "--test-command --timeout --repeats --issues --model --max-cost --runner --workers --json",
     "tasks new": "--repo --fix --test-command",
+    "tasks shell": "--run --arm --attempt --patch --tests --runner",
     "tasks pick": "--from --size --like --strength --tasks",
 }
 MEMBERS = {

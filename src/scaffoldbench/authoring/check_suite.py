@@ -12,6 +12,7 @@ from scaffoldbench.authoring.mine.log import read_mining_log
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.files import read_text, write_atomically
 from scaffoldbench.formatting import printable
+from scaffoldbench.sandbox.image_uses import ImageUse, note_use
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.folder import write_test_lists
 from scaffoldbench.task.harbor.load import refuse_unsupported
@@ -29,7 +30,9 @@ def check_tasks(
     def checked(task: Task) -> Check:
         try:
             refuse_unsupported([task])
-            return check_task(task, environments.prepare(task.recipe), repeats=repeats, network=network)
+            environment = environments.prepare(task.recipe)
+            note_use(ImageUse(image=environment.id, task=task.id))
+            return check_task(task, environment, repeats=repeats, network=network)
         except InputError as error:
             return Check(task, problems=[str(error)])
         except InfraError as error:

@@ -103,6 +103,9 @@ class Instance(Protocol):
     def connect(self) -> Stream:
         """Start another `SHELL`."""
 
+    def interact(self, script: str) -> int:
+        """Run a bash script on this process's terminal or pipes, and return its exit status."""
+
     def failed_from_inside(self, *, ended: bool) -> bool:
         """Whether a command in the sandbox, not the engine or its operator, killed or hung the shell."""
 

@@ -5,6 +5,9 @@ engine removes the container, so even `kill -9` of the harness leaves none runni
 """
 
 import contextlib
+import shutil
+import subprocess
+import sys
 import uuid
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -122,6 +125,12 @@ class Container:
         with engine_errors("A process cannot be started in the container"):
             execution = self.api.exec_create(self.id, list(SHELL), stdin=True)
             return EngineStream(self.api.exec_start(execution, socket=True))
+
+    def interact(self, script: str) -> int:
+        if not shutil.which("docker"):
+            raise InfraError("A shell in a container needs the `docker` command. Install Docker's client.")
+        terminal = ["--tty"] * (sys.stdin.isatty() and sys.stdout.isatty())
+        return subprocess.call(["docker", "exec", "--interactive", *terminal, self.id, *SHELL[:-1], script])
 
     def failed_from_inside(self, *, ended: bool) -> bool:
         try:

@@ -15,6 +15,7 @@ from scaffoldbench.errors import InfraError, Interrupted
 from scaffoldbench.sandbox import buildkit
 from scaffoldbench.sandbox.backend import BuildOptions, ProgressCallback
 from scaffoldbench.sandbox.docker_engine import Engine, engine_errors
+from scaffoldbench.sandbox.image_uses import ImageUse, note_use
 from scaffoldbench.sandbox.locks import locked
 from scaffoldbench.sandbox.settings import SandboxSettings
 
@@ -67,6 +68,7 @@ class Images:
                 self._pull_with_retries(name, retry=retry)
                 if not (image := self.inspect(name)):
                     raise InfraError(f"The image {name} was pulled, but the engine does not have it.")
+                note_use(ImageUse(image=image["Id"], pulled_as=name))
                 size = self._size_on_disk(image)
                 with self._lock:
                     self._pulled.setdefault(image["Id"], (set(), size))[0].add(name)

@@ -8,6 +8,7 @@ import contextlib
 import importlib.util
 import os
 import platform
+import shutil
 import signal
 import socket
 import subprocess
@@ -30,6 +31,7 @@ from scaffoldbench.sandbox.settings import SandboxSettings
 _SITE = Path("venv", "lib", f"python{sys.version_info.major}.{sys.version_info.minor}", "site-packages")
 _TOOLCHAIN = Path("home", ".toolchain")  # conda's packages, which are too large to copy, and so are shared
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_IN_A_TERMINAL = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
 # Starting one takes several descriptors for a moment, and more at once would be no quicker.
 _MAX_CONCURRENT_STARTS = 8
 
@@ -161,6 +163,17 @@ class LocalInstance:
             )
         self._shells.append(shell)
         return Stream(ours)
+
+    def interact(self, script: str) -> int:
+        script = f"ulimit {self._limits()} 2>/dev/null; {script}"
+        command = [*self._command, "--die-with-parent"] if self._backend.isolated else []
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            # A terminal of its own, so that nothing in the sandbox can type into the user's.
+            command += [str(Path(sys.executable).resolve()), "-I", "-c", _IN_A_TERMINAL]
+            script = "stty cols {} rows {}; ".format(*shutil.get_terminal_size()) + script
+        env = self._env | {"TERM": os.environ.get("TERM", "dumb")}
+        command += [*SHELL[:-1], script]
+        return subprocess.call(command, cwd=self._root, env=env, start_new_session=True)
 
     def failed_from_inside(self, *, ended: bool) -> bool:
         # Process 1 of a namespace can be killed only from outside it.

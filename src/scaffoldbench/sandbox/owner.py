@@ -11,6 +11,7 @@ import socket
 import subprocess
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self
 
@@ -53,6 +54,16 @@ class Owner:
                     continue
             with lock:
                 yield cls(folder, lock)
+
+    @staticmethod
+    def live_since() -> float | None:
+        """When the oldest run that is still going began, if there is one."""
+        dead = {owner.folder for owner in Owner.dead()}
+        began = []
+        for folder in set(cache_dir("runs").glob("*/")) - dead:
+            with suppress(OSError):  # it has just ended
+                began.append((folder / "lock").stat().st_mtime)
+        return min(began, default=None)
 
     @staticmethod
     def is_forgotten(owner_id: str) -> bool:

@@ -123,6 +123,13 @@ class ShellSandbox:
         process.send(b"exec 2>/dev/null; unset BASH_ENV\n%s\n%s\0" % (self._exports, _encode(start)))
         return process
 
+    def interact(self) -> int:
+        """Give the user a shell with the environment that commands get. Returns its exit status."""
+        self.write(exports := f"{self.tmpdir}/exports", self._exports)
+        path, prompt = shlex.quote(exports), shlex.quote(r"sandbox \w\$ ")
+        start = f"cd {shlex.quote(self.workdir)} && PS1={prompt} exec bash --norc"
+        return self.instance.interact(f"unset BASH_ENV; source {path} 2>/dev/null; rm -f {path}; {start}")
+
     def snapshot(self) -> str:
         with self._exchange():
             return self.instance.snapshot()

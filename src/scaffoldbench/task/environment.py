@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from scaffoldbench.sandbox.backend import Backend, LaunchOptions, ProgressCallback
 from scaffoldbench.sandbox.backend_selection import choose_backend
+from scaffoldbench.sandbox.image_uses import ImageUse, note_use
 from scaffoldbench.sandbox.pool import Pool
 from scaffoldbench.sandbox.project import Containers, Project
 from scaffoldbench.sandbox.protocol import Sandbox
@@ -182,6 +183,7 @@ class Environments:
                 self._layers[name] = [base]  # mark it in use, so that `release` keeps it
                 layers = self._layers[name] = self._builder.build(recipe, base)
                 image = self._prepared[name] = _Image(layers[-1], recipe, self)
+                note_use(ImageUse(image=image.id, below=tuple(layers[:-1])))
             return image
 
     def _base(self, recipe: Recipe) -> str:

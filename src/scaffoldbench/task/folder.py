@@ -117,7 +117,7 @@ def load_task(folder: Path, *, drafts: bool = False, network: bool | None = None
     settings = validate(SuiteFile, merged, path)
     if not settings.tests.command.strip():
         raise InputError(f"{path}: `tests.command` is missing. Add the command that runs the hidden tests.")
-    gold_patch, test_patch = _read_patch(folder / GOLD_PATCH), _read_patch(folder / TEST_PATCH)
+    gold_patch, test_patch = read_patch(folder / GOLD_PATCH), read_patch(folder / TEST_PATCH)
     for name in settings.tests.inline:
         if not name.endswith(".rs") or name not in changed_paths(test_patch):
             raise InputError(
@@ -313,7 +313,7 @@ def _recipe(settings: TaskFile, folder: Path) -> Recipe:
         )
     if environment.dependencies and not source:
         raise InputError(f"{path}: `environment.dependencies` reads its manifests from `[source]`. Add one.")
-    fields = {**dict(environment), "source": source, "seed_patch": _read_patch(folder / SEED_PATCH)}
+    fields = {**dict(environment), "source": source, "seed_patch": read_patch(folder / SEED_PATCH)}
     return validate(Recipe, fields, path)
 
 
@@ -331,7 +331,7 @@ def _source(table: SourceTable, path: Path) -> Source | None:
     )
 
 
-def _read_patch(path: Path) -> bytes:
+def read_patch(path: Path) -> bytes:
     """A patch's exact bytes, less what an editor or PowerShell did to the whole file."""
     if not path.exists():
         return b""

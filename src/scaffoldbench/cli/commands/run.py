@@ -9,7 +9,7 @@ import typer
 from scaffoldbench.cli import options
 from scaffoldbench.cli.confirm import confirm_plan
 from scaffoldbench.cli.options import comma_separated, given
-from scaffoldbench.errors import Interrupted
+from scaffoldbench.errors import InputError, Interrupted
 
 
 def command(
@@ -21,6 +21,9 @@ def command(
     ids_from: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Only the tasks that this file lists, or - for standard input."),
+    ] = None,
+    failed_in: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Only the tasks with a failed trial in this run.")
     ] = None,
     repo: options.Repos = None,
     difficulty: options.Difficulties = None,
@@ -62,10 +65,19 @@ def command(
 
     if ids is not None and not comma_separated(ids):  # as after a `$(...)` that failed
         print("Warning: --ids lists no task, so all of them are run.", file=sys.stderr)
+    select = options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from)
+    if failed_in:
+        from scaffoldbench.experiment.failed_tasks import failed_tasks
+
+        if ids or ids_from:
+            raise InputError(
+                "--failed-in lists the tasks, as --ids and --ids-from do. Give only one of them."
+            )
+        their_tasks, select["ids"] = failed_tasks(failed_in)
+        tasks = tasks or (None if experiment else their_tasks)
     overrides = given(
         tasks=tasks,
-        select=options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from)
-        | given(ids_from=ids_from),
+        select=select | given(ids_from=ids_from),
         scaffolds=comma_separated(scaffold),
         compactions=comma_separated(compaction),
         models=comma_separated(model),
