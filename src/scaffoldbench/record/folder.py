@@ -4,6 +4,7 @@ import fcntl
 import json
 import re
 import shutil
+import time
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -31,7 +32,8 @@ TEST_RESULTS = "tests.json"
 VERDICT = "verdict.json"
 ARTIFACTS = "artifacts.tar"
 TRIAL_FOLDERS = "trials/*/*/*/"
-_LOCK = ".lock"
+LOCK = ".lock"
+_LOCK_TRIES = 10
 
 
 @dataclass(frozen=True)
@@ -103,19 +105,24 @@ class RunWriter:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.newest_folders: dict[TrialKey, str] = {}
+        """For each trial that this writer has started, the folder of its latest try."""
         try:
             path.mkdir(parents=True, exist_ok=True)
-            if not (path / _LOCK).exists() and not (path / MANIFEST).exists() and any(path.iterdir()):
+            if not (path / LOCK).exists() and not (path / MANIFEST).exists() and any(path.iterdir()):
                 raise InputError(f"{path} holds other files and is not a run folder. Choose another --out.")
-            self._lock = (path / _LOCK).open("w")
+            self._lock = (path / LOCK).open("w")
         except OSError as error:
             raise InputError(f"{path} cannot be used ({error.strerror}). Choose another --out.") from error
-        try:
-            # The kernel drops this lock with the process, so even `kill -9` leaves none behind.
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        for _ in range(_LOCK_TRIES):
+            with suppress(BlockingIOError):
+                # The kernel drops this lock with the process, so even `kill -9` leaves none behind.
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.02)  # `is_being_written` holds it for an instant
+        else:
             self._lock.close()
-            raise InputError(f"Another process is writing {path}. Wait, or choose another --out.") from None
+            raise InputError(f"Another process is writing {path}. Wait, or choose another --out.")
         try:
             self.earlier = Run.load(path) if (path / MANIFEST).exists() else None
             self._journal = Journal(path / TRIALS)
@@ -178,7 +185,18 @@ class RunWriter:
             except OSError as error:
                 raise unwritable(self.path / folder, error) from error
             else:
+                self.newest_folders[key] = folder
                 return folder
+
+
+def is_being_written(run: Path) -> bool:
+    """Whether a living process has a `RunWriter` open on this folder."""
+    try:
+        with (run / LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def safe_name(name: str) -> str:

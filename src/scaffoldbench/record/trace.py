@@ -293,6 +293,10 @@ def common_prefix(earlier: Sequence[object], later: Sequence[object]) -> int:
     return min(len(earlier), len(later))
 
 
+def parse_event(line: bytes) -> Event:
+    return _event_adapter().validate_json(line)
+
+
 @cache
 def _event_adapter() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
