@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
 from scaffoldbench.cancellation import POLL_SECONDS, Cancellation
 from scaffoldbench.errors import FatalInfraError, Interrupted
+from scaffoldbench.experiment.plan import TrialGroup
 from scaffoldbench.experiment.runner import RunnerSettings
 from scaffoldbench.hosts.protocol import Hosts
 from scaffoldbench.model.budget import Budget
@@ -46,6 +47,11 @@ class ActiveRun:
 
     def image_of(self, task: Task) -> str:
         return self.hosts.pick().prepare(task.recipe).id
+
+    def working_on(self, group: TrialGroup) -> AbstractContextManager[None]:
+        """Show the group's trials in the progress display while their agents work."""
+        labels = {group.key(arm): arm.info.label for arm in group.arms}
+        return self.progress.working(labels, self.store.writer)
 
     def record(self, trial: Trial) -> None:
         self.store.add(trial)

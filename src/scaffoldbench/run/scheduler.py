@@ -87,7 +87,7 @@ class Scheduler:
     def _run_group(self, group: TrialGroup, claims: Mapping[str, Claim]) -> None:
         def attempt(may_retry: bool) -> None:
             nonlocal group
-            with self._run.progress.working(len(group.arms)):
+            with self._run.working_on(group):
                 group = replace(group, arms=self._try(group, claims, may_retry))
             if group.arms:
                 raise InfraError("Some arms need another try.")
