@@ -8,6 +8,7 @@ import typer
 from scaffoldbench.errors import InputError
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)]
+RunOrRuns = Annotated[Path, typer.Argument(metavar="[RUN]", help="A run's folder, or a folder of runs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 Tasks = Annotated[
     str | None,

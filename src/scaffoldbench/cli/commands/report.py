@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from scaffoldbench.cli.options import BaselineArm, Json, Margin, RunFolder, check_margin
+from scaffoldbench.cli.options import BaselineArm, Json, Margin, RunOrRuns, check_margin
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
 
 
 def command(
-    run: RunFolder,
+    run: RunOrRuns = Path("results"),
     as_json: Json = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a self-contained HTML page, with charts.")
@@ -27,13 +27,18 @@ def command(
     baseline_arm: BaselineArm = None,
     margin: Margin = None,
 ) -> None:
-    """Print a stored run's results: which arm to ship, pass rates, tokens, costs and why trials failed."""
+    """Print which arm to ship, pass rates, tokens, costs and why trials failed, or list a folder's runs."""
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.failures import print_failures
+    from scaffoldbench.report.live import live_tables
     from scaffoldbench.report.markdown import to_markdown
     from scaffoldbench.report.run_report import RunReport
+    from scaffoldbench.report.run_table import holds_runs, print_runs
     from scaffoldbench.report.table import print_tables
 
+    if holds_runs(run) and not (html or markdown or failures):
+        print_runs(run, as_json=as_json)
+        return
     check_margin(margin)
     prints_markdown = markdown == Path("-")
     if prints_markdown and (as_json or failures):
@@ -52,7 +57,7 @@ def command(
     elif as_json:
         print(json.dumps(report.as_json(), indent=2, ensure_ascii=False))
     else:
-        print_tables(report.full())
+        print_tables([*report.full(), *live_tables(report.run)])
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -6,16 +6,16 @@ from typing import Annotated
 
 import typer
 
+from scaffoldbench.cli.options import RunOrRuns
+
 
 def command(
-    run: Annotated[Path, typer.Argument(metavar="[RUN]", help="A run's folder, or a folder of runs.")] = Path(
-        "results"
-    ),
+    run: RunOrRuns = Path("results"),
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="The port. 0 picks a free one.")
     ] = 8321,
 ) -> None:
-    """Browse runs, trials and each step's model request in a web browser. Serves on 127.0.0.1 only."""
+    """Browse, compare, search and watch runs in a web browser. Serves on 127.0.0.1 only."""
     from scaffoldbench.report.pages.routes import Site
     from scaffoldbench.report.pages.server import Viewer
 
