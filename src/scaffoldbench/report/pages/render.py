@@ -1,7 +1,6 @@
 """Renders the Jinja templates. All values are escaped, and a content security policy forbids scripts."""
 
 import json
-import re
 from functools import cache
 from typing import Any
 
@@ -15,6 +14,7 @@ from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.figures import rate_with_interval
 from scaffoldbench.report.pages import plot_geometry
 from scaffoldbench.report.pages.charts import colour
+from scaffoldbench.report.pages.text import has, marked, visible, with_code
 from scaffoldbench.report.table import Command
 
 CONTENT_SECURITY_POLICY = (
@@ -37,12 +37,8 @@ def outcome(trial: Trial) -> str:
     return "infra-error" if trial.status == "infra_error" else "unfinished"
 
 
-def with_code(text: str) -> Markup:
-    """Escape a message, and turn its backticked names into `<code>` elements."""
-    pieces = re.split(r"`([^`\n]+)`", text)
-    return Markup().join(
-        Markup("<code>%s</code>") % piece if n % 2 else piece for n, piece in enumerate(pieces)
-    )
+def _shown(value: object) -> object:
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 @cache
@@ -50,17 +46,21 @@ def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
+        finalize=_shown,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.globals |= {"policy": CONTENT_SECURITY_POLICY, "frame": plot_geometry, "astray_labels": LABELS}
     templates.tests["command"] = lambda note: isinstance(note, Command)
+    templates.globals["sought"] = ""  # the text to mark, on a page that a search led to
     templates.filters |= {
         "colour": colour,
         "count": formatting.count,
         "dollars": formatting.dollars,
+        "has": has,
         "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+        "marked": marked,
         "outcome": outcome,
         "percent": formatting.percent,
         "plural": formatting.plural,

@@ -1,70 +1,61 @@
 """Maps the viewer's URLs to pages."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable
 from functools import lru_cache
-from itertools import zip_longest
 from pathlib import Path
 from urllib.parse import quote
 
-from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.config import validate
-from scaffoldbench.errors import InputError
+from scaffoldbench.record.activity import describe_call
 from scaffoldbench.record.annotations import (
-    ANNOTATIONS,
     MAX_LABEL_CHARS,
     MAX_NOTE_CHARS,
     Annotation,
     annotate,
     annotations_of,
 )
-from scaffoldbench.record.folder import MANIFEST, TRIALS, Run
-from scaffoldbench.record.trial import Trial
+from scaffoldbench.report import run_table
+from scaffoldbench.report.live import LiveRun
+from scaffoldbench.report.pages.alignment import Alignment
+from scaffoldbench.report.pages.catalogue import Catalogue, LoadedRun, NotFound, Query, number_in
 from scaffoldbench.report.pages.overview import overview
-from scaffoldbench.report.pages.render import link_id, render_template
+from scaffoldbench.report.pages.passes import pass_for
+from scaffoldbench.report.pages.render import link_id, outcome, render_template
 from scaffoldbench.report.pages.trajectory import TrajectoryView
+from scaffoldbench.report.pages.trial_list import trials_page
+from scaffoldbench.report.pages.two_runs import two_runs_page
+from scaffoldbench.report.run_list import no_runs
 from scaffoldbench.report.run_report import RunReport
 
-Query = Mapping[str, str]
-
-
-class NotFound(Exception):
-    """The URL names no existing run, trial or page."""
-
-
-class _LoadedRun:
-    def __init__(self, path: Path) -> None:
-        self.run = with_diagnoses(Run.load(path))
-        self._trials = {link_id(trial): trial for trial in self.run.trials}
-
-    def trial(self, name: str | None) -> Trial:
-        if name not in self._trials:
-            raise NotFound("This run has no such trial.")
-        return self._trials[name]
+_REFRESH_SECONDS = 3
+_LATEST_SHOWN = 10
 
 
 class Site:
-    """The pages of one run, or of every run in a folder.
-
-    A run's name in a URL is looked up in the list of runs, and is never used as a file path.
-    """
+    """The pages of every run in a folder. Given one run, it opens there and serves those beside it too."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self._catalogue = Catalogue(root)
         self.token = secrets.token_urlsafe()
         """The CSRF token that every form must include."""
-        if not self._runs():
-            raise InputError(f"There is no run in {root}. Name a run's folder, or make one with `run`.")
+        if not self._catalogue.folders():
+            raise no_runs(root)
 
     def get(self, path: str, query: Query) -> bytes:
         if path == "/":
-            return render_template("runs.html", root=self.root, runs=self._runs())
+            return self._index()
+        if path == "/compare":
+            return two_runs_page(self._catalogue, query)
         loaded, page = self._resolve(path)
-        pages: dict[str, Callable[[_LoadedRun, Query], bytes]] = {
+        pages: dict[str, Callable[[LoadedRun, Query], bytes]] = {
             "": lambda loaded, _: _overview(loaded),
+            "trials": trials_page,
+            "live": self._live,
             "trial": self._trial,
             "request": _request,
-            "compare": _side_by_side,
+            "compare": self._side_by_side,
         }
         if page not in pages:
             raise NotFound("There is no such page.")
@@ -82,32 +73,53 @@ class Site:
 
     @property
     def home(self) -> str:
-        return f"/{quote(self.root.resolve().name)}/" if (self.root / MANIFEST).exists() else "/"
+        return f"/{quote(name)}/" if (name := self._catalogue.named_run) else "/"
 
-    def _runs(self) -> dict[str, Path]:
-        """The run folders by name, newest first."""
-        manifests = (
-            [self.root / MANIFEST] if (self.root / MANIFEST).exists() else self.root.glob(f"*/{MANIFEST}")
-        )
-        newest_first = sorted(manifests, key=lambda manifest: -manifest.stat().st_mtime)
-        return {manifest.parent.resolve().name: manifest.parent for manifest in newest_first}
-
-    def _resolve(self, path: str) -> tuple[_LoadedRun, str]:
+    def _resolve(self, path: str) -> tuple[LoadedRun, str]:
         name, slash, page = path.removeprefix("/").partition("/")
-        if not slash or (folder := self._runs().get(name)) is None:
-            raise NotFound("There is no such run.")
-        files = (folder / name for name in (MANIFEST, TRIALS, ANNOTATIONS))
-        return _load(folder, tuple(file.stat().st_mtime_ns for file in files if file.exists())), page
+        return self._catalogue.load(name if slash else None), page
 
-    def _trial(self, loaded: _LoadedRun, query: Query) -> bytes:
+    def _index(self) -> bytes:
+        runs = self._catalogue.listed()
+        readable = [run for run in runs if not run.error]
+        newest: dict[str, str] = {}
+        previous = {}
+        for run in reversed(readable):
+            previous[run.folder], newest[run.name] = newest.get(run.name), run.folder
+        return render_template(
+            "runs.html",
+            root=self._catalogue.root,
+            runs=runs,
+            names=[run.folder for run in readable],
+            previous=previous,
+            words=run_table,
+        )
+
+    def _live(self, loaded: LoadedRun, query: Query) -> bytes:
+        live = LiveRun.of(loaded.stored.path, lambda _: self._catalogue.load(loaded.name).stored)
+        trials = live.run.trials
+        return render_template(
+            "live.html",
+            run=live.run,
+            live=live,
+            outcomes=Counter(map(outcome, trials)),
+            latest=sorted(trials, key=lambda trial: -trial.finished_at)[:_LATEST_SHOWN],
+            refresh_seconds=_REFRESH_SECONDS,
+        )
+
+    def _trial(self, loaded: LoadedRun, query: Query) -> bytes:
         run, trial = loaded.run, loaded.trial(query.get("id"))
         trajectory, annotations = TrajectoryView(run, trial), annotations_of(run)
         return render_template(
             "trial.html",
             run=run,
+            run_name=loaded.name,
             trajectory=trajectory,
-            page=_number(query, "page", trajectory.pages),
+            page=number_in(query, "page", trajectory.pages),
+            sought=query.get("q", ""),
+            offer=pass_for(self._catalogue, loaded, trajectory) if trial.has_failed else None,
             others=[other for other in run.trials if other.task_id == trial.task_id and other is not trial],
+            describe_call=describe_call,
             annotation=annotations.get(trial.key),
             labels=sorted({annotation.label for annotation in annotations.values()} - {""}),
             token=self.token,
@@ -115,20 +127,38 @@ class Site:
             max_note=MAX_NOTE_CHARS,
         )
 
+    def _side_by_side(self, loaded: LoadedRun, query: Query) -> bytes:
+        """With no second trial named, it takes the pass that the first one's page offers."""
+        one = TrajectoryView(loaded.run, loaded.trial(query.get("id")))
+        name, link = query.get("run", loaded.name), query.get("with")
+        if link is None:
+            offer = pass_for(self._catalogue, loaded, one)
+            if offer.best is None:
+                raise NotFound(" ".join(["No pass of this task was found to show beside it.", *offer.notes]))
+            name, link = offer.best.run_name, link_id(offer.best.trial)
+        second = self._catalogue.load(name)
+        other = TrajectoryView(
+            second.run, second.trial(link), "" if second is loaded else f"../{quote(name)}/"
+        )
+        alignment = Alignment.of(one, other)
+        return render_template(
+            "compare.html",
+            run=loaded.run,
+            names=[loaded.name, name],
+            trajectories=[one, other],
+            alignment=alignment,
+            page=number_in(query, "page", alignment.pages, alignment.opening_page),
+        )
+
 
 @lru_cache(maxsize=4)
-def _load(folder: Path, changed_at: tuple[int, ...]) -> _LoadedRun:
-    return _LoadedRun(folder)
-
-
-@lru_cache(maxsize=4)
-def _overview(loaded: _LoadedRun) -> bytes:
+def _overview(loaded: LoadedRun) -> bytes:
     return overview(RunReport.of(loaded.run), linked=True)
 
 
-def _request(loaded: _LoadedRun, query: Query) -> bytes:
+def _request(loaded: LoadedRun, query: Query) -> bytes:
     trajectory = TrajectoryView(loaded.run, loaded.trial(query.get("id")))
-    number = _number(query, "call", len(trajectory.calls))
+    number = number_in(query, "call", len(trajectory.calls))
     return render_template(
         "request.html",
         run=loaded.run,
@@ -136,20 +166,3 @@ def _request(loaded: _LoadedRun, query: Query) -> bytes:
         number=number,
         request_view=trajectory.request_view(number),
     )
-
-
-def _side_by_side(loaded: _LoadedRun, query: Query) -> bytes:
-    trajectories = [TrajectoryView(loaded.run, loaded.trial(query.get(side))) for side in ("id", "with")]
-    pages = max(trajectory.pages for trajectory in trajectories)
-    page = _number(query, "page", pages)
-    pairs = list(zip_longest(*(trajectory.page(page) for trajectory in trajectories)))
-    return render_template(
-        "compare.html", run=loaded.run, trajectories=trajectories, pairs=pairs, page=page, pages=pages
-    )
-
-
-def _number(query: Query, name: str, last: int) -> int:
-    text = query.get(name, "1")
-    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= last):
-        raise NotFound(f"There is no such {name}.")
-    return int(text)

@@ -9,8 +9,9 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from scaffoldbench.errors import InfraError, InputError
+from scaffoldbench.report.pages.catalogue import NotFound
 from scaffoldbench.report.pages.render import CONTENT_SECURITY_POLICY, render_template
-from scaffoldbench.report.pages.routes import NotFound, Site
+from scaffoldbench.report.pages.routes import Site
 
 _MAX_FORM_BYTES = 200_000
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost")
@@ -67,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
             respond(unquote(address.path), address.query)
         except NotFound as error:
             self._refuse(HTTPStatus.NOT_FOUND, str(error))
-        except (InputError, InfraError) as error:
+        except (InputError, InfraError, OSError) as error:
             self._refuse(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
 
     def _refuse(self, status: HTTPStatus, message: str) -> None:

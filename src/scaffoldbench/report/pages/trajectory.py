@@ -7,10 +7,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
+from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import encodable
-from scaffoldbench.record.events import BaseEvent, Call, Compaction, Definition, Start, Turn
-from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, TEST_RESULTS, Run
-from scaffoldbench.record.messages import Block, Message
+from scaffoldbench.record.events import (
+    MAIN_SPAN,
+    BaseEvent,
+    Call,
+    Compaction,
+    Definition,
+    Start,
+    ToolRun,
+    Turn,
+)
+from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, TEST_RESULTS, TRACE, Run
+from scaffoldbench.record.messages import Block, Message, Text, ToolCall, ToolResult
 from scaffoldbench.record.trace import Exchange, Trace
 from scaffoldbench.record.trial import Trial
 
@@ -25,6 +35,21 @@ class Step:
     span: str
     number: int
     events: Sequence[BaseEvent]
+    index: int
+    """Its place among all the trial's steps, those of subagents too."""
+
+    @property
+    def title(self) -> str:
+        name = f"Step {self.number}" if self.number else "Initial context"
+        return name if self.span == MAIN_SPAN else f"{self.span} · {name}"
+
+    @property
+    def anchor(self) -> str:
+        return f"step-{self.index}"
+
+    @property
+    def page(self) -> int:
+        return self.index // STEPS_PER_PAGE + 1
 
 
 @dataclass(frozen=True)
@@ -38,19 +63,44 @@ class RequestView:
 
 
 class TrajectoryView:
-    """A trial's trace, grouped into steps and pages."""
+    """A trial's trace, grouped into steps and pages. `base` leads from the page's URL to the trial's run."""
 
-    def __init__(self, run: Run, trial: Trial) -> None:
+    def __init__(self, run: Run, trial: Trial, base: str = "") -> None:
         self.run = run
+        self.base = base
         self.trial = trial
         self.trace = run.trace(trial) or Trace([])
+        if any(turn.message not in self.trace.messages for turn in self.trace.all(Turn)):
+            raise InputError(f"{run.file(trial, TRACE)}: damaged (a message is missing). Restore the file.")
         self.calls = self.trace.all(Call)
         self._call_numbers = {id(call): number for number, call in enumerate(self.calls, 1)}
 
     @cached_property
     def steps(self) -> list[Step]:
         shown = (e for e in self.trace.events if not isinstance(e, Start | Definition))
-        return [Step(*key, list(events)) for key, events in groupby(shown, lambda e: (e.span, e.step))]
+        groups = groupby(shown, lambda event: (event.span, event.step))
+        return [Step(*key, list(events), index) for index, (key, events) in enumerate(groups)]
+
+    @cached_property
+    def actions(self) -> list[tuple[str, ...]]:
+        """For each step, what it did. What the model said beside that does not count."""
+        return [
+            (step.span, *(map(_action, self.calls_of(step)) if step.number else ["start"]))
+            for step in self.steps
+        ]
+
+    def calls_of(self, step: Step) -> list[ToolCall]:
+        """Those of its reply, or else those that were read from the reply's text."""
+        asked = [call for message in self._turns(step) for call in message.calls]
+        return asked or [event.call for event in step.events if isinstance(event, ToolRun)]
+
+    def inputs_of(self, step: Step) -> list[str]:
+        """What the agent was told in it: the task, or the tools' output."""
+        blocks = (block for turn in self._turns(step) if turn.role == "user" for block in turn.blocks)
+        return [block.text for block in blocks if isinstance(block, Text | ToolResult)]
+
+    def step_of(self, call: Call) -> Step:
+        return next(step for step in self.steps if any(event is call for event in step.events))
 
     @property
     def pages(self) -> int:
@@ -106,6 +156,9 @@ class TrajectoryView:
         actual = exchange.request.messages
         return RequestView(exchange, compaction, _without(expected, actual), _without(actual, expected))
 
+    def _turns(self, step: Step) -> list[Message]:
+        return [self.trace.messages[event.message] for event in step.events if isinstance(event, Turn)]
+
     def _text(self, name: str) -> str | None:
         if (path := self.run.file(self.trial, name)) is None:
             return None
@@ -117,6 +170,13 @@ class TrajectoryView:
                 gap = f"\n[{size - 2 * half:,} bytes are left out here. They are in {name}.]\n"
                 data = data[:half] + gap.encode() + file.read()
         return data.decode(errors="replace")
+
+
+def _action(call: ToolCall) -> str:
+    """An outside agent's shell tool also takes a description, which the model words anew each time."""
+    if call.name.lower() == "bash" and isinstance(command := call.arguments.get("command"), str):
+        return command.strip()
+    return json.dumps([call.name, call.arguments], sort_keys=True)
 
 
 def _without(these: Sequence[Message], those: Sequence[Message]) -> list[Block]:
