@@ -1,14 +1,17 @@
 """The options that `tasks mine` and `tasks carve` share, and adding them to a detected environment."""
 
+import signal
 import threading
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from datetime import date
 from pathlib import Path
 
 from scaffoldbench.authoring.ecosystems.python import INSTALL
 from scaffoldbench.authoring.ecosystems.python_pins import Pins, Resolver
 from scaffoldbench.config import Config
-from scaffoldbench.errors import InputError
+from scaffoldbench.errors import InputError, Interrupted
+from scaffoldbench.sandbox.backend import ProgressCallback
 from scaffoldbench.sandbox.settings import SandboxSettings
 from scaffoldbench.task.environment import Environments
 from scaffoldbench.task.recipe import Recipe, Source
@@ -89,9 +92,21 @@ class RecipeMaker:
         return Resolver((int(major), int(minor)), machine)
 
 
-def require_isolation(isolated: bool, sandbox: SandboxSettings) -> None:
-    if not (isolated or sandbox.allow_unisolated):
-        raise InputError(
-            "This runs the repository's code, and nothing isolates it. Start Docker or install bubblewrap, "
-            "or accept the risk with `allow_unisolated = true` under [sandbox] in a runner's file."
-        )
+@contextmanager
+def sandboxes_for_authoring(
+    sandbox: SandboxSettings, base: Recipe, progress: ProgressCallback
+) -> Iterator[Environments]:
+    """Isolated sandboxes, for work that Ctrl-C or SIGTERM may interrupt and the same command resumes."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a CI job's timeout ends it as Ctrl-C does
+    try:
+        with Environments.open(sandbox, progress=progress, recipes=[base]) as environments:
+            if not (environments.isolated or sandbox.allow_unisolated):
+                raise InputError(
+                    "This runs the repository's code, and nothing isolates it. Start Docker or install "
+                    "bubblewrap, or accept the risk with `allow_unisolated = true` under [sandbox] in a "
+                    "runner's file."
+                )
+            progress(f"Sandbox: {environments.description}")
+            yield environments
+    except KeyboardInterrupt:
+        raise Interrupted("Interrupted. The same command resumes.") from None

@@ -25,6 +25,7 @@ _DOWNLOADS = {
     "sources": "tasks' sources",
     "suites": "suites from git",
     "navigation": "repo maps and embeddings",
+    "run-lists": "lists of runs",
     "checks": "logs of `tasks check`",
     "uv": "package metadata for mining",
     "peers": "the benchmark's peers",

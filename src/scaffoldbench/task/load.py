@@ -12,7 +12,7 @@ from scaffoldbench.config import Spec, suggest, validate
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import expand_home
 from scaffoldbench.redaction import redact
-from scaffoldbench.task.carved.derive import with_patches
+from scaffoldbench.task.carved.derive import all_with_patches, with_patches
 from scaffoldbench.task.fetch_source import is_at_hand
 from scaffoldbench.task.flagged import unflagged
 from scaffoldbench.task.folder import SETTINGS, SUITE, load_suite
@@ -62,7 +62,7 @@ def load_tasks(
 
     `drafts` admits folder tasks whose test lists are still empty. `among` keeps only those ids, if any.
     """
-    return [with_patches(task) for task in find_tasks(spec, select, drafts=drafts, among=among)]
+    return list(all_with_patches(find_tasks(spec, select, drafts=drafts, among=among)))
 
 
 def find_tasks(

@@ -19,6 +19,8 @@ class Uncarved(NamedTuple):
     task: Task
     shown_command: str
     """The test command for its statement."""
+    warning: str
+    """Why its requirements are not pinned, if they are not."""
 
 
 def carvable_ecosystem(project: Project) -> Ecosystem:
@@ -44,6 +46,7 @@ def uncarved(
         )
     test_files = tuple(filter(ecosystem.is_test, sorted(project.files)))
     change = Change(project.tree, project.tree, project.day, b"", b"", test_files, ())
+    warning = ""
     try:
         tests = _given_tests(settings.test_command) if settings.test_command else ecosystem.all_tests(change)
         if inherited:
@@ -51,7 +54,8 @@ def uncarved(
             recipe = inherited.model_copy(update={**added, "source": project.source})
         else:
             detected = ecosystem.environment(change) if settings.detects_environment else Recipe()
-            recipe, _ = RecipeMaker(settings, environments).completed(detected, project.source, project.day)
+            maker = RecipeMaker(settings, environments)
+            recipe, warning = maker.completed(detected, project.source, project.day)
     except Undetected as error:
         raise InputError(f"{project.name} cannot be carved. {error}") from error
     except NoTests as error:
@@ -64,7 +68,7 @@ def uncarved(
         repo=project.name,
         origin="carved",
     )
-    return Uncarved(task, tests.shown)
+    return Uncarved(task, tests.shown, warning)
 
 
 def check_test_command(command: str | None) -> None:

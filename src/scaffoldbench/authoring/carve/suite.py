@@ -2,12 +2,12 @@
 
 import json
 import math
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from scaffoldbench.authoring.carve.project import Project
+from scaffoldbench.authoring.output import portable
 from scaffoldbench.config import validate
 from scaffoldbench.files import content_hash, write_atomically
 from scaffoldbench.task.file_tree import entries, write_tree
@@ -71,9 +71,10 @@ class CarvedSuite:
         for name in ("environment", "tests"):
             inherited = self._defaults.get(name, {})
             settings[name] = {k: v for k, v in settings.get(name, {}).items() if v != inherited.get(k)}
+        repository = self._project.tree.repository.path
         for table, key in (("source", "git"), ("source", "path"), ("environment", "dockerfile")):
             if key in settings[table]:
-                settings[table][key] = self._portable(Path(settings[table][key]))
+                settings[table][key] = portable(Path(settings[table][key]), self.folder, repository)
         shutil.rmtree(draft := self.folder / f".{task.id}", ignore_errors=True)
         write_task(task, draft, {name: value for name, value in settings.items() if value})
         draft.rename(self.folder / task.id)
@@ -85,9 +86,3 @@ class CarvedSuite:
             write_tree(entries(source.path), partial := kept.with_suffix(".partial"))
             partial.rename(kept)
         return FolderSource(path=kept)
-
-    def _portable(self, path: Path) -> str:
-        """Relative if it is in the suite or in the repository that holds the suite, for other clones."""
-        folder, repository = self.folder.resolve(), self._project.tree.repository.path
-        top = repository if folder.is_relative_to(repository) else folder
-        return os.path.relpath(path, folder / "task") if path.is_relative_to(top) else str(path)

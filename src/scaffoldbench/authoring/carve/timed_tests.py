@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from scaffoldbench.authoring.mine.fairness.source import Name, read_source
+from scaffoldbench.authoring.source_code import Name, read_source
 
 _CLOCK = re.compile(
     r"(perf_counter|monotonic|process_time|time)(_ns)?|default_timer|clock(_gettime)?|gettimeofday"

@@ -1,12 +1,11 @@
 """Writes mined tasks and the mining log to the output folder."""
 
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from scaffoldbench.authoring.mine.log import LOG, MiningEntry, read_mining_log
-from scaffoldbench.authoring.output import check_output_folder
+from scaffoldbench.authoring.output import check_output_folder, portable
 from scaffoldbench.formatting import printable
 from scaffoldbench.record.journal import Journal
 from scaffoldbench.task.flagged import FLAGGED
@@ -61,12 +60,11 @@ class MinedSuite:
 
     def _portable(self, task: Task) -> Task:
         """Use relative paths if the suite is inside its repository, so that it works in every clone."""
-        home, recipe = self.folder.resolve() / task.id, task.recipe
-        if not home.is_relative_to(self._repository) or not isinstance(recipe.source, GitSource):
+        recipe = task.recipe
+        if not isinstance(recipe.source, GitSource):
             return task
-        changes: dict[str, object] = {
-            "source": GitSource(git=os.path.relpath(self._repository, home), commit=recipe.source.commit)
-        }
-        if recipe.dockerfile and recipe.dockerfile.is_relative_to(self._repository):
-            changes["dockerfile"] = Path(os.path.relpath(recipe.dockerfile, home))
+        git = portable(self._repository, self.folder, self._repository)
+        changes: dict[str, object] = {"source": GitSource(git=git, commit=recipe.source.commit)}
+        if recipe.dockerfile:
+            changes["dockerfile"] = Path(portable(recipe.dockerfile, self.folder, self._repository))
         return replace(task, recipe=recipe.model_copy(update=changes))

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import groupby
 
 from scaffoldbench.authoring.git_history import Tree
-from scaffoldbench.authoring.mine.fairness.source import Name, Source, Text, read_source
+from scaffoldbench.authoring.source_code import Name, Source, Text, read_source
 from scaffoldbench.grading.rust_tests import with_tests_of
 from scaffoldbench.task.patches import FileChange, NewLine
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from scaffoldbench.authoring.definitions import Definition
 from scaffoldbench.authoring.mine.fairness.changed_code import ChangedFile
-from scaffoldbench.authoring.mine.fairness.definitions import Definition
 
 Lines = dict[ChangedFile, set[int]]
 

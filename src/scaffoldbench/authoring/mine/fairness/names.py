@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from scaffoldbench.authoring.definitions import Definition
 from scaffoldbench.authoring.git_history import Tree
 from scaffoldbench.authoring.mine.fairness.changed_code import ChangedFile, like
-from scaffoldbench.authoring.mine.fairness.definitions import Definition
-from scaffoldbench.authoring.mine.fairness.source import COMPILED, Name
+from scaffoldbench.authoring.source_code import COMPILED, Name
 from scaffoldbench.navigation.paths import module_name
 
 _CONSTRUCTORS = ("__init__", "__new__", "constructor")

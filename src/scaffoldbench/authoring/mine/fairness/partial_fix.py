@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from scaffoldbench.authoring.mine.candidate import Candidate
-from scaffoldbench.authoring.mine.fairness.source import read_source
+from scaffoldbench.authoring.source_code import read_source
 from scaffoldbench.formatting import some
 from scaffoldbench.task.patches import FileChange, added_lines, split_patch
 

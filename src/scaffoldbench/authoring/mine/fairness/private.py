@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from scaffoldbench.authoring.definitions import Definition, is_underscored
 from scaffoldbench.authoring.ecosystems.base import Change, Ecosystem
 from scaffoldbench.authoring.mine.fairness.changed_code import ChangedFile, like
-from scaffoldbench.authoring.mine.fairness.definitions import Definition, is_underscored
-from scaffoldbench.authoring.mine.fairness.source import COMPILED, Source, read_source
+from scaffoldbench.authoring.source_code import COMPILED, Source, read_source
 
 _MIN_OTHER_FILES = 3
 """A private name that so many visible test files use is part of how the project is tested."""

@@ -1,8 +1,6 @@
 """The `tasks carve` command: makes tasks by removing the implementation of a project's functions."""
 
 import json
-import signal
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -11,7 +9,7 @@ import typer
 
 from scaffoldbench.cli import options, task_options
 from scaffoldbench.cli.exit_codes import CHECK_FAILED
-from scaffoldbench.errors import Interrupted
+from scaffoldbench.cli.progress import progress
 
 
 def command(
@@ -66,22 +64,16 @@ def command(
     from scaffoldbench.authoring.carve.summary import carving_tables, describe_carving
     from scaffoldbench.authoring.carve.survey import Surveyor
     from scaffoldbench.authoring.output import check_output_folder
-    from scaffoldbench.authoring.recipes import BuildSettings, require_isolation
+    from scaffoldbench.authoring.recipes import BuildSettings, sandboxes_for_authoring
     from scaffoldbench.config import validate
     from scaffoldbench.experiment.runner import load_runner
-    from scaffoldbench.formatting import printable
     from scaffoldbench.report.table import print_tables
-    from scaffoldbench.task.environment import Environments
-
-    def progress(line: str) -> None:
-        sys.stderr.write(f"{printable(line)}\n")
 
     check_output_folder(out, Path(repo))
     runner_settings, carver = load_runner(runner), None
     given = options.given(image=image, dockerfile=dockerfile and dockerfile.resolve(), apt=apt, pip=pip)
     given |= options.given(setup=setup, test_command=test_command, timeout=timeout)
     sizes = sorted({*(lines or [200])}, reverse=True)  # large groups need the most functions to choose from
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a CI job's timeout ends it as Ctrl-C does
     with TemporaryDirectory() as scratch:
         project = open_project(repo, rev, out, Path(scratch))
         ecosystem, suite = carvable_ecosystem(project), CarvedSuite(out, project)
@@ -92,17 +84,14 @@ def command(
             progress(project.note)
         if any(suite.missing(size, limit) for size in sizes):
             sandbox, base = runner_settings.sandbox, suite.environment or settings.base
-            try:
-                with Environments.open(sandbox, progress=progress, recipes=[base]) as environments:
-                    require_isolation(environments.isolated, sandbox)
-                    progress(f"Sandbox: {environments.description}")
-                    start = uncarved(project, ecosystem, settings, environments, suite.environment)
-                    survey = Surveyor(project, ecosystem, start.task, environments, progress).survey(repeats)
-                    carver = Carver(project, start, survey, suite, environments, progress, seed)
-                    for size in sizes:
-                        carver.carve(size, limit, workers or runner_settings.graders)
-            except KeyboardInterrupt:
-                raise Interrupted("Interrupted. The same command resumes.") from None
+            with sandboxes_for_authoring(sandbox, base, progress) as environments:
+                start = uncarved(project, ecosystem, settings, environments, suite.environment)
+                if start.warning:
+                    progress(f"Warning: {start.warning}")
+                survey = Surveyor(project, ecosystem, start.task, environments, progress).survey(repeats)
+                carver = Carver(project, start, survey, suite, environments, progress, seed)
+                for size in sizes:
+                    carver.carve(size, limit, workers or runner_settings.graders)
     found = describe_carving(suite, sizes, carver)
     if as_json:
         print(json.dumps(found, indent=2))

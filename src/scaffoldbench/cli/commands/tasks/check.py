@@ -2,7 +2,6 @@
 
 import json
 import signal
-import sys
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +10,7 @@ import typer
 
 from scaffoldbench.cli import options
 from scaffoldbench.cli.exit_codes import CHECK_FAILED
+from scaffoldbench.cli.progress import progress
 from scaffoldbench.errors import InputError, Interrupted
 
 
@@ -37,15 +37,11 @@ def command(
     from scaffoldbench.authoring.check_report import check_tables, describe_check, describe_machine
     from scaffoldbench.authoring.check_suite import check_tasks, update_exclusions, without_lists
     from scaffoldbench.experiment.runner import load_runner
-    from scaffoldbench.formatting import printable
     from scaffoldbench.report.table import print_tables
     from scaffoldbench.task.environment import Environments
     from scaffoldbench.task.git_address import GitAddress
     from scaffoldbench.task.load import load_tasks
     from scaffoldbench.task.select import Selection
-
-    def progress(line: str) -> None:
-        sys.stderr.write(f"{printable(line)}\n")
 
     tasks = load_tasks(spec, Selection(ids=tuple(options.comma_separated(ids))), drafts=True)
     if relist:

@@ -1,8 +1,6 @@
 """The `tasks mine` command: makes tasks from a git repository's history."""
 
 import json
-import signal
-import sys
 import time
 from contextlib import closing
 from datetime import datetime
@@ -14,7 +12,8 @@ import typer
 from scaffoldbench.cli import options, task_options
 from scaffoldbench.cli.confirm import confirm_unpriced
 from scaffoldbench.cli.exit_codes import CHECK_FAILED
-from scaffoldbench.errors import InfraError, Interrupted
+from scaffoldbench.cli.progress import progress
+from scaffoldbench.errors import InfraError
 
 
 def command(
@@ -69,20 +68,15 @@ def command(
     from scaffoldbench.authoring.mine.suite import MinedSuite
     from scaffoldbench.authoring.mine.summary import describe_mining, mining_tables
     from scaffoldbench.authoring.mine.validate import CandidateValidator
-    from scaffoldbench.authoring.recipes import require_isolation
+    from scaffoldbench.authoring.recipes import sandboxes_for_authoring
     from scaffoldbench.config import validate
     from scaffoldbench.experiment.runner import load_runner
-    from scaffoldbench.formatting import printable
     from scaffoldbench.model.budget import Budget
     from scaffoldbench.model.load import load_model
     from scaffoldbench.model.prices import is_priced
     from scaffoldbench.model.settings import settings_of
     from scaffoldbench.report.prices import GIVE_A_PRICE
     from scaffoldbench.report.table import print_tables
-    from scaffoldbench.task.environment import Environments
-
-    def progress(line: str) -> None:
-        sys.stderr.write(f"{printable(line)}\n")
 
     started, repository, runner_settings = time.monotonic(), Repository(repo), load_runner(runner)
     given = options.given(image=image, dockerfile=dockerfile and dockerfile.resolve(), apt=apt, pip=pip)
@@ -98,15 +92,10 @@ def command(
     if repository.is_shallow:
         progress("This clone is shallow. `git fetch --unshallow` gets the rest of its history.")
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a CI job's timeout ends it as Ctrl-C does
     with (
         closing(MinedSuite(out, repository.path)) as suite,
-        Environments.open(
-            runner_settings.sandbox, progress=progress, recipes=[settings.base]
-        ) as environments,
+        sandboxes_for_authoring(runner_settings.sandbox, settings.base, progress) as environments,
     ):
-        require_isolation(environments.isolated, runner_settings.sandbox)
-        progress(f"Sandbox: {environments.description}")
         validator = CandidateValidator(
             settings, environments, statement_model, Budget(max_cost, suite.spent_usd), linked
         )
@@ -115,8 +104,6 @@ def command(
         )
         try:
             miner.mine(commits)
-        except KeyboardInterrupt:
-            raise Interrupted("Interrupted. The same command resumes.") from None
         finally:
             found = describe_mining(suite, miner.seen, time.monotonic() - started)
             if as_json:

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from scaffoldbench.cli.options import RunnerName
+from scaffoldbench.cli.progress import progress
 from scaffoldbench.errors import InputError
-from scaffoldbench.formatting import printable, some
+from scaffoldbench.formatting import some
 
 
 def command(
@@ -41,9 +42,6 @@ def command(
     from scaffoldbench.task.load import load_tasks
     from scaffoldbench.task.select import Selection
 
-    def say(line: str) -> None:
-        typer.echo(printable(line), err=True)
-
     if run and patch:
         raise InputError("--run and --patch each name a patch. Give one of them.")
     if not run and (arm, attempt) != (None, None):
@@ -54,9 +52,9 @@ def command(
     content = b""
     if run:
         trial, file = chosen_trial(Run.load(run), task, arm, attempt)
-        say(f"With the patch of {trial.arm} #{trial.attempt} ({trial.cause or trial.stop}).")
+        progress(f"With the patch of {trial.arm} #{trial.attempt} ({trial.cause or trial.stop}).")
         if trial.task_hash not in ("", task.hash):
-            say("Warning: the task has changed since that trial.")
+            progress("Warning: the task has changed since that trial.")
         content = read_bytes(file)
     elif patch == "gold":
         if not (content := task.gold_patch):
@@ -65,5 +63,6 @@ def command(
         if not (patch_file := Path(patch)).is_file():
             raise InputError(f"There is no file {patch}. Name a patch, or `gold`.")
         content = read_patch(patch_file)
-    with Environments.open(load_runner(runner).sandbox, progress=say, recipes=[task.recipe]) as environments:
-        raise typer.Exit(open_shell(task, environments, content, hidden_tests=tests, say=say))
+    sandbox = load_runner(runner).sandbox
+    with Environments.open(sandbox, progress=progress, recipes=[task.recipe]) as environments:
+        raise typer.Exit(open_shell(task, environments, content, hidden_tests=tests, say=progress))

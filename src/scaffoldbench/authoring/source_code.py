@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from scaffoldbench.authoring.mine.fairness.definitions import (
+from scaffoldbench.authoring.definitions import (
     ANONYMOUS_FUNCTIONS,
     Definition,
     definition_at,
