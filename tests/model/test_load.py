@@ -8,6 +8,7 @@ from scaffoldbench.errors import InputError
 from scaffoldbench.model.load import DEFAULT_MODEL, context_window, has_credentials, load_model
 from scaffoldbench.model.prices import is_priced, price
 from scaffoldbench.record.usage import Usage
+from tests.support.standin import Say, StandIn
 
 USAGE = Usage(input=1000, cache_read=20_000, cache_write=4000, output=500)
 
@@ -99,3 +100,19 @@ def test_loading_imports_no_sdk():
         "print({'anthropic', 'openai', 'genai_prices'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_call_loads_only_the_sdks_client_unless_its_files_have_moved(is_moved):
+    code = f"""
+import sys, threading
+from scaffoldbench import Message, Request, Text
+from scaffoldbench.model import anthropic_sdk, load
+if {is_moved}:
+    anthropic_sdk._NAMES["_gone"] = ("Anthropic",)
+request = Request(messages=[Message(role="user", blocks=[Text(text="Hello")])])
+reply = load.load_model("anthropic/claude-sonnet-5-5").complete(request, threading.Event())
+print(reply.message.blocks[0].text, any(name.endswith(".types.beta") for name in sys.modules))
+"""
+    with StandIn(lambda seen: Say("Hi")):
+        assert subprocess.check_output([sys.executable, "-c", code], text=True) == f"Hi {is_moved}\n"

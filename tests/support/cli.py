@@ -17,7 +17,6 @@ from pathlib import Path
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        "anthropic",
         "docker",
         "genai_prices.data",
         "openai.resources.chat",
@@ -27,6 +26,7 @@ _FORKS.set_forkserver_preload(
         "scaffoldbench.cli",
         "scaffoldbench.report.table",
         "scaffoldbench.run.execute",
+        "tests.support.preloaded_sdk",
     ]
 )
 

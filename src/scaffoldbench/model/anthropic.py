@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from scaffoldbench.model.anthropic_reply import THINKING_TYPES, MessagesAccumulator
+from scaffoldbench.model.anthropic_sdk import anthropic_client_module
 from scaffoldbench.model.dialect import Dialect
 from scaffoldbench.model.sdk import Post, SdkModel, url_options
 from scaffoldbench.model.settings import AnthropicSettings, variable
@@ -40,6 +41,9 @@ class AnthropicModel(SdkModel[AnthropicSettings]):
     variables: ClassVar[tuple[str, ...]] = ("ANTHROPIC_AUTH_TOKEN",)
     caches_automatically: ClassVar[bool] = True
     """Whether the server puts a cache breakpoint after the last message when a request asks it to."""
+
+    def sdk(self) -> ModuleType:
+        return anthropic_client_module()
 
     def connect(self, sdk: ModuleType, **common: Any) -> Any:
         settings = self.settings

@@ -11,6 +11,7 @@ from scaffoldbench.model.sdk import url_options
 from scaffoldbench.model.settings import CloudSettings, variable
 from scaffoldbench.model.wire import Json
 from scaffoldbench.record.wire import WireRequest
+from scaffoldbench.startup import import_quickly
 
 _FIRST_API_VERSION = "2023-06-01"
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -21,6 +22,9 @@ class _CloudModel(AnthropicModel):
     caches_automatically = False
     first_api_version: ClassVar[str]
     """The cloud's name for the version of the API that most outside agents ask for."""
+
+    def sdk(self) -> ModuleType:
+        return import_quickly(self.settings.sdk)
 
     def payload(self, body: bytes) -> Json:
         """These clients move the model from the body to the path, so they need the body as a dictionary."""

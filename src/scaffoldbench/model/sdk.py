@@ -1,6 +1,5 @@
 """The base class of the models that are called through a provider's SDK."""
 
-import importlib
 import os
 import re
 import threading
@@ -78,6 +77,9 @@ class SdkModel(ABC, Generic[S]):
     @abstractmethod
     def accumulator(self, request: Request, forwarded: WireRequest) -> StreamAccumulator:
         """What reads the response to an outside agent's request."""
+
+    def sdk(self) -> ModuleType:
+        return import_quickly(self.settings.sdk)
 
     def speaks(self, wire: WireRequest) -> bool:
         """Whether the server takes this request in its own protocol."""
@@ -182,7 +184,7 @@ class SdkModel(ABC, Generic[S]):
     def _send(self, post: Post, cancel: threading.Event) -> Reply:
         if cancel.is_set():
             raise CallFailed("cancelled", "Cancelled.")
-        client, sdk = self._client(), importlib.import_module(self.settings.sdk)
+        client, sdk = self._client(), self.sdk()
         options = post.options | {"timeout": sdk.Timeout(self.settings.timeout, connect=_CONNECT_SECONDS)}
         send = partial(client.post, post.path, **self.payload(post.body), options=options, cast_to=object)
         reply = Attempt(post.accumulator, sdk).run(
@@ -209,7 +211,7 @@ class SdkModel(ABC, Generic[S]):
             if not name.endswith("CREDENTIALS") and not re.fullmatch("[ -~]*", variable(name) or ""):
                 raise CallFailed("fatal", f"{name} holds a character that cannot be sent. Set it again.")
         try:
-            sdk = import_quickly(self.settings.sdk)
+            sdk = self.sdk()
             # The HTTP client that an SDK makes for itself has a finaliser that can fail at exit.
             return self.connect(sdk, max_retries=0, http_client=sdk.DefaultHttpxClient())
         except Exception as error:

@@ -8,7 +8,6 @@ import typer
 
 from scaffoldbench.cli.options import BaselineArm, Json, Margin, RunOrRuns, check_margin
 from scaffoldbench.errors import InputError
-from scaffoldbench.files import write_atomically
 
 
 def command(
@@ -61,6 +60,8 @@ def command(
 
 
 def _write(path: Path, content: bytes) -> None:
+    from scaffoldbench.files import write_atomically
+
     try:
         write_atomically(path, content)
     except OSError as error:
