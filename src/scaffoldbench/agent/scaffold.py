@@ -51,6 +51,11 @@ class Scaffold:
         files, settings = read_scaffold(spec, for_harbor=for_harbor)
         path = files[-1] if files else Path(spec.name)
         name = str(Spec(path.stem if files else path.name, spec.parameters))
+        return cls.of(name, settings, path, files)
+
+    @classmethod
+    def of(cls, name: str, settings: ScaffoldSettings, path: Path, files: Sequence[Path] = ()) -> Self:
+        """Load what the settings name. `path` is for error messages."""
         if settings.agent:
             _refuse_loop_settings(settings, path)
             outside = OutsideAgent.load(settings.agent, f"{path}: agent")

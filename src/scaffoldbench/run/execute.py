@@ -34,8 +34,13 @@ class RunOutcome:
     """What is missing and why, for the user."""
 
 
-def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> RunOutcome:
-    """Run the trials that `out` does not hold yet. With no `out`, the run gets a new folder."""
+def execute(
+    plan: Plan, out: Path | None = None, *, quiet: bool = False, part_of: Path | None = None
+) -> RunOutcome:
+    """Run the trials that `out` does not hold yet. With no `out`, the run gets a new folder.
+
+    `part_of` is the folder that the user resumes it by, if that is another.
+    """
     progress, cancellation = Progress(quiet=quiet), Cancellation()
     for line in describe_plan(plan):
         progress.note(line)
@@ -57,13 +62,17 @@ def execute(plan: Plan, out: Path | None = None, *, quiet: bool = False) -> RunO
             budget.spent_usd = store.as_run().known_spend_usd
             budget.unconfirmed_usd = store.as_run().unconfirmed_usd
             done = len(_graded(plan, store))
-            how = f"{plural(done, 'trial')} done already" if done else f"to resume, add --out {folder}"
+            how = (
+                f"{plural(done, 'trial')} done already"
+                if done
+                else f"to resume, add --out {part_of or folder}"
+            )
             for line in (f"Folder:   {folder} ({how})", *resumption.notes):
                 progress.note(line)
             work = _missing_work(plan, store, finished)
             with cancellation.handling_signals():
                 needed = _do_work(run, plan, work, resumption.refusal)
-    return outcome_of(store, needed, cancellation, f"run the same command with --out {folder}")
+    return outcome_of(store, needed, cancellation, f"run the same command with --out {part_of or folder}")
 
 
 def _do_work(run: ActiveRun, plan: Plan, work: list[TaskWork], refusal: str) -> set[TrialKey]:
