@@ -10,9 +10,9 @@ from itertools import product
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from scipy.special import beta, ndtri
 
+from scaffoldbench.analysis.checks import Flags, early_checks, final_checks
 from scaffoldbench.analysis.estimators import (
     ALPHA,
     Floats,
@@ -21,7 +21,6 @@ from scaffoldbench.analysis.estimators import (
     pass_hat_k,
     ratio_difference_interval,
 )
-from scaffoldbench.analysis.gate import early_checks, final_checks
 from scaffoldbench.analysis.pairing import Paired, Side, Spend
 from scaffoldbench.analysis.sequential import EARLY_ALPHA, anytime_valid_p
 from scaffoldbench.analysis.settings import GateRules
@@ -30,7 +29,6 @@ from scaffoldbench.formatting import percent
 from scaffoldbench.report.markdown import to_markdown
 from scaffoldbench.report.table import Table
 
-Flags = NDArray[np.bool]
 Measure = Callable[["Cell"], dict[str, float]]
 
 SIZES = list(product((20, 50, 500), (1, 3, 5)))
@@ -59,12 +57,12 @@ class Cell:
             shape = min(BATCH, self.replications - done), self.tasks
             chances, prices = random.beta(*MIXES[self.mix], shape), random.lognormal(0, 0.6, shape)
             yield Paired(
-                _run(random, chances, prices, self.k * pooled),
-                _run(random, chances * (1 - drop / self.rate), prices * (1 + cost_rise), self.k),
+                simulated_run(random, chances, prices, self.k * pooled),
+                simulated_run(random, chances * (1 - drop / self.rate), prices * (1 + cost_rise), self.k),
             )
 
 
-def _run(random: Generator, chances: Floats, prices: Floats, attempts: int) -> Side:
+def simulated_run(random: Generator, chances: Floats, prices: Floats, attempts: int) -> Side:
     shape = (attempts, *chances.shape)
     log_costs = np.log(prices) + random.normal(0, 0.5, shape)
     spend = Spend(np.exp(log_costs).mean(axis=0), log_costs.mean(axis=0))

@@ -10,6 +10,7 @@ from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.manifest import TaskInfo
 from scaffoldbench.record.usage import Usage
+from scaffoldbench.report.gate import gate_tables
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 
@@ -210,3 +211,34 @@ def test_a_bad_baseline_is_named(tmp_path, text, cause):
     (tmp_path / "b.json").write_text(text)
     with pytest.raises(InputError, match=f"b.json.*{cause}"):
         load_baseline(tmp_path / "b.json")
+
+
+def test_every_check_has_a_threshold_in_its_own_unit_whether_it_passed_or_not(run):
+    old = run({"a": "1 " * 50}, trial=costing(1, "usage"))
+    for outcomes, factor in ("1 " * 50, 1), ("0 " * 9 + "1 " * 41, 3):
+        result = run_gate(old, run({"a": outcomes}, trial=costing(factor, "usage")))
+        rate, tokens = gate_tables(result)[1].rows
+        assert (rate[1], rate[4]) == ("solve rate", "90.0%")
+        assert (tokens[1], tokens[2]) == ("tokens per trial", "25,500")
+        assert int(tokens[4].replace(",", "")) == pytest.approx(25_500 * 1.1, abs=3)
+
+
+def test_a_noisy_cost_fails_just_above_its_threshold_and_not_below(run):
+    def night(factor):
+        return run({"a": "1 " * 12}, trial=lambda arm, task, _: {"cost_usd": factor * (1 + task % 3)})
+
+    old = run({"a": "1 " * 12}, trial=lambda *_: {"cost_usd": 2})
+    factor = run_gate(old, night(1)).arms[0].checks[-1].threshold / 2
+    assert factor > 1.5
+    assert [run_gate(old, night(factor * by)).status for by in (0.999, 1.001)] == ["passed", "regressed"]
+
+
+def test_the_verdict_comes_first_and_a_change_that_arms_share_is_said_once(run):
+    old = run(FOUR_PERFECT_ARMS, limits={"max_steps": 100})
+    new = run(FOUR_PERFECT_ARMS | {"c": "000 " * 6}, limits={"max_steps": 5})
+    said = scaffoldbench("gate", new.path, "--baseline", old.path, expect=1).stdout
+    for text in said, (new.path / "gate.md").read_text().removeprefix("### "):
+        assert text.startswith("Gate failed: c has regressed")
+        assert (
+            text.count("max_steps") == text.count("Changed since the baseline: limits.max_steps: 100 -") == 1
+        )

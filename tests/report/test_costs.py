@@ -16,9 +16,10 @@ from scaffoldbench.context.load import load_compactor
 from scaffoldbench.interop.exports.export_run import export_files
 from scaffoldbench.record.usage import Usage, total_usage
 from scaffoldbench.report.audit import audit_tables
+from scaffoldbench.report.baseline import baseline_table
 from scaffoldbench.report.caveats import caveats_of
 from scaffoldbench.report.compare import comparison_tables
-from scaffoldbench.report.gate import baseline_table, gate_tables
+from scaffoldbench.report.gate import gate_tables
 from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.run_report import RunReport
 from scaffoldbench.report.summary import token_table

@@ -102,7 +102,7 @@ def test_the_page_is_self_contained_with_its_trend_and_markup_in_names_stays_tex
     expect(page.locator(".grid td").first).to_have_text(MARKUP)
     counts = [page.locator(f".grid .{name}").count() for name in ("resolved", "failed", "infra-error")]
     assert counts == [4, 3, 1]
-    assert page.locator("polygon.regressed").count() == 1
+    assert page.locator("polygon.regressed").count() == 2  # in the charts of pass@1 and of cost
     assert is_inert(page)
     assert page.fetched == [(tmp_path / "page.html").as_uri()]
 

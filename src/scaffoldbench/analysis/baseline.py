@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, Self
@@ -65,6 +65,21 @@ class TaskResult(Record):
         causes = Counter(sorted(trial.cause for trial in trials if trial.cause))
         return cls(hash=trials[0].task_hash, attempts=len(trials), solved=solved, spend=spend, causes=causes)
 
+    def plus(self, other: "TaskResult") -> "TaskResult":
+        """The trials of both, pooled."""
+        attempts = self.attempts + other.attempts
+
+        def mean(ours: float, theirs: float) -> float:
+            return (ours * self.attempts + theirs * other.attempts) / attempts
+
+        spend = {
+            measure: (mean(ours[0], theirs[0]), mean(ours[1], theirs[1]))
+            for measure, ours in self.spend.items()
+            if (theirs := other.spend.get(measure))
+        }
+        solved, causes = self.solved + other.solved, Counter(self.causes) + Counter(other.causes)
+        return TaskResult(hash=self.hash, attempts=attempts, solved=solved, spend=spend, causes=causes)
+
 
 class ArmResults(Record):
     """One arm's results, by task."""
@@ -82,6 +97,11 @@ class ArmResults(Record):
     def rests_on_guess(self) -> bool:
         return rests_on_guess(self.info, None) if self.cache_rate_guessed is None else self.cache_rate_guessed
 
+    def plus(self, more: Mapping[str, TaskResult]) -> Self:
+        """With further trials of the tasks that it has."""
+        tasks = {name: task.plus(more[name]) if name in more else task for name, task in self.tasks.items()}
+        return self.model_copy(update={"tasks": tasks})
+
 
 class Results(Record):
     """The content of a baseline file. `compare` and `gate` reduce a run to this too."""
@@ -95,6 +115,8 @@ class Results(Record):
     images: dict[str, str] = Field(default_factory=dict)
     stopped_early: bool = False
     chosen_by_id: tuple[str, ...] = ()
+    regressed_runs: tuple[str, ...] = ()
+    """Those of `runs` that had failed the gate, if they were pooled with others that had not."""
     arms: tuple[ArmResults, ...] = Field(min_length=1)
 
     @classmethod
@@ -132,6 +154,14 @@ def arm_keys(*runs: Sequence[ArmInfo]) -> list[list[tuple[str, ...]]]:
     # An imported table can tell two arms apart by their labels alone.
     shared = {names for arms in runs for names, n in Counter(arm.names for arm in arms).items() if n > 1}
     return [[(*arm.names, arm.label) if arm.names in shared else arm.names for arm in arms] for arms in runs]
+
+
+def pool_tasks(*parts: Mapping[str, TaskResult]) -> dict[str, TaskResult]:
+    """The results of all the parts, pooled by task. The parts must hold one version of each."""
+    pooled: dict[str, TaskResult] = {}
+    for part in parts:
+        pooled |= {name: pooled[name].plus(task) if name in pooled else task for name, task in part.items()}
+    return pooled
 
 
 def baseline_file(experiment: str) -> Path:

@@ -16,6 +16,13 @@ class GateRules(Config):
     """The tolerated rise in cost per trial, in percent."""
     max_missing: float = Field(default=10, ge=0, le=100)
     """Percent of an arm's trials, or of its baseline's tasks, that may have no verdict."""
+    confirm_cost_usd: float = Field(default=0, ge=0)
+    """What `nightly` may spend on reruns before it fails a night, beyond `max_cost_usd`. 0 turns them off."""
+    confirm_attempts: int | None = Field(default=None, gt=0, le=1000)
+    """How often each suspect task is run again. By default, three more times than the night ran it."""
+
+    def rerun_attempts(self, k: int) -> int:
+        return self.confirm_attempts or k + 3
 
 
 class EarlyStop(Config):

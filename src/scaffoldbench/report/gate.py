@@ -1,19 +1,18 @@
-"""Formats the regression gate's result as terminal tables, Markdown and JUnit XML."""
+"""Formats the regression gate's result as tables, and writes it to the run's folder."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
-from xml.etree import ElementTree
 
-from scaffoldbench.analysis.baseline import Results
-from scaffoldbench.analysis.chosen import chosen_warning
-from scaffoldbench.analysis.gate import ArmGate, GateCheck, GateResult
+from scaffoldbench.analysis.confirmation import LUCK
+from scaffoldbench.analysis.gate_result import ArmGate, Confirmation, GateCheck, GateResult, RerunCheck
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically
-from scaffoldbench.formatting import count, dollars, percent, plural, printable, some
-from scaffoldbench.record.folder import Run
+from scaffoldbench.formatting import dollars, plural, some
 from scaffoldbench.report.compare import ESTIMATED, causes_note, caveats, flips_text, p_text
+from scaffoldbench.report.gate_text import check_label, decline_warning, describe_change, value_text
+from scaffoldbench.report.junit import to_junit
 from scaffoldbench.report.markdown import to_markdown
 from scaffoldbench.report.prices import guessed_rate_note
 from scaffoldbench.report.table import Table, by_arm, harness_check_note
@@ -23,46 +22,20 @@ JUNIT = "gate.xml"
 STORED = "gate.json"
 
 _CULPRITS_SHOWN = 20
-_HEADLINES = {
-    "passed": "Gate passed: no regression beyond noise and the tolerance",
-    "regressed": "Gate failed: the run has regressed",
-    "incomplete": "Gate undecided: too many results are missing",
-}
+_DIFFERENCES_SHOWN = 20
 
 
 def gate_tables(result: GateResult) -> list[Table]:
-    rows = [
-        [
-            arm.arm if check is arm.checks[0] else "",
-            _name(check),
-            *_formatted_values(check),
-            p_text(check.p_value),
-            "REGRESSED" if check.regressed else "undecided" if arm.missing else "ok",
-        ]
-        for arm in result.arms
-        for check in arm.checks
-    ]
-    rules = result.rules
-    notes = [
-        f"Baseline: {some(result.baseline)}.",
-        f"Tolerance: {rules.tolerance:g} points of solve rate or Pass^k, {rules.cost_tolerance:g}% of cost.",
-        *harness_check_note([arm.built_in_model for arm in result.arms if arm.built_in_model]),
-        *[ESTIMATED] * any(arm.usage_estimated and not arm.built_in_model for arm in result.arms),
-        *guessed_rate_note([arm.arm for arm in result.arms if arm.cache_rate_guessed]),
-        *by_arm((arm.arm, _arm_caveats(arm)) for arm in result.arms),
-    ]
-    columns = ["arm", "check", "baseline", "now", "p-value", "result"]
-    return [
-        Table(f"{result.run} against its baseline", columns, rows, notes),
-        Table(_HEADLINES[result.status], notes=list(_findings(result))),
-    ]
+    """The verdict, then the checks, then those of the reruns if there were any."""
+    verdict = Table(_headline(result), notes=list(_findings(result)))
+    return [verdict, _checks_table(result), *filter(None, [_reruns_table(result)])]
 
 
 def write_gate_files(result: GateResult, folder: Path, markdown: Path | None, junit: Path | None) -> None:
     """Write the Markdown and JUnit files, into the run's folder unless a path is given."""
     with suppress(OSError):  # a run in a read-only folder can be gated too
         write_atomically(folder / STORED, result.model_dump_json(indent=2).encode())
-    texts = to_markdown(reversed(gate_tables(result))), _junit(result)
+    texts = to_markdown(gate_tables(result)), to_junit(result)
     for path, text in zip((markdown or folder / MARKDOWN, junit or folder / JUNIT), texts, strict=True):
         try:
             write_atomically(path, text.encode())
@@ -79,47 +52,20 @@ def stored_gate(folder: Path) -> GateResult | None:
     return None
 
 
-def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
-    """The table that the `baseline` command prints."""
-    rows = [
-        [
-            arm.info.label,
-            count(len(arm.tasks)),
-            count(sum(task.attempts for task in arm.tasks.values())),
-            percent(fmean(task.solved / task.attempts for task in arm.tasks.values()) if arm.tasks else None),
-        ]
-        for arm in baseline.arms
-    ]
-    notes = harness_check_note([arm.info.model for arm in baseline.arms if not arm.info.measures_model])
-    if len({arm.id for run in runs for arm in run.manifest.arms if arm.content}) > len(baseline.arms):
-        notes.append("An arm changed between these runs, and its versions were pooled.")
-    notes += guessed_rate_note([arm.info.label for arm in baseline.arms if arm.rests_on_guess])
-    if len(runs) == 1 and any(arm.info.measures_model for arm in baseline.arms):
-        notes.append(
-            "A baseline from one lucky run causes repeated false alarms. Pool several runs if you can."
-        )
-    tasks = {task_id for arm in baseline.arms for task_id in arm.tasks}
-    notes += [f"Warning: {warning}" for warning in chosen_warning(tasks, baseline.chosen_by_id)]
-    title = f"Wrote {path}, from {plural(len(runs), 'run')}"
-    return Table(title, ["arm", "tasks", "trials", "pass@1"], rows, notes)
+def _headline(result: GateResult) -> str:
+    if failed := [arm for arm in result.arms if arm.status == "regressed"]:
+        confirmed = ", as its reruns confirm" if len(failed) == 1 else ", as their reruns confirm"
+        names = f"{some([arm.arm for arm in failed], 3)} {'has' if len(failed) == 1 else 'have'}"
+        return f"Gate failed: {names} regressed" + confirmed * all(arm.confirmation for arm in failed)
+    if result.status == "passed":
+        return "Gate passed: no regression beyond noise and the tolerance"
+    if suspects := [arm.arm for arm in result.arms if _is_unconfirmed(arm)]:
+        return f"Gate undecided: {some(suspects, 3)} may have regressed, and could not be confirmed"
+    return "Gate undecided: too many results are missing"
 
 
-def _name(check: GateCheck) -> str:
-    return f"Pass^{check.k}" if check.metric == "pass_hat_k" else check.metric.replace("_", " ")
-
-
-def _formatted_values(check: GateCheck) -> list[str]:
-    values = check.baseline, check.candidate
-    if check.metric == "cost":
-        return [dollars(value) for value in values]
-    return [count(value) if check.metric == "tokens" else percent(value) for value in values]
-
-
-def _describe_change(check: GateCheck, guessed: bool = False) -> str:
-    if check.is_spend:
-        label = ", at a guessed cache rate" * (guessed and check.metric == "cost")
-        return "{} per trial rose from {} to {}{}".format(_name(check), *_formatted_values(check), label)
-    return "{} fell from {} to {}".format(_name(check), *_formatted_values(check))
+def _is_unconfirmed(arm: ArmGate) -> bool:
+    return bool(arm.confirmation and arm.confirmation.tasks and not arm.confirmation.checks)
 
 
 def _findings(result: GateResult) -> Iterator[str]:
@@ -127,66 +73,143 @@ def _findings(result: GateResult) -> Iterator[str]:
         yield result.stopped_early
     worst_first = sorted(result.arms, key=lambda arm: (arm.status != "regressed", arm.status == "passed"))
     yield from by_arm((arm.arm, _arm_findings(arm)) for arm in worst_first)
+    yield from _changes(result)
+    yield from map(decline_warning, result.declines)
     yield from (f"Warning: {warning}" for warning in result.warnings)
     if result.arms_missing:
         yield f"In the baseline but not run: {some(result.arms_missing)}. Run it, or set a new baseline."
     if result.arms_not_gated:
         yield f"Not gated, because they have no baseline: {some(result.arms_not_gated)}."
+    if spend := result.spend:
+        yield f"The night spent {dollars(spend.total_usd)}, of which {dollars(spend.reruns_usd)} on reruns."
 
 
 def _arm_findings(arm: ArmGate) -> Iterator[str]:
     failed = [check for check in arm.checks if check.regressed]
     if rates := [check for check in failed if not check.is_spend]:
-        yield f"{'; '.join(map(_describe_change, rates))}. Culprits: {flips_text(arm.fell, _CULPRITS_SHOWN)}."
+        yield f"{'; '.join(map(describe_change, rates))}. Culprits: {flips_text(arm.fell, _CULPRITS_SHOWN)}."
         if arm.causes:
             yield causes_note(arm.causes)
     yield from (
-        f"{_describe_change(check, arm.cache_rate_guessed)}. Culprits: {some(check.culprits)}."
+        f"{describe_change(check, arm.cache_rate_guessed)}. Culprits: {some(check.culprits)}."
         for check in failed
         if check.is_spend
     )
+    suspected = "; ".join(describe_change(c, arm.cache_rate_guessed) for c in arm.checks if c.suspect)
     if arm.status == "incomplete":
-        yield f"{'; '.join(arm.missing)}."
+        yield f"{suspected}, but " * bool(suspected) + "; ".join(arm.missing) + "." * (not suspected)
+    elif arm.status == "passed" and arm.confirmation:
+        if suspected:
+            yield f"{suspected}, {_cleared(arm.confirmation)}"
     elif arm.smallest_drop is not None:
         yield f"the smallest detectable drop is {arm.smallest_drop * 100:.1f} points."
     elif arm.status == "passed":
         yield f"no drop is detectable with {plural(arm.tasks, 'task')}. Add tasks or attempts."
 
 
+def _cleared(confirmation: Confirmation) -> str:
+    checks = confirmation.checks
+    if not confirmation.has_control and any(c.p_value and c.p_value <= c.level / LUCK for c in checks):
+        return (
+            "and the reruns agree. Warning: that passes only because a lucky baseline would explain it too, "
+            "and there is no control yet to tell. Look into it before the next night."
+        )
+    if all(check.threshold is None for check in checks):
+        return "but the trials are too few for any reruns to confirm that. Add tasks or attempts."
+    return "but the reruns did not confirm that."
+
+
+def _changes(result: GateResult) -> Iterator[str]:
+    """What differs from the baseline. What several arms share is said once."""
+    arms_of = defaultdict(list)
+    for arm in result.arms:
+        for difference in arm.differences:
+            arms_of[difference].append(arm.arm)
+    shared = defaultdict(list)
+    for difference, arms in arms_of.items():
+        shared["" if len(arms) == len(result.arms) else f", in {some(arms)}"].append(difference)
+    for where, differences in shared.items():
+        yield f"Changed since the baseline{where}: {some(differences, _DIFFERENCES_SHOWN)}."
+    if not shared and any(arm.status == "regressed" and not arm.built_in_model for arm in result.arms):
+        yield "Nothing recorded has changed since the baseline: no scaffold, model, limit, version or image."
+
+
+def _checks_table(result: GateResult) -> Table:
+    rows = [
+        [arm.arm if check is arm.checks[0] else "", *_cells(check), _check_result(arm, check)]
+        for arm in result.arms
+        for check in arm.checks
+    ]
+    rules = result.rules
+    confirmations = [(arm.arm, arm.confirmation) for arm in result.arms if arm.confirmation]
+    turns = "reruns at" if confirmations else "fails at"
+    notes = [
+        f"Baseline: {some(result.baseline)}.",
+        f"A rate {turns} about that value or less, and a cost at about that or more. That allows for noise "
+        f"and the tolerance: {rules.tolerance:g} points of solve rate or Pass^k, "
+        f"{rules.cost_tolerance:g}% of cost.",
+        *by_arm(
+            (arm, [f"the p-values also count {plural(each.earlier_nights, 'night')} since the baseline."])
+            for arm, each in confirmations
+            if each.earlier_nights
+        ),
+        *harness_check_note([arm.built_in_model for arm in result.arms if arm.built_in_model]),
+        *[ESTIMATED] * any(arm.usage_estimated and not arm.built_in_model for arm in result.arms),
+        *guessed_rate_note([arm.arm for arm in result.arms if arm.cache_rate_guessed]),
+        *by_arm((arm.arm, _arm_caveats(arm)) for arm in result.arms),
+    ]
+    columns = ["arm", "check", "baseline", "now", turns, "p-value", "result"]
+    return Table(f"{result.run} against its baseline", columns, rows, notes)
+
+
+def _cells(check: GateCheck) -> list[str]:
+    values = (value_text(check, value) for value in (check.baseline, check.candidate, check.threshold))
+    return [check_label(check), *values, p_text(check.p_value)]
+
+
+def _check_result(arm: ArmGate, check: GateCheck) -> str:
+    if check.regressed:
+        return "REGRESSED"
+    return "undecided" if arm.missing else "not confirmed" if check.suspect else "ok"
+
+
 def _arm_caveats(arm: ArmGate) -> Iterator[str]:
-    yield from caveats(arm.differences, arm.left_out)
+    yield from caveats((), arm.left_out)
     if arm.trials_not_counted:
         yield f"Left out, {plural(arm.trials_not_counted, 'trial')} with no verdict."
 
 
-def _junit(result: GateResult) -> str:
-    suite = ElementTree.Element("testsuite", name="scaffoldbench gate")
+def _reruns_table(result: GateResult) -> Table | None:
+    rerun = [
+        (arm.arm, arm.confirmation) for arm in result.arms if arm.confirmation and arm.confirmation.checks
+    ]
+    rows = []
+    for arm, confirmation in rerun:
+        for number, check in enumerate(_deciding(confirmation)):
+            label, before, *rest = _cells(check)
+            outcome = "REGRESSED" if check.regressed else "ok"
+            rows.append([arm * (number == 0), label, f"{check.against} {before}", *rest, outcome])
+    notes = by_arm((arm, [_rerun_note(confirmation)]) for arm, confirmation in rerun)
+    if any(arm.confirmation and arm.status == "regressed" and arm.fell for arm in result.arms):
+        notes.append("The culprits' counts and causes include the reruns and the control.")
+    columns = ["arm", "check", "against", "now", "fails at", "p-value", "result"]
+    return Table("The reruns", columns, rows, notes) if rows else None
 
-    def case(arm: str, name: str, outcome: str | None = None, message: str = "", details: str = "") -> None:
-        element = ElementTree.SubElement(suite, "testcase", classname=printable(arm), name=name)
-        if outcome:
-            ElementTree.SubElement(element, outcome, message=printable(message)).text = printable(details)
 
-    for arm in result.arms:
-        for check in arm.checks:
-            outcome = "failure" if check.regressed else "skipped" if arm.missing else None
-            message = (
-                _describe_change(check, arm.cache_rate_guessed) if check.regressed else "; ".join(arm.missing)
-            )
-            case(arm.arm, _name(check), outcome, message, "\n".join(check.culprits))
-        case(
-            arm.arm, "enough trials", "error" if arm.status == "incomplete" else None, "; ".join(arm.missing)
-        )
-    for label in result.arms_missing:
-        case(label, "enough trials", "error", "in the baseline but not in this run")
-    for label in result.arms_not_gated:
-        case(label, "solve rate", "skipped", "no baseline")
-    if result.warnings:
-        ElementTree.SubElement(suite, "system-out").text = "\n".join(result.warnings)
-    totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
-    suite.attrib.update({name: str(len(suite.findall(path))) for name, path in totals.items()})
-    root = ElementTree.Element("testsuites", suite.attrib)
-    root.append(suite)
-    ElementTree.indent(root)
-    document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
-    return document.decode() + "\n"
+def _deciding(confirmation: Confirmation) -> list[RerunCheck]:
+    """Beside a control, the test against the baseline is shown only where it alone has failed."""
+    controlled = [check for check in confirmation.checks if check.against == "control"]
+    if any(check.regressed for check in controlled):
+        return controlled
+    return [c for c in confirmation.checks if c.against == "control" or c.regressed or not controlled]
+
+
+def _rerun_note(confirmation: Confirmation) -> str:
+    ran = f"{plural(len(confirmation.tasks), 'task')} ran {plural(confirmation.attempts, 'more time')}."
+    if not confirmation.has_control:
+        return f"{ran} There is no control yet, so the night and its reruns together face a stricter test."
+    parts = [f"{plural(confirmation.earlier_nights, 'night')} since the baseline"] * bool(
+        confirmation.earlier_nights
+    )
+    parts += ["the baseline's arm, run again tonight"] * confirmation.control_rerun
+    return f"{ran} The control is {', and '.join(parts)}."

@@ -1,20 +1,58 @@
 """`nightly`: runs an experiment, gates it against its baseline, and adds it to the history."""
 
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from scaffoldbench.analysis.baseline import ArmResults, Results, TaskResult, baseline_file, load_baseline
-from scaffoldbench.analysis.gate import GateResult, gate, require_comparable_models
+from scaffoldbench.analysis.baseline import (
+    ArmResults,
+    Results,
+    TaskResult,
+    baseline_file,
+    load_baseline,
+    run_name,
+)
+from scaffoldbench.analysis.gate import gate, require_comparable_models
+from scaffoldbench.analysis.gate_result import GateResult
 from scaffoldbench.analysis.settings import EarlyStop
+from scaffoldbench.errors import InputError
 from scaffoldbench.experiment.experiment import Experiment
 from scaffoldbench.experiment.plan import Plan
+from scaffoldbench.formatting import dollars, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.model_names import REFERENCE
-from scaffoldbench.report.nightly_history import add_to_history, history_file
-from scaffoldbench.report.table import Table
+from scaffoldbench.report.gate import gate_tables
+from scaffoldbench.report.gate_text import decline_warning
+from scaffoldbench.report.nightly_history import Night, add_to_history, declines, history_file, load_history
+from scaffoldbench.report.run_report import RunReport
+from scaffoldbench.report.table import Command, Table
+from scaffoldbench.run.confirmation import confirm_night
 from scaffoldbench.run.execute import RunOutcome, execute
+
+
+@dataclass(frozen=True)
+class NightlyPlan:
+    """A night's plan, with the baseline and the earlier nights that it will be judged by."""
+
+    plan: Plan
+    baseline_path: Path
+    baseline: Results | None
+    history: list[Night]
+
+    @property
+    def may_rerun(self) -> bool:
+        return bool(self.baseline and self.plan.experiment.gate.confirm_cost_usd and self.plan.real_models)
+
+    def describe_reruns(self) -> list[str]:
+        """The line that says the most that the night can cost, if it may have reruns."""
+        experiment, rules = self.plan.experiment, self.plan.experiment.gate
+        times = plural(rules.rerun_attempts(experiment.k), "more time")
+        line = (
+            f"Reruns:   a suspect arm runs its tasks {times}, as may the baseline's arm, for at most "
+            f"{dollars(rules.confirm_cost_usd)}. The night's limit is "
+            f"{dollars(experiment.max_cost_usd + rules.confirm_cost_usd)} in all."
+        )
+        return [line] * self.may_rerun
 
 
 @dataclass(frozen=True)
@@ -26,15 +64,26 @@ class NightlyResult:
     """`None` for a real model with no baseline yet."""
     advice: list[Table]
 
+    def tables(self) -> list[Table]:
+        """The verdict, then the short report without its own answer and the caveats that were given."""
+        run = self.outcome.run
+        more = Command(f"More: scaffoldbench report {shlex.quote(str(run.path))}")
+        answer, *report = RunReport.of(run).brief(more)
+        opening = gate_tables(self.gate) if self.gate else [answer]
+        said = {note for table in opening for note in table.notes}
+        rest = (replace(table, notes=[note for note in table.notes if note not in said]) for table in report)
+        return [*opening, *rest, *self.advice]
 
-def run_nightly(
-    experiment: Experiment,
-    baseline: Path | None = None,
-    *,
-    out: Path | None = None,
-    workers: int | None = None,
-    confirm: Callable[[Plan], None] = lambda plan: None,
-) -> NightlyResult:
+
+def plan_nightly(
+    experiment: Experiment, baseline: Path | None, *, out: Path | None, workers: int | None
+) -> NightlyPlan:
+    """Load and check everything that the night needs, before anything is spent."""
+    if experiment.early_stop and experiment.gate.confirm_cost_usd:
+        raise InputError(
+            f"`{experiment.name}` has both [early_stop], which fails a night before it ends, and "
+            "`confirm_cost_usd` in [gate], which runs more of it first. Remove one of them."
+        )
     path = baseline or baseline_file(experiment.name)
     stored = load_baseline(path) if baseline or path.exists() else None
     # Here a run may stop only for what the gate would fail it for.
@@ -43,13 +92,26 @@ def run_nightly(
     plan = Plan.of(planned, workers=workers, out=out)
     if stored:
         require_comparable_models([arm.info for arm in plan.arms], stored)
-    confirm(plan)
+    return NightlyPlan(plan, path, stored, load_history(history_file(experiment.name)))
+
+
+def run_nightly(night: NightlyPlan, out: Path | None) -> NightlyResult:
+    plan, stored, rules = night.plan, night.baseline, night.plan.experiment.gate
     outcome = execute(plan, out)
     run = outcome.run
+    if stored and night.may_rerun:
+        confirm_night(plan, run, stored, night.history)
     compared_with = stored or _reference_baseline(run)
-    result = gate(run, compared_with, experiment.gate) if compared_with else None
-    add_to_history(history_file(experiment.name), run, result.status if result else "no_baseline")
-    return NightlyResult(outcome, result, [] if stored else [_no_baseline(outcome, result, path)])
+    result = gate(run, compared_with, rules) if compared_with else None
+    history = history_file(plan.experiment.name)
+    # A night that is itself in the baseline is no control for it.
+    against = stored.runs if stored and run_name(run) not in stored.runs else ()
+    add_to_history(history, run, result.status if result else "no_baseline", against)
+    found = declines(load_history(history), run.manifest.created_at, rules.tolerance)
+    advice = [] if stored else [_no_baseline(outcome, result, night.baseline_path)]
+    if result:
+        return NightlyResult(outcome, result.model_copy(update={"declines": found}), advice)
+    return NightlyResult(outcome, None, [*advice, *(Table(decline_warning(each)) for each in found)])
 
 
 def _reference_baseline(run: Run) -> Results | None:
@@ -71,6 +133,6 @@ def _no_baseline(outcome: RunOutcome, result: GateResult | None, path: Path) -> 
     if outcome.complete and (result is None or result.status == "passed"):
         notes += [
             "To make this run the baseline:",
-            f"scaffoldbench baseline {shlex.quote(str(outcome.run.path))}",
+            Command(f"scaffoldbench baseline {shlex.quote(str(outcome.run.path))}"),
         ]
     return Table(f"There is no baseline at {path} yet", notes=notes)

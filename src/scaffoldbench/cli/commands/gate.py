@@ -38,7 +38,7 @@ def command(
     """Test a run for a regression against a baseline.
 
     Exits with 1 if it has regressed, and with 3 if too many results are missing to decide. Options override
-    the [gate] table of the run's experiment.
+    the [gate] table of the run's experiment. It uses the reruns that `nightly` stored, and makes none.
     """
     from scaffoldbench.analysis.baseline import load_baseline
     from scaffoldbench.analysis.gate import gate
@@ -46,12 +46,14 @@ def command(
     from scaffoldbench.config import validate
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.gate import gate_tables, write_gate_files
+    from scaffoldbench.report.nightly_history import declines, history_of
     from scaffoldbench.report.table import print_tables
 
     stored = Run.load(run)
     overrides = given(tolerance=tolerance, cost_tolerance=cost_tolerance, max_missing=max_missing)
     rules = validate(GateRules, stored.manifest.experiment.get("gate", {}) | overrides, "options")
-    result = gate(stored, load_baseline(baseline), rules)
+    found = declines(history_of(stored), stored.manifest.created_at, rules.tolerance)
+    result = gate(stored, load_baseline(baseline), rules).model_copy(update={"declines": found})
     write_gate_files(result, run, markdown, junit)
     if as_json:
         print(result.model_dump_json(indent=2))

@@ -32,18 +32,28 @@ def command(
     ] = None,
     markdown: Markdown = None,
     junit: Junit = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the plan and the most that it can cost, and run nothing.")
+    ] = False,
 ) -> None:
     """Run an experiment in a new folder, gate it against its baseline, and add it to the history."""
     from scaffoldbench.experiment.experiment import load_experiment
-    from scaffoldbench.report.gate import gate_tables, write_gate_files
-    from scaffoldbench.report.run_report import print_report
-    from scaffoldbench.report.table import print_tables
-    from scaffoldbench.run.nightly import run_nightly
+    from scaffoldbench.report.gate import write_gate_files
+    from scaffoldbench.report.table import Table, print_tables
+    from scaffoldbench.run.nightly import plan_nightly, run_nightly
+    from scaffoldbench.run.preview import print_dry_run
 
     loaded = load_experiment(experiment, given(models=comma_separated(model), runner=runner))
-    night = run_nightly(loaded, baseline, out=out, workers=workers, confirm=confirm_plan)
-    print_report(night.outcome.run)
-    print_tables([*night.advice, *(gate_tables(night.gate) if night.gate else [])])
+    planned = plan_nightly(loaded, baseline, out=out, workers=workers)
+    if dry_run:
+        print_dry_run(planned.plan, out)
+        print_tables(Table("", notes=[line]) for line in planned.describe_reruns())
+        return
+    confirm_plan(planned.plan)
+    for line in planned.describe_reruns():
+        print(line, file=sys.stderr)
+    night = run_nightly(planned, out)
+    print_tables(night.tables())
     if not night.outcome.complete:
         print(night.outcome.why, file=sys.stderr)
     if night.gate:

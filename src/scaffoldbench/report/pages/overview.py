@@ -13,10 +13,9 @@ from scaffoldbench.report.answer import points
 from scaffoldbench.report.caveats import caveats_of
 from scaffoldbench.report.failures import has_causes
 from scaffoldbench.report.figures import cost_per_solved
-from scaffoldbench.report.nightly_history import history_file, load_history
 from scaffoldbench.report.pages import causes, charts
 from scaffoldbench.report.pages.render import render_template
-from scaffoldbench.report.pages.trend import nightly_trend
+from scaffoldbench.report.pages.trend import nights_of
 from scaffoldbench.report.run_report import VERDICTS, RunReport
 from scaffoldbench.report.summary import has_costs
 
@@ -36,8 +35,7 @@ def overview(report: RunReport, *, linked: bool) -> bytes:
     """Render the page. With `linked`, trials and causes link to their pages in the viewer."""
     run, summary, decision = report.run, report.summary, report.decision
     arms = summary.arms
-    nights = load_history(history_file(run.manifest.name, run.path.parent))
-    plots = (charts.rate_by_cost(run, arms), charts.rates_by_k(arms), nightly_trend(nights, arms))
+    plots = (charts.rate_by_cost(run, arms), charts.rates_by_k(arms))
     context_plots, segments = charts.context_by_step(run)
     groups = [causes.cause_groups(run, arm) for arm in run.manifest.arms] if has_causes(summary) else []
     return render_template(
@@ -54,6 +52,7 @@ def overview(report: RunReport, *, linked: bool) -> bytes:
         legend=list(dict.fromkeys(group.cause for of_arm in groups for group in of_arm)),
         causes=causes,
         plots=[plot for plot in plots if plot],
+        nights=nights_of(run),
         context_plots=context_plots,
         segments=segments,
         traces_per_arm=charts.TRACES_PER_ARM,

@@ -1,0 +1,125 @@
+"""The history of nights: its trend, its chart, and what `baseline` makes of it."""
+
+import json
+import shlex
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from scaffoldbench.analysis.baseline import baseline_of, load_baseline
+from scaffoldbench.analysis.gate import gate
+from scaffoldbench.analysis.settings import GateRules
+from scaffoldbench.report.gate import write_gate_files
+from scaffoldbench.report.nightly_history import add_to_history, declines, history_file, history_of
+from scaffoldbench.report.pages.trend import nights_of
+from tests.support.cli import scaffoldbench
+from tests.support.runs import make_run
+
+FIRST = datetime(2026, 3, 1, tzinfo=UTC)
+
+
+@pytest.fixture
+def night(tmp_path):
+    """Stores the next night, which solves so many of 20 tasks."""
+
+    def night(solved, status="passed", *, tasks=20, **arm):
+        number = len(list(tmp_path.glob("results/nightly-*")))
+        run = make_run(
+            tmp_path / f"results/nightly-{number:02}",
+            {"a": "1 " * solved + "0 " * (tasks - solved)},
+            name="nightly",
+            created_at=FIRST + timedelta(days=number),
+            arm=arm,
+        )
+        if status:
+            add_to_history(history_file("nightly", tmp_path / "results"), run, status)
+        return run
+
+    return night
+
+
+def found(run, tolerance=0):
+    return declines(history_of(run), run.manifest.created_at, tolerance)
+
+
+def as_an_earlier_release_wrote_it(path):
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    for line in lines:
+        del line["baseline"]
+        for key in ("behaviour_hash", "scaffold_hash", "tasks"):
+            del line["arms"][0][key]
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_decline_that_passes_every_night_is_a_warning(night, tmp_path, is_old):
+    runs = [night(solved) for solved in range(20, 8, -1)]
+    if is_old:
+        as_an_earlier_release_wrote_it(history_file("nightly", tmp_path / "results"))
+    assert found(runs[8]) == found(runs[-1], tolerance=50) == []
+    assert (
+        "Over the last 12 nights, the solve rate of a has fallen from about 9" in nights_of(runs[0]).notes[0]
+    )
+    assert "slow decline" in scaffoldbench("gate", runs[-1].path, "--baseline", runs[-2].path).stdout
+    assert "slow decline" in (runs[-1].path / "gate.md").read_text()
+    assert nights_of(runs[-1]).notes == []
+
+
+def test_one_bad_night_new_hard_tasks_and_another_model_are_no_decline(night):
+    assert found([night(solved) for solved in [15] * 10 + [0]][-1]) == []
+    assert found([night(10, tasks=tasks, model="growing") for tasks in range(10, 22)][-1]) == []
+    assert found([night(solved, model=f"m{solved}") for solved in range(20, 8, -1)][-1]) == []
+
+
+def test_the_chart_draws_every_model_and_marks_each_change(night):
+    def version(number):
+        return {"content": {"scaffold": {"system": str(number)}}, "behaviour_hash": str(number)}
+
+    night(10, model="old", **version(1))
+    night(11, model="old", **version(2))
+    nights = nights_of(night(12, "regressed", **version(2)))
+    dots = [mark for mark in nights.plots[0].marks if mark.shape == "dot"]
+    assert [mark.classes for mark in dots] == ["change scaffold", "change model", *["c0 dashed"] * 2, "c0"]
+    assert nights.notes[-1].endswith(
+        "Mar 02: the scaffold changed in a. Mar 03: the model changed from old to m."
+    )
+
+
+def test_a_run_with_no_history_or_a_damaged_one_has_no_chart(night, tmp_path, capsys):
+    assert nights_of(night(1, status=None)) is None
+    run, path = night(1), history_file("nightly", tmp_path / "results")
+    path.write_text("{}\n" + path.read_text())
+    assert nights_of(run) is None
+    assert "nightly.jsonl, line 1: damaged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kept", ["history", "gate.json", "gate.md", "gate.xml"])
+def test_baseline_names_a_night_that_regressed_and_the_way_to_leave_it_out(night, tmp_path, kept):
+    good, bad = night(20), night(5, "regressed" if kept == "history" else None)
+    for run in (good, bad):
+        write_gate_files(gate(run, baseline_of([good]), GateRules()), run.path, None, None)
+        for name in {"gate.json", "gate.md", "gate.xml"} - {kept}:
+            (run.path / name).unlink()
+    path = tmp_path / "results/baselines/nightly.json"
+
+    said = scaffoldbench("baseline", "results/nightly-00", "results/nightly-01", cwd=tmp_path).stdout
+    assert "Warning: results/nightly-01 had regressed" in said
+    assert (
+        "The baseline includes nightly of 2026-03-02"
+        in gate(bad, load_baseline(path), GateRules()).warnings[0]
+    )
+    command = shlex.split(said.strip().splitlines()[-1])
+    assert (
+        "Left out, for having regressed: results/nightly-01"
+        in scaffoldbench(*command[1:], cwd=tmp_path).stdout
+    )
+    assert load_baseline(path) == baseline_of([good])
+
+
+def test_a_baseline_of_only_regressed_nights_accepts_the_regression(night, tmp_path):
+    bad = night(5, "regressed")
+    assert "accepts that regression" in scaffoldbench("baseline", bad.path, cwd=tmp_path).stdout
+    assert load_baseline(tmp_path / "results/baselines/nightly.json").regressed_runs == ()
+    assert (
+        "Every one" in scaffoldbench("baseline", bad.path, "--skip-regressed", cwd=tmp_path, expect=2).stderr
+    )
