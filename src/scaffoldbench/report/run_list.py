@@ -20,6 +20,7 @@ from scaffoldbench.formatting import encodable
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.folder import LOCK, MANIFEST, TRIALS, Run, is_being_written
 from scaffoldbench.record.manifest import ArmInfo
+from scaffoldbench.record.usage import total_cost
 from scaffoldbench.report.gate import stored_gate
 from scaffoldbench.report.live import LiveRun, State
 from scaffoldbench.report.nightly_history import history_file, load_history
@@ -121,7 +122,7 @@ def list_runs(root: Path, folders: Mapping[str, Path]) -> RunList:
         listed = cached[key] if key in cached and not is_being_written(folder) else _listed(name, folder)
         if listed.state not in ("running", "unreadable"):
             fresh[key] = listed
-        runs.append(listed.model_copy(update={"gate": _gate_status(listed, folder, histories)}))
+        runs.append(_with_gate(listed, folder, histories))
     if fresh.keys() != cached.keys():
         with suppress(OSError):
             write_atomically(_cache_file(root), _Cache(runs=fresh).model_dump_json().encode())
@@ -161,17 +162,18 @@ def _listed(name: str, folder: Path) -> ListedRun:
     )
 
 
-def _gate_status(run: ListedRun, folder: Path, histories: dict[Path, dict[datetime, str]]) -> str | None:
-    """An earlier release kept a night's status only in the history."""
+def _with_gate(run: ListedRun, folder: Path, histories: dict[Path, dict[datetime, str]]) -> ListedRun:
+    """With its status and what its reruns spent. An earlier release kept the status only in the history."""
     if run.created_at is None:
-        return None
+        return run
     if gate := stored_gate(folder):
-        return gate.status
+        spent = total_cost([run.spent_usd, gate.spend.reruns_usd]) if gate.spend else run.spent_usd
+        return run.model_copy(update={"gate": gate.status, "spent_usd": spent})
     if (path := history_file(run.name, folder.parent)) not in histories:
         histories[path] = {}
         with suppress(InputError):
             histories[path] = {night.at: night.status for night in load_history(path)}
-    return histories[path].get(run.created_at)
+    return run.model_copy(update={"gate": histories[path].get(run.created_at)})
 
 
 def _cache_file(root: Path) -> Path:
