@@ -5,7 +5,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from benchmarks import simulations
+from benchmarks import nightly, simulations
 from benchmarks.simulations import MIXES, Cell
 from scaffoldbench.analysis.power import detectable_difference
 from scaffoldbench.analysis.sequential import anytime_valid_p, confidence_sequence
@@ -50,3 +50,32 @@ def test_the_detectable_difference_is_near_the_normal_formula_where_that_holds()
     assert detectable_difference(2000, 1) == pytest.approx(2.8 * (0.16 / 2000) ** 0.5, rel=0.15)
     assert detectable_difference(30, 5) < detectable_difference(30, 1) < detectable_difference(30, 1, 5)
     assert detectable_difference(5, 10) is None
+
+
+def confirmed_nights(control, replications=500):
+    return nightly.Nights(nightly.from_mix("even", 50), 1, nightly.CONTROLS[control], replications)
+
+
+def test_a_lucky_baseline_alarms_the_plain_gate_and_not_the_confirmed_one():
+    rates = {name: confirmed_nights(name).outcome(nightly.BEST_OF_10).failed for name in nightly.CONTROLS}
+    assert min(rates.pop("no reruns"), rates.pop("no control, with its warnings")) > 0.1
+    assert max(rates.values()) <= 0.05
+
+
+@pytest.mark.parametrize("control", ["3 nights", "baseline's arm"])
+def test_with_a_control_the_gate_catches_ten_points_on_50_tasks_more_often(control):
+    assert confirmed_nights(control).outcome(drop=0.1).failed >= 0.35
+
+
+@pytest.mark.slow
+def test_false_alarms_on_real_repeats_against_a_lucky_baseline(shared_data):
+    systems = nightly.real_systems(shared_data / "terminal_bench_2_repeats.csv.gz")
+    rates = [nightly.dealt_false_alarms(*system, nightly.TOP_DECILE, 250) for system in systems]
+    assert fmean(rate["no reruns"] for rate in rates) > 0.1
+    assert fmean(max(rate["no control"], rate["1 night"]) for rate in rates) <= 0.05
+
+
+def test_a_decline_of_a_point_a_night_is_found_and_a_flat_history_seldom_warns():
+    chances = nightly.from_mix("even", 50)
+    assert nightly.warnings_by_night(chances, 1, 100, 30, loss=0.01).any(axis=-1).mean() >= 0.95
+    assert nightly.warnings_by_night(chances, 1, 100, 60).mean() <= 0.01
