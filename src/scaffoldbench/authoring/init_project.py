@@ -20,8 +20,9 @@ k = 3
 max_cost_usd = 25
 
 [gate]
-tolerance = 0        # points of solve rate
-cost_tolerance = 10  # percent
+tolerance = 0          # points of solve rate
+cost_tolerance = 10    # percent
+confirm_cost_usd = 75  # for reruns before a night fails, beyond max_cost_usd; 0 turns them off
 """
 _SCAFFOLD = """\
 description = "The scaffold that we work on."
