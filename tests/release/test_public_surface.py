@@ -12,7 +12,7 @@ SELECTION = "--ids --repo --difficulty --slice --sample --seed --exclude-from"
 OPTIONS = {
     "": "--version",
     "audit": "--json",
-    "baseline": "--out",
+    "baseline": "--out --skip-regressed",
     "clean": "--images --cache --ids --unused-for --dry-run",
     "compare": "--baseline-arm --margin --json",
     "doctor": "--runner --model --max-cost",
@@ -22,7 +22,7 @@ OPTIONS = {
     "import": "--out --tasks --arm",
     "init": "",
     "map": "--issue --tokens --max-files --ranking --tests",
-    "nightly": "--baseline --model --runner --workers --out --markdown --junit",
+    "nightly": "--baseline --model --runner --workers --out --markdown --junit --dry-run",
     "prices": "--refresh --from",
     "report": "--json --html --failures --markdown --margin --baseline-arm",
     "run": f"--tasks {SELECTION} --scaffold --compaction --model -k --runner --workers --context-window "
