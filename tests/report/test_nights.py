@@ -5,13 +5,18 @@ import shlex
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from playwright.sync_api import expect
 
 from scaffoldbench.analysis.baseline import baseline_of, load_baseline
 from scaffoldbench.analysis.gate import gate
 from scaffoldbench.analysis.settings import GateRules
+from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.report.gate import write_gate_files
 from scaffoldbench.report.nightly_history import add_to_history, declines, history_file, history_of
+from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.pages.trend import nights_of
+from scaffoldbench.report.run_report import RunReport
+from tests.support.browser import clipped
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 
@@ -123,3 +128,20 @@ def test_a_baseline_of_only_regressed_nights_accepts_the_regression(night, tmp_p
     assert (
         "Every one" in scaffoldbench("baseline", bad.path, "--skip-regressed", cwd=tmp_path, expect=2).stderr
     )
+
+
+def test_a_failed_nights_reports_open_with_that_until_its_trials_change(night, page):
+    good, bad = night(20), night(5, "regressed")
+    assert RunReport.of(bad).answer.headline == "Gate failed: this night regressed"  # by the history alone
+    scaffoldbench("gate", bad.path, "--baseline", good.path, expect=1)
+    text = scaffoldbench("report", bad.path, "--html", bad.path / "page.html").stdout
+    assert text.startswith("Gate failed: a has regressed")
+    page.goto((bad.path / "page.html").as_uri())
+    expect(page.locator(".answer.bad")).to_contain_text("solve rate fell from 100.0% to 25.0%. Culprits: t5")
+    expect(page.get_by_role("columnheader", name="fails at")).to_be_in_viewport()
+    assert clipped(page) == {}
+    assert overview(RunReport.of(bad), linked=True).count(b'href="compare?id=') == 15
+
+    with RunWriter(bad.path) as writer:
+        writer.append(bad.trials[-1].model_copy(update={"resolved": True}))
+    assert RunReport.of(Run.load(bad.path)).answer.headline.startswith("Out of date")

@@ -53,6 +53,7 @@ def gate(run: Run, baseline: Results, rules: GateRules) -> GateResult:
     return GateResult(
         status=_status("regressed" in statuses, "incomplete" in statuses or bool(absent)),
         run=run_name(run),
+        trial_lines=len(run.lines),
         baseline=baseline.runs,
         rules=rules,
         arms=arms,

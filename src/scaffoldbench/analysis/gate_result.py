@@ -108,3 +108,5 @@ class GateResult(Record):
     """Trends in the history up to this night. They never change the status."""
     spend: NightSpend | None = None
     """`None` if nothing was rerun."""
+    trial_lines: int | None = None
+    """How many lines the run's `trials.jsonl` had, which shows whether it has changed since."""

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from scaffoldbench.analysis.decision import Decision, decide
+from scaffoldbench.analysis.gate_result import GateResult
 from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
-from scaffoldbench.analysis.summary import RunSummary, summarise
+from scaffoldbench.analysis.summary import RunSummary, is_imported, summarise
 from scaffoldbench.formatting import dollars, percent, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report import summary as tables
@@ -18,6 +19,8 @@ from scaffoldbench.report.compactions import compaction_table
 from scaffoldbench.report.compare import interval_note, p_text
 from scaffoldbench.report.failures import cause_lines, cause_table, failure_details
 from scaffoldbench.report.figures import cost_per_solved, rate_with_interval
+from scaffoldbench.report.gate import gate_tables, stored_gate
+from scaffoldbench.report.night_answer import failed_night, gate_answer
 from scaffoldbench.report.table import Command, Table, print_tables
 
 VERDICTS = {"better": "better", "worse": "worse", "no_worse": "no worse", "undecided": "cannot tell"}
@@ -25,8 +28,7 @@ VERDICTS = {"better": "better", "worse": "worse", "no_worse": "no worse", "undec
 
 def print_report(run: Run) -> None:
     """Print the short report, with which a command that made a run ends."""
-    more = Command(f"More: scaffoldbench report {shlex.quote(str(run.path))}")
-    print_tables(RunReport.of(run).brief(more))
+    print_tables(RunReport.of(run).closing())
 
 
 @dataclass(frozen=True)
@@ -36,27 +38,49 @@ class RunReport:
     run: Run
     summary: RunSummary
     decision: Decision | None
+    gate: GateResult | None
 
     @classmethod
     def of(cls, run: Run, *, baseline_arm: str | None = None, margin: float | None = None) -> Self:
         run = with_diagnoses(run)
-        return cls(run, summarise(run), decide(run, baseline_arm=baseline_arm, margin=margin))
+        decision = decide(run, baseline_arm=baseline_arm, margin=margin)
+        # Whoever names an arm or a margin asks about the arms, and not about the night.
+        gate = stored_gate(run.path) if (baseline_arm, margin) == (None, None) else None
+        return cls(run, summarise(run), decision, gate)
 
     @property
     def answer(self) -> Answer:
-        return answer_of(self.run, self.summary, self.decision)
+        if self.gate:
+            return gate_answer(self.run, self.gate)
+        return failed_night(self.run) or answer_of(self.run, self.summary, self.decision)
+
+    @property
+    def checks(self) -> list[Table]:
+        """The gate's, if the run was gated."""
+        return gate_tables(self.gate)[1:] if self.gate else []
+
+    @property
+    def caveats(self) -> list[str]:
+        said = {*self.answer.notes, *(note for table in self.checks for note in table.notes)}
+        return [caveat for caveat in caveats_of(self.summary) if caveat not in said]
 
     @property
     def extent(self) -> str:
         """The size of the run, and what it spent."""
         summary = self.summary
-        spent = f", {dollars(summary.spent_usd)} spent" * (summary.spent_usd is not None)
-        return f"{plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each{spent}"
+        size = f"{plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each"
+        if self.gate and self.gate.spend:  # its findings give that, with the reruns
+            return size
+        is_known = summary.spent_usd or (summary.spent_usd == 0 and not is_imported(self.run))
+        return f"{size}, {dollars(summary.spent_usd)} spent" if is_known else size
 
     def as_json(self) -> dict[str, Any]:
         decision = self.decision and json.loads(self.decision.model_dump_json())
         summary: dict[str, Any] = json.loads(self.summary.model_dump_json())
         return summary | {"answer": self.answer.headline, "decision": decision}
+
+    def closing(self) -> list[Table]:
+        return self.brief(Command(f"More: scaffoldbench report {shlex.quote(str(self.run.path))}"))
 
     def brief(self, *last_notes: str) -> list[Table]:
         """One screen for a usual run. What only some runs have, such as broken rules, is added to it."""
@@ -64,15 +88,16 @@ class RunReport:
         tokens = tables.token_table(summary)
         return _present(
             self.answer.as_table(),
+            *self.checks,
             self._scores(),
             tokens and Table("", ["tokens", *tokens.columns[1:]], tokens.rows),
             *self._unusual(),
             *behaviour_tables(self.run, brief=True),
-            Table("", notes=[*cause_lines(summary), *caveats_of(summary), *last_notes]),
+            Table("", notes=[*cause_lines(summary), *self.caveats, *last_notes]),
         )
 
     def full(self) -> list[Table]:
-        opening = self.answer.as_table(), self._scores(), Table("", notes=caveats_of(self.summary))
+        opening = self.answer.as_table(), *self.checks, self._scores(), Table("", notes=self.caveats)
         causes = cause_table(self.summary)
         more = ["`report --failures` lists each failed or flagged trial, with its evidence."]
         listed = causes or any(arm.flags for arm in self.summary.arms)

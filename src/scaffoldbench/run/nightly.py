@@ -21,7 +21,6 @@ from scaffoldbench.experiment.plan import Plan
 from scaffoldbench.formatting import dollars, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.model_names import REFERENCE
-from scaffoldbench.report.gate import gate_tables
 from scaffoldbench.report.gate_text import decline_warning
 from scaffoldbench.report.nightly_history import Night, add_to_history, declines, history_file, load_history
 from scaffoldbench.report.run_report import RunReport
@@ -65,14 +64,7 @@ class NightlyResult:
     advice: list[Table]
 
     def tables(self) -> list[Table]:
-        """The verdict, then the short report without its own answer and the caveats that were given."""
-        run = self.outcome.run
-        more = Command(f"More: scaffoldbench report {shlex.quote(str(run.path))}")
-        answer, *report = RunReport.of(run).brief(more)
-        opening = gate_tables(self.gate) if self.gate else [answer]
-        said = {note for table in opening for note in table.notes}
-        rest = (replace(table, notes=[note for note in table.notes if note not in said]) for table in report)
-        return [*opening, *rest, *self.advice]
+        return [*replace(RunReport.of(self.outcome.run), gate=self.gate).closing(), *self.advice]
 
 
 def plan_nightly(

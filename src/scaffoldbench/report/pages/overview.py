@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean, pstdev
 
 from scaffoldbench.analysis.decision import Decision
@@ -10,7 +11,6 @@ from scaffoldbench.record.annotations import annotations_of
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.answer import points
-from scaffoldbench.report.caveats import caveats_of
 from scaffoldbench.report.failures import has_causes
 from scaffoldbench.report.figures import cost_per_solved
 from scaffoldbench.report.pages import causes, charts
@@ -18,6 +18,8 @@ from scaffoldbench.report.pages.render import render_template
 from scaffoldbench.report.pages.trend import nights_of
 from scaffoldbench.report.run_report import VERDICTS, RunReport
 from scaffoldbench.report.summary import has_costs
+
+_CULPRITS_LINKED = 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ def overview(report: RunReport, *, linked: bool) -> bytes:
         linked=linked,
         extent=report.extent,
         answer=report.answer,
-        caveats=caveats_of(summary),
+        caveats=report.caveats,
+        checks=report.checks,
+        culprits=_culprits(report) if linked else [],
         standings=_standings(decision) if decision else {},
         costs=[cost_per_solved(summary, arm) for arm in arms] if has_costs(summary) else [],
         groups=groups,
@@ -60,6 +64,14 @@ def overview(report: RunReport, *, linked: bool) -> bytes:
         rows=_rows(run),
         annotations=annotations_of(run),
     )
+
+
+def _culprits(report: RunReport) -> list[Trial]:
+    """A failed trial of each task that a failed gate blames."""
+    arms = [arm for arm in (report.gate.arms if report.gate else ()) if arm.status == "regressed"]
+    failed = {(trial.arm, trial.task_id): trial for trial in report.run.trials if trial.has_failed}
+    blamed = (failed.get((arm.arm, flip.task_id)) for arm in arms for flip in arm.fell)
+    return list(islice(filter(None, blamed), _CULPRITS_LINKED))
 
 
 def _standings(decision: Decision) -> dict[str, tuple[str, str]]:
