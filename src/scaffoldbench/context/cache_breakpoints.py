@@ -22,7 +22,8 @@ def breakpoints(
     places = [place for place in marked if place[0] < unchanged][-1:]
     if not places and after[0].blocks[: len(task.blocks)] == task.blocks:
         places = [(0, len(task.blocks) - 1)]
-    stubbed = [i for i, message in enumerate(after) if any(r.details.get(STUB) for r in message.results)]
-    if stubbed and (frontier := (stubbed[-1], len(after[stubbed[-1]].blocks) - 1)) not in places:
+    stubbed = (i for i in reversed(range(len(after))) if any(r.details.get(STUB) for r in after[i].results))
+    last = next(stubbed, None)
+    if last is not None and (frontier := (last, len(after[last].blocks) - 1)) not in places:
         places.append(frontier)
     return sorted(places)

@@ -69,11 +69,9 @@ class CompactionContext:
     @cached_property
     def crowded(self) -> bool:
         """Whether the unchanged request might not fit."""
-        if self.window is None:
+        if self.window is None or surely_fits(self.window, self.tokens, self.newest_tokens):
             return False
         spare = _FULL * self.window - (self.tokens - self.newest_tokens)
-        if CHARS_PER_TOKEN * self.newest_tokens <= spare:  # it fits even at a token a byte
-            return False
         newest = self.view.messages[-2:]
         thinking = max(0, self.newest_tokens - max(1.0, self.scale) * _estimate(newest))
         return self.step > 1 and self._at_worst(newest) + thinking > spare
@@ -172,6 +170,11 @@ class CompactionContext:
 
 Situation = CompactionContext
 """Its name in release 0.1.0, which stays public."""
+
+
+def surely_fits(window: int | None, tokens: int, newest_tokens: int) -> bool:
+    """Whether a request leaves the window uncrowded, even if its newest turn takes a token a byte."""
+    return window is None or CHARS_PER_TOKEN * newest_tokens <= _FULL * window - (tokens - newest_tokens)
 
 
 def _without_oldest(view: Request, opening: Turn, turns: Sequence[Turn], count: int) -> Request:
