@@ -9,7 +9,7 @@ import argparse
 import importlib
 import sys
 
-from scaffoldbench.analysis.whatif import Simulation
+from scaffoldbench.analysis.simulation import Simulation
 from scaffoldbench.context.load import load_compactor
 
 # The tests' helpers have no types.

@@ -6,7 +6,7 @@ import pytest
 
 from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.analysis.audit.trial import TrialAudit
-from scaffoldbench.analysis.whatif import Simulation
+from scaffoldbench.analysis.simulation import Simulation
 from scaffoldbench.context.load import load_compactor
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.events import Call, Compaction

@@ -1,7 +1,10 @@
 """Infers the tokens in each block of a trace from how the provider's prompt count grew between calls."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
+
+from pydantic_core import to_json
 
 from scaffoldbench.analysis.token_estimator import Part, TokenEstimator, text_features
 from scaffoldbench.context.compaction_context import STUB
@@ -12,6 +15,7 @@ from scaffoldbench.record.messages import (
     Message,
     ProviderBlock,
     Request,
+    Text,
     Thinking,
     ToolCall,
     ToolResult,
@@ -27,17 +31,15 @@ _HIDDEN_REASONING_RATIO = 1.8
 
 def identity(part: Part) -> Hashable:
     """A key that is equal for parts that the provider would see as identical."""
-    match part:
-        case ToolSpec():
-            return part.name, part.description, repr(part.parameters)
-        case ToolCall():
-            return part.type, part.id, part.name, repr(part.arguments)
-        case ToolResult():
-            return part.type, part.call_id, part.text
-        case Thinking() | ProviderBlock():
-            return part.type, repr(part.wire)
-        case _:
-            return part.type, part.text
+    if isinstance(part, Text):
+        return part.type, part.text
+    if isinstance(part, ToolResult):
+        return part.type, part.call_id, part.text
+    if isinstance(part, ToolCall):
+        return part.type, part.id, part.name, to_json(part.arguments)
+    if isinstance(part, ToolSpec):
+        return part.name, part.description, repr(part.parameters)
+    return part.type, to_json(part.wire)
 
 
 def prompt_size(call: Call) -> int:
@@ -49,12 +51,13 @@ def request_prefix(request: Request) -> tuple[Part, ...]:
     return *request.tools, *request.system
 
 
+def same_prefix(one: Request, other: Request) -> bool:
+    return (one.tools, one.system) == (other.tools, other.system)
+
+
 def extends(later: Request, earlier: Request) -> bool:
     """Whether `later` is `earlier` with only messages appended."""
-    return (
-        request_prefix(later) == request_prefix(earlier)
-        and later.messages[: len(earlier.messages)] == earlier.messages
-    )
+    return same_prefix(later, earlier) and later.messages[: len(earlier.messages)] == earlier.messages
 
 
 def billed_exchanges(trace: Trace) -> Iterator[Exchange]:
@@ -98,32 +101,68 @@ class BlockTokens:
     Blocks that were never measured, such as the placeholders of masked results, are estimated.
     """
 
-    def __init__(self, exchanges: Sequence[Exchange]) -> None:
-        self._tokens: dict[Hashable, float] = {}
+    def __init__(self, exchanges: Sequence[Exchange], messages: Iterable[Message]) -> None:
+        """`messages` are all that the trace stores."""
+        import numpy as np
+
+        prefixes = {exchange.call.prefix: exchange.request for exchange in exchanges}.values()
+        parts = [*(part for each in prefixes for part in request_prefix(each)), *_blocks(messages)]
+        # What a server cleared is in the requests, and in no stored message.
+        edited = (each.request for each in exchanges if "context_management" in each.request.options)
+        parts += _blocks({id(m): m for request in edited for m in request.messages}.values())
+        features = text_features(parts)
+        row = {id(part): number for number, part in enumerate(parts)}
+        usual = TokenEstimator().count(features)
         groups = [
-            (parts, list(map(text_features, parts)), tokens)
-            for parts, tokens in _measured_groups(exchanges)
-            if parts
+            ([row[id(part)] for part in group], tokens)
+            for group, tokens in _measured_groups(exchanges, lambda part: usual[row[id(part)]])
+            if group
         ]
         # Thinking is billed in full, and often shown only in part.
-        fully_visible = [
-            group for group in groups if not all(isinstance(part, Thinking) for part in group[0])
-        ]
-        self._estimator = TokenEstimator([(features, tokens) for _, features, tokens in fully_visible])
-        for parts, features, tokens in groups:
-            estimates = list(map(self._estimator.count, features))
-            for part, estimate in zip(parts, estimates, strict=True):
-                self._tokens.setdefault(identity(part), tokens * estimate / (sum(estimates) or 1))
+        visible = [group for group in groups if not all(type(parts[n]) is Thinking for n in group[0])]
+        starts = list(accumulate((len(rows) for rows, _ in visible), initial=0))[:-1]
+        samples = np.add.reduceat(features[[n for rows, _ in visible for n in rows]], starts) if starts else None
+        self._estimator = estimator = TokenEstimator(samples, [tokens for _, tokens in visible])
+        estimates, keys = estimator.count(features), list(map(identity, parts))
+        measured: dict[Hashable, float] = {}
+        for rows, tokens in reversed(groups):  # the first measurement of a part stands
+            scale = tokens / (sum([estimates[n] for n in rows]) or 1)
+            for n in rows:
+                measured[keys[n]] = scale * estimates[n]
+        self._tokens = dict(zip(keys, estimates, strict=True)) | measured
+        self._by_text: dict[str, float] = {}
+        self._parts = parts
+        self._known = {id(part): self._entry(part, key) for part, key in zip(parts, keys, strict=True)}
 
     def of(self, part: Part) -> float:
-        if isinstance(part, Thinking) and not _is_resent(part):
-            return 0
+        return (self._known.get(id(part)) or self._learn(part))[1]
+
+    def keyed(self, part: Part) -> tuple[int, float]:
+        """A hash of the part's `identity`, and its tokens."""
+        return self._known.get(id(part)) or self._learn(part)
+
+    def _learn(self, part: Part) -> tuple[int, float]:
         if (key := identity(part)) not in self._tokens:
-            self._tokens[key] = self._estimator.count(text_features(part))
-        return self._tokens[key]
+            self._tokens[key] = self._estimate(part)
+        self._parts.append(part)  # so that its `id` is not used again
+        entry = self._known[id(part)] = self._entry(part, key)
+        return entry
+
+    def _estimate(self, part: Part) -> float:
+        if not isinstance(part, Text | ToolResult):
+            return self._estimator.count(text_features([part]))[0]
+        if part.text not in self._by_text:  # as the placeholders of all masked results are one text
+            self._by_text[part.text] = self._estimator.count(text_features([part]))[0]
+        return self._by_text[part.text]
+
+    def _entry(self, part: Part, key: Hashable) -> tuple[int, float]:
+        return hash(key), 0 if type(part) is Thinking and not _is_resent(part) else self._tokens[key]
 
 
-def _measured_groups(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[Part], float]]:
+_Groups = Iterator[tuple[Sequence[Part], float]]
+
+
+def _measured_groups(exchanges: Sequence[Exchange], estimate: Callable[[Part], float]) -> _Groups:
     """Yield each group of parts whose total tokens follow from the provider's counts, with that total."""
     last: dict[str, Exchange] = {}
     for exchange in exchanges:
@@ -133,27 +172,27 @@ def _measured_groups(exchanges: Sequence[Exchange]) -> Iterator[tuple[Sequence[P
         if call.span not in last:
             yield [*request_prefix(request), *_blocks(request.messages)], prompt_size(call)
         elif extends(request, last[call.span].request):
-            yield from _measured_groups_of_turn(last[call.span], exchange)
+            yield from _measured_groups_of_turn(last[call.span], exchange, estimate)
         last[call.span] = exchange
 
 
-def _measured_groups_of_turn(earlier: Exchange, later: Exchange) -> Iterator[tuple[Sequence[Part], float]]:
+def _measured_groups_of_turn(earlier: Exchange, later: Exchange, estimate: Callable[[Part], float]) -> _Groups:
     """Split the prompt's growth between the reply, whose output tokens are known, and its results."""
     new = later.request.messages[len(earlier.request.messages) :]
     growth = prompt_size(later.call) - prompt_size(earlier.call)
-    reply = _blocks([message for message in new if message.role == "assistant"])
-    results = _blocks([message for message in new if message.role == "user"])
+    reply = [block for message in new if message.role == "assistant" for block in message.blocks]
+    results = [block for message in new if message.role == "user" for block in message.blocks]
     if growth <= 0 or not reply or not results:
         return
-    thinking = [block for block in reply if isinstance(block, Thinking) and _is_resent(block)]
-    visible = [block for block in reply if not isinstance(block, Thinking)]
+    thinking = [block for block in reply if type(block) is Thinking and _is_resent(block)]
+    visible = [block for block in reply if type(block) is not Thinking]
     output = earlier.call.bill.usage.output + _FRAMING_TOKENS * len(visible + thinking)
-    if output < growth and output <= _HIDDEN_REASONING_RATIO * _default_estimate(visible + thinking):
+    if output < growth and output <= _HIDDEN_REASONING_RATIO * sum(map(estimate, visible + thinking)):
         yield [*visible, *thinking], output
         yield results, growth - output
     elif thinking and output < growth:
-        yield visible, _default_estimate(visible)
-        yield thinking, output - _default_estimate(visible)
+        yield visible, (shown := sum(map(estimate, visible)))
+        yield thinking, output - shown
         yield results, growth - output
     else:  # the output included reasoning that is not sent back
         yield [*visible, *thinking, *results], growth
@@ -164,9 +203,5 @@ def _is_resent(block: Thinking) -> bool:
     return "type" in block.wire or block.rule == "required"
 
 
-def _default_estimate(parts: Sequence[Part]) -> float:
-    return sum(map(TokenEstimator().count, map(text_features, parts)))
-
-
-def _blocks(messages: Sequence[Message]) -> list[Block]:
+def _blocks(messages: Iterable[Message]) -> list[Block]:
     return [block for message in messages for block in message.blocks]

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Literal, Self
 
-from scaffoldbench.analysis.block_tokens import BlockTokens, identity, request_prefix
+from scaffoldbench.analysis.block_tokens import BlockTokens, request_prefix
 from scaffoldbench.analysis.token_estimator import Part
 from scaffoldbench.model.prices import price
 from scaffoldbench.record.events import RESUMED, Call, Note
@@ -18,7 +19,8 @@ _LOOK_BACK_BLOCKS = 20
 _MIN_CACHEABLE_TOKENS = 512
 
 
-class _Position(NamedTuple):
+@dataclass(slots=True)
+class _Position:
     """The end of one block in a request."""
 
     key: int
@@ -53,42 +55,43 @@ class PromptCache:
     @classmethod
     def like(cls, calls: Sequence[Call], block_tokens: BlockTokens) -> Self:
         """Make the kind of cache that these calls' usage shows."""
-        usages = [call.bill.usage for call in calls]
-        if any(usage.cache_write for usage in usages):
-            uncached = (usage.prompt + 1 for usage in usages if usage.prompt == usage.input)
-            return cls("breakpoints", block_tokens, max([_MIN_CACHEABLE_TOKENS, *uncached]))
-        return cls("prefix" if any(usage.cache_read for usage in usages) else "none", block_tokens)
+        usages = (call.bill.usage for call in calls)
+        uncached = (usage.prompt + 1 for usage in usages if usage.prompt == usage.input)
+        return cls(cache_kind(calls), block_tokens, max([_MIN_CACHEABLE_TOKENS, *uncached]))
 
-    def send(self, request: Request, reliability: float = 1.0) -> Usage:
-        """Return the request's input usage. `reliability` is the fraction of cached tokens that hit."""
-        first_new = self._update_positions(request)
+    def send(
+        self, request: Request, messages: Sequence[Message], reliability: float = 1.0, *, output: int = 0
+    ) -> Usage:
+        """The usage of `request` with these messages. `reliability` is the share of cached tokens that hit."""
+        first_new = self._update_positions(request, messages)
         positions, total = self._positions, round(self._positions[-1].tokens)
         if self.kind == "none":
-            return Usage(input=total)
+            return Usage(input=total, output=output)
         if self.kind == "prefix":
             found = next((at.tokens for at in reversed(positions) if at.key in self._entries), 0)
             self._entries.update(at.key for at in positions[first_new:])
             read = round(found * reliability)
-            return Usage(input=total - read, cache_read=read)
-        requested = (self._starts[m] + block + 1 for m, block in request.options.get("cache_after", ()))
-        breakpoints = [len(request_prefix(request)), *requested, len(positions) - 1]
+            return Usage(input=total - read, cache_read=read, output=output)
+        requested = [self._starts[m] + block + 1 for m, block in request.options.get("cache_after", ())]
+        breakpoints = [len(request.tools) + len(request.system), *requested, len(positions) - 1]
         read = round(max(map(self._look_back, breakpoints)) * reliability)
-        self._entries.update(
-            positions[end].key for end in breakpoints if positions[end].tokens >= self._min_tokens
-        )
+        for end in breakpoints:
+            if positions[end].tokens >= self._min_tokens:
+                self._entries.add(positions[end].key)
         written = total - read if total >= self._min_tokens else 0
-        return Usage(input=total - read - written, cache_read=read, cache_write=written)
+        return Usage(input=total - read - written, cache_read=read, cache_write=written, output=output)
 
     def _look_back(self, end: int) -> float:
+        too_far = self._positions[end].step - _LOOK_BACK_BLOCKS
         for index in range(end, 0, -1):
             position = self._positions[index]
-            if self._positions[end].step - position.step >= _LOOK_BACK_BLOCKS:
+            if position.step <= too_far:
                 break
             if position.key in self._entries:
                 return position.tokens
         return 0
 
-    def _update_positions(self, request: Request) -> int:
+    def _update_positions(self, request: Request, messages: Sequence[Message]) -> int:
         """Update the positions for a request, and return the index of the first new one."""
         if request_prefix(request) != self._head:
             self._head, self._messages, self._starts = request_prefix(request), (), []
@@ -96,23 +99,31 @@ class PromptCache:
             self._append(self._head)
             first_new = kept = 0
         else:
-            kept = common_prefix(self._messages, request.messages)
+            kept = common_prefix(self._messages, messages)
             if kept < len(self._starts):
                 del self._positions[self._starts[kept] + 1 :], self._starts[kept:]
             first_new = len(self._positions)
-        for message in request.messages[kept:]:
+        for message in messages[kept:]:
             self._starts.append(len(self._positions) - 1)
             self._append(message.blocks)
-        self._messages = request.messages
+        self._messages = messages
         return first_new
 
     def _append(self, parts: Iterable[Part]) -> None:
+        last = self._positions[-1]
         for part in parts:
-            last = self._positions[-1]
-            run = type(part) if isinstance(part, ToolCall | ToolResult) else None
+            run = type(part) if type(part) in (ToolCall, ToolResult) else None
             step = last.step + (run is None or run is not last.run)
-            tokens = last.tokens + self._block_tokens.of(part)
-            self._positions.append(_Position(hash((last.key, identity(part))), tokens, step, run))
+            key, tokens = self._block_tokens.keyed(part)
+            last = _Position(hash((last.key, key)), last.tokens + tokens, step, run)
+            self._positions.append(last)
+
+
+def cache_kind(calls: Sequence[Call]) -> CacheKind:
+    """The kind of cache that these calls' usage shows."""
+    if any(call.bill.usage.cache_write for call in calls):
+        return "breakpoints"
+    return "prefix" if any(call.bill.usage.cache_read for call in calls) else "none"
 
 
 def private_cost(trace: Trace) -> float | None:

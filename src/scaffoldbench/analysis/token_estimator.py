@@ -1,17 +1,23 @@
 """Estimates token counts with a linear model of text features, fitted to the provider's counts."""
 
 import json
-import math
-import re
+import string
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from scaffoldbench.record.messages import Block, ProviderBlock, ToolCall, ToolSpec
 
+if TYPE_CHECKING:
+    import numpy as np
+
+    Array = np.ndarray[tuple[int, ...], np.dtype[np.float64]]
+
 Part = Block | ToolSpec
 
-_WORD = re.compile(r"[A-Za-z]+")
-_SYMBOL = re.compile(r"\d{1,3}|\n|[!-/:-@\[-`{-~]+")
+_LETTER, _DIGIT, _PUNCTUATION, _NEWLINE, _OTHER = range(5)
+_DIGITS_PER_TOKEN = 3
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class TextFeatures(NamedTuple):
@@ -32,43 +38,67 @@ _PRIOR = TextFeatures(characters=0.25, letters=0, words=0, symbols=0, extra_byte
 _PRIOR_STRENGTH = TextFeatures(characters=10, letters=10, words=3, symbols=3, extra_bytes=3, blocks=0.3)
 
 
-def text_features(part: Part) -> TextFeatures:
-    match part:
-        case ToolCall(id=None):  # it is in the reply's text, and is not sent twice
-            return TextFeatures(0, 0, 0, 0, 0, 0)
-        case ToolCall():
-            text = part.name + json.dumps(part.arguments, ensure_ascii=False)
-        case ToolSpec():
-            text = part.name + part.description + json.dumps(part.parameters)
-        case ProviderBlock():
-            text = str(part.wire.get("content") or part.wire)
-        case _:
-            text = part.text
-    words, extra_bytes = _WORD.findall(text), len(text.encode(errors="replace")) - len(text)
-    return TextFeatures(
-        len(text), sum(map(len, words)), len(words), len(_SYMBOL.findall(text)), extra_bytes, 1
-    )
+def text_features(parts: Sequence[Part]) -> "Array":
+    """A row of `TextFeatures` for each part. All are scanned in one pass, which is many times faster."""
+    import numpy as np
+
+    texts = list(map(_text, parts))
+    encoded = [(text or "").encode(errors="replace") for text in texts]
+    sizes = np.array(list(map(len, encoded)), dtype=np.intp)
+    # Each text stands between spaces, so that no run of letters or digits spans two.
+    classes = np.frombuffer(b" ".join([b"", *encoded, b""]).translate(_byte_classes()), np.uint8)
+    starts = np.flatnonzero(classes[1:] != classes[:-1]) + 1
+    kinds, lengths = classes[starts[:-1]], np.diff(starts)
+    bounds = np.searchsorted(starts[:-1], np.concatenate([[0], np.cumsum(sizes + 1)]))
+
+    def summed(of_each_run: "np.ndarray") -> "np.ndarray":
+        return np.diff(np.concatenate([[0], np.cumsum(of_each_run)])[bounds])
+
+    is_word = kinds == _LETTER
+    symbols = (kinds == _PUNCTUATION) + (kinds == _NEWLINE) * lengths
+    numbers = np.flatnonzero(kinds == _DIGIT)
+    symbols[numbers] = -(-lengths[numbers] // _DIGITS_PER_TOKEN)
+    characters = np.array([len(text or "") for text in texts])
+    columns = characters, summed(is_word * lengths), summed(is_word), summed(symbols), sizes - characters
+    return np.column_stack([*columns, [text is not None for text in texts]]).astype(float)
+
+
+def _text(part: Part) -> str | None:
+    if isinstance(part, ToolCall):
+        # One without an id is in the reply's text, and is not sent twice.
+        return None if part.id is None else part.name + _as_json(part.arguments)
+    if isinstance(part, ToolSpec):
+        return part.name + part.description + json.dumps(part.parameters)
+    if isinstance(part, ProviderBlock):
+        return str(part.wire.get("content") or part.wire)
+    return part.text
+
+
+@cache
+def _byte_classes() -> bytes:
+    members = string.ascii_letters, string.digits, string.punctuation, "\n"
+    classes = {ord(character): kind for kind, text in enumerate(members) for character in text}
+    return bytes(classes.get(byte, _OTHER) for byte in range(256))
 
 
 class TokenEstimator:
     """A linear model from text features to tokens. With no samples, it uses the prior."""
 
-    def __init__(self, samples: Sequence[tuple[Sequence[TextFeatures], float]] = ()) -> None:
-        """Each sample is the features of a group of parts, and the group's measured token count."""
-        self._rates = _fit(samples) if samples else _PRIOR
+    def __init__(self, features: "Array | None" = None, tokens: Sequence[float] = ()) -> None:
+        """Each sample is the summed features of a group of parts, and the group's measured token count."""
+        self._rates = _fit(features, tokens) if features is not None and tokens else _PRIOR
 
-    def count(self, features: TextFeatures) -> float:
-        return sum(rate * amount for rate, amount in zip(self._rates, features, strict=True))
+    def count(self, features: "Array") -> list[float]:
+        counts: list[float] = (features * self._rates).sum(axis=1).tolist()
+        return counts
 
 
-def _fit(samples: Sequence[tuple[Sequence[TextFeatures], float]]) -> TextFeatures:
+def _fit(features: "Array", tokens: Sequence[float]) -> TextFeatures:
     """Non-negative least squares, weakly regularised towards the prior in case there are few samples."""
     import numpy as np
     from scipy.optimize import nnls
 
-    rows, targets = list(np.diag(_PRIOR_STRENGTH)), list(np.multiply(_PRIOR_STRENGTH, _PRIOR))
-    for features, tokens in samples:
-        noise = math.sqrt(max(1.0, tokens))
-        rows.append(np.sum(features, axis=0) / noise)
-        targets.append(tokens / noise)
-    return TextFeatures(*map(float, nnls(np.array(rows), np.array(targets))[0]))
+    noise = np.sqrt(np.maximum(1.0, tokens))
+    rows = np.vstack([np.diag(_PRIOR_STRENGTH), features / noise[:, None]])
+    targets = np.concatenate([np.multiply(_PRIOR_STRENGTH, _PRIOR), tokens / noise])
+    return TextFeatures(*map(float, nnls(rows, targets)[0]))

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from itertools import compress, count
 from math import fsum
+from operator import is_not
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from pydantic import TypeAdapter
 
@@ -239,7 +241,7 @@ class Trace:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        stored = cls(Unrecorded.beside(path).added_to(read_journal(path, _event_adapter().validate_json)))
+        stored = cls(Unrecorded.beside(path).added_to(read_journal(path, _event_adapter().validator.validate_json)))
         prices = stored.all(Repriced)
         return stored.with_prices(prices[-1]) if prices else stored
 
@@ -256,7 +258,12 @@ class Trace:
         return type(self)([repriced(event) if isinstance(event, Call) else event for event in events])
 
     def all(self, kind: type[E]) -> list[E]:
-        return [event for event in self.events if isinstance(event, kind)]
+        wanted = {each for each in set(self._types) if issubclass(each, kind)}
+        return cast(list[E], list(compress(self.events, map(wanted.__contains__, self._types))))
+
+    @cached_property
+    def _types(self) -> list[type]:
+        return list(map(type, self.events))
 
     def history(self, span: str = MAIN_SPAN) -> list[Message]:
         """An agent's whole conversation, as it was before any compaction."""
@@ -264,15 +271,15 @@ class Trace:
 
     def exchanges(self) -> Iterator[Exchange]:
         """Every attempt at a call, in order. Equal messages are the same object throughout."""
-        prefixes = {prefix.id: prefix for prefix in self.all(PrefixStored)}
+        prefixes = {
+            each.id: Request(system=each.system, tools=each.tools, messages=(), options=each.options)
+            for each in self.all(PrefixStored)
+        }
         last_sent: dict[tuple[str, Role], tuple[Message, ...]] = {}
         for call in self.all(Call):
             kept = last_sent.get((call.span, call.role), ())[: call.keep]
             messages = last_sent[call.span, call.role] = kept + tuple(self.messages[i] for i in call.add)
-            prefix = prefixes[call.prefix]
-            request = Request.model_construct(
-                system=prefix.system, tools=prefix.tools, messages=messages, options=prefix.options
-            )
+            request = prefixes[call.prefix].model_copy(update={"messages": messages})
             yield Exchange(call, request, None if call.reply is None else self.messages[call.reply])
 
     def wire_request(self, call: Call) -> WireRequest | None:
@@ -287,8 +294,10 @@ class Trace:
 
 def common_prefix(earlier: Sequence[object], later: Sequence[object]) -> int:
     """How many items, such as the messages of two requests, they begin with in common."""
-    for index, (one, other) in enumerate(zip(earlier, later, strict=False)):
-        if one is not other and one != other:
+    if later[: len(earlier)] == earlier:
+        return len(earlier)
+    for index in compress(count(), map(is_not, earlier, later)):
+        if earlier[index] != later[index]:
             return index
     return min(len(earlier), len(later))
 

@@ -1,6 +1,8 @@
 """Formats the predicted cost of other compaction strategies as tables, for the `whatif` command."""
 
-from scaffoldbench.analysis.whatif import ASSUMED_SUMMARY_TOKENS, ArmWhatIf, Footprint, WhatIf
+from scaffoldbench.analysis.simulation import Footprint
+from scaffoldbench.analysis.summaries import ASSUMED_SUMMARY_TOKENS
+from scaffoldbench.analysis.whatif import ArmWhatIf, WhatIf
 from scaffoldbench.context.summariser import ASSUMED_WINDOW
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural
 from scaffoldbench.report.prices import guessed_rate_note
@@ -10,12 +12,17 @@ _COLUMNS = (
     *("compaction", "trials compacted", "compactions", "peak tokens", "input tokens", "change"),
     *("cache hit rate", "cost", "change"),
 )
+_SUMMARY_NOTES = {
+    "recorded": "Where a strategy asks for the very summary that a trace holds, it gets that one and its bill.",
+    "run": "New summaries are as long as those that the run holds, and are billed.",
+    "assumed": f"The run holds no summary, so each is taken to be {ASSUMED_SUMMARY_TOKENS} tokens, and is billed.",
+}
 
 
 def whatif_tables(whatif: WhatIf) -> list[Table]:
     notes = [whatif.caveat, "Every row is priced at today's rates, the recorded one too."]
-    if any(each.summariser_tokens for arm in whatif.arms for each in arm.strategies):
-        notes.append(f"Each summary is assumed to be {ASSUMED_SUMMARY_TOKENS} tokens long, and is billed.")
+    sources = {source for arm in whatif.arms for each in arm.strategies for source in each.summaries}
+    notes += [note for source, note in _SUMMARY_NOTES.items() if source in sources]
     return [*map(_arm, whatif.arms), Table("", notes=notes)]
 
 

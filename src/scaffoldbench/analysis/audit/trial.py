@@ -62,7 +62,7 @@ class TrialAudit:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         exchanges = list(billed_exchanges(trace))
-        self.block_tokens = BlockTokens(exchanges)
+        self.block_tokens = BlockTokens(exchanges, trace.messages.values())
         spans = dict.fromkeys(exchange.call.span for exchange in exchanges)
         self.actions = [action for span in spans for action in _actions(trace.history(span), span)]
         self._origins = self._match_results_to_actions()

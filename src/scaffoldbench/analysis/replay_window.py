@@ -1,0 +1,137 @@
+"""A `Window` for replaying a stored history. It gives the same views, and skips the work that changes none.
+
+A live trial spends its time waiting for the model, so `Window` goes over the whole request whenever it
+compacts. A replay of a large run cannot afford that.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+from scaffoldbench.analysis.by_object import by_object
+from scaffoldbench.context.cache_breakpoints import breakpoints
+from scaffoldbench.context.compaction_context import CompactionContext, surely_fits
+from scaffoldbench.context.repair import repair
+from scaffoldbench.context.strategies.drop import DropThinking, Fifo, NoCompaction
+from scaffoldbench.context.strategies.mask import Mask, Selective
+from scaffoldbench.context.strategies.summary import Hybrid, State, Summary
+from scaffoldbench.context.strategies.trigger import TriggeredCompactor
+from scaffoldbench.context.turns import sendable, with_messages, without_bound_thinking
+from scaffoldbench.context.window import Window
+from scaffoldbench.record.messages import Message, Request
+from scaffoldbench.record.tokens import message_tokens, prefix_tokens, text_tokens
+from scaffoldbench.record.trace import common_prefix
+
+_IDLE_UNTIL_DUE = (NoCompaction, Fifo, Mask, Selective, Summary, DropThinking)
+"""Exactly these classes do nothing, and remember nothing, at a step where they are not due."""
+_BUILT_IN = (*_IDLE_UNTIL_DUE, Hybrid, State)
+_OPENING = Message.user("…")
+
+
+class MessageFacts:
+    """What a window works out about a message. All the replays of one trace share it."""
+
+    def __init__(self) -> None:
+        self.sendable = by_object(sendable)
+        self.tokens = by_object(message_tokens)
+        self.without_thinking = by_object(without_bound_thinking)
+
+
+class _Trigger(NamedTuple):
+    """What a compactor's `scheduled` reads of its context."""
+
+    tokens: int
+    window: int | None
+    step: int
+    boundaries: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class _CountingContext(CompactionContext):
+    facts: MessageFacts | None = None
+
+    def count(self, view: Request) -> int:
+        assert self.facts
+        messages = sum(map(self.facts.tokens, map(self.facts.without_thinking, view.messages)))
+        return round(self.scale * (prefix_tokens(view) + text_tokens(self.memory.plan) + messages))
+
+
+class ReplayWindow(Window):
+    """Call `begin`, and then `step` and `counted` in place of `view` and `observe`."""
+
+    def begin(self, history: Sequence[Message], facts: MessageFacts) -> None:
+        self._history, self._facts = tuple(history), facts
+        self._turns = 0
+        self._skipped: tuple[Message, ...] = ()
+        """The messages of the last view, if steps were skipped since `view` last ran."""
+        self._last_view = self._sent
+        self._repaired: tuple[Sequence[Message], Sequence[Message]] = (), ()
+        """The last view that a compactor changed, and the same message for message after repair."""
+        self._can_skip = type(self.compactor) in _IDLE_UNTIL_DUE and not getattr(self.compactor, "on", None)
+
+    def step(self, prefix: Request, turns: int) -> tuple[Request, tuple[Message, ...]]:
+        """The view of the first `turns` messages: a request with its prefix and options, and its messages."""
+        new, before = self._history[self._turns : turns], self._turns
+        self._turns = turns
+        is_same = (prefix.system, prefix.tools) == (self._seen.system, self._seen.tools)
+        if self._can_skip and self._step and is_same and self._skip(new):
+            return self._last_view, self._skipped
+        if self._skipped:
+            missed = self._history[len(self._seen.messages) : before]
+            self._seen = with_messages(self._seen, self._history[:before])
+            self._chosen = with_messages(self._chosen, self._chosen.messages + missed)
+            self._sent, self._skipped = with_messages(self._sent, self._skipped), ()
+        whole = prefix.model_copy(update={"messages": self._history[:turns], "options": {}})
+        self._last_view = self.view(whole)
+        return self._last_view, self._last_view.messages
+
+    def counted(self, tokens: int) -> None:
+        if tokens and self._estimate:
+            self._tokens, self._scale = tokens, tokens / self._estimate
+
+    def _skip(self, new: Sequence[Message]) -> bool:
+        """Take in the new messages, unless the compactor may act on them."""
+        added = sum(map(self._facts.tokens, new))
+        growth = round(added * max(1.0, self._scale))
+        tokens = self._tokens + growth
+        if not surely_fits(self._usable, tokens, growth):
+            return False
+        trigger = cast(CompactionContext, _Trigger(tokens, self._usable, self._step + 1))
+        if isinstance(self.compactor, TriggeredCompactor) and self.compactor.scheduled(trigger):
+            return False
+        self._step, self._estimate, self._tokens = self._step + 1, self._estimate + added, tokens
+        self._skipped = (self._skipped or self._sent.messages) + tuple(map(self._facts.sendable, new))
+        return True
+
+    def _compact(self, request: Request, context: CompactionContext) -> Request:
+        if type(self.compactor) not in _BUILT_IN:
+            return super()._compact(request, context)
+        return super()._compact(request, _CountingContext(**vars(context), facts=self._facts))
+
+    def _rewrite(self, chosen: Request, context: CompactionContext) -> None:
+        if type(self.compactor) not in _BUILT_IN:
+            return super()._rewrite(chosen, context)
+        before = self._sent
+        self._sent = sent = with_messages(chosen, self._with_plan(self._repair(chosen.messages)))
+        if (before.system, before.tools, before.messages) == (sent.system, sent.tools, sent.messages):
+            return None
+        self._marks = breakpoints(self._seen.messages[0], before.messages, self._marks, sent.messages)
+        self._estimate = prefix_tokens(sent) + sum(map(self._facts.tokens, sent.messages))
+        self._tokens = round(self._estimate * self._scale)
+        if chosen.messages != context.view.messages:
+            self._record(context.tokens, 0, {})
+        return None
+
+    def _repair(self, messages: Sequence[Message]) -> list[Message]:
+        """Repair only the turns from the first that differs from those of the last compaction."""
+        earlier, repaired = self._repaired
+        same = common_prefix(earlier, messages)
+        same = max(0, same - 1 + same % 2)  # so that it ends with a user message
+        rest = list(map(self._facts.sendable, map(self._facts.without_thinking, messages[same:])))
+        result, repairs = repair([_OPENING, *rest] if same else rest)
+        if same and result[0] is not _OPENING:  # the rest joins the message before it
+            self._repaired = (), ()
+            return self._repair(messages)
+        result = [*repaired[:same], *result[1:]] if same else result
+        self._repaired = (messages, result) if len(result) == len(messages) and not repairs else ((), ())
+        return result
