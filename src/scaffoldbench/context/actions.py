@@ -9,16 +9,16 @@ from scaffoldbench.context.memory import ARCHIVED_AS
 from scaffoldbench.context.shell_parser import runs_tests, split_commands
 from scaffoldbench.record.messages import ResultKind, ToolCall, ToolResult
 
-_SCRIPT_WRITES = re.compile(r"""open\([^()\n]{1,200}, *['"][wa]b?['"]|\.write_text\(""")
+SCRIPT_WRITES = re.compile(r"""open\([^()\n]{1,200}, *['"][wa]b?['"]|\.write_text\(""")
 _FILE_NAME = re.compile(r"[\w./@+-]*\w\.[A-Za-z]\w{0,7}|[\w./@+-]*(?:Makefile|Dockerfile|README|LICENSE)")
 _USUAL_ROOT = re.compile(r"^/(?:testbed|workspace|repo|app)/")
 _PATH_ARGUMENT = re.compile(r"(file|notebook|absolute)?_?path|file(name)?")
 _EDIT_ARGUMENT = re.compile(r"^(old|new)|content|text$|edits|diff")
 _PATCHED_FILE = re.compile(r"\*\*\* (?:Update|Add|Delete) File: ([^\n\\]+)")
 _SETUP_COMMANDS = {"cd", "export", "source", ".", "set", "conda"}
-_READERS = {"cat", "head", "tail", "nl", "sed", "less", "bat", "awk"}
-_SEARCHERS = {"grep", "egrep", "rg", "ag", "find", "fd", "ls", "tree"}
-_HARMLESS = {"cd", "echo", "wc", "git grep", "git diff", "git log", "git status", *_READERS, *_SEARCHERS}
+READERS = {"cat", "head", "tail", "nl", "sed", "less", "bat", "awk"}
+SEARCHERS = {"grep", "egrep", "rg", "ag", "find", "fd", "ls", "tree"}
+_HARMLESS = {"cd", "echo", "wc", "git grep", "git diff", "git log", "git status", *READERS, *SEARCHERS}
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def only_reads(call: ToolCall) -> bool:
     """Whether it is a shell command that, by the names of its programs, changes no file."""
     parts = split_commands(command_of(call) or "")
     return bool(parts) and all(
-        _program(words[0], words[1:]) in _HARMLESS and set(_written(words)) <= {"/dev/null"}
+        _program(words[0], words[1:]) in _HARMLESS and set(written_by(words)) <= {"/dev/null"}
         for words in parts
     )
 
@@ -78,20 +78,20 @@ def _shell_action(command: str, kind: ResultKind) -> ActionInfo:
         return ActionInfo(kind, program="other")
     programs = [posixpath.basename(words[0]) for words in parts]
     # In `cat > check.py <<END ... python check.py`, the output is Python's.
-    main = next((words for words in parts if not (words[0] == "cat" and _written(words))), parts[0])
+    main = next((words for words in parts if not (words[0] == "cat" and written_by(words))), parts[0])
     program = _program(posixpath.basename(main[0]), main[1:])
-    written = _repository_files([path for words in parts for path in _written(words)])
+    written = repository_files([path for words in parts for path in written_by(words)])
     patches = any(words[:2] == ["git", "apply"] or words[0] == "patch" for words in parts)
-    scripted = program.startswith("python") and _SCRIPT_WRITES.search(command)
+    scripted = program.startswith("python") and SCRIPT_WRITES.search(command)
     if kind == "test":
         return ActionInfo("test", program=program)
     if written or patches or scripted:
         return ActionInfo("edit", written, program=program)
-    if programs[0] in _SEARCHERS or program == "git grep":
+    if programs[0] in SEARCHERS or program == "git grep":
         return ActionInfo("search", program=program)
-    if programs[0] in _READERS and ">" not in parts[0]:
-        readers = (words for name, words in zip(programs, parts, strict=True) if name in _READERS)
-        if read := _repository_files([word for words in readers for word in words[1:]]):
+    if programs[0] in READERS and ">" not in parts[0]:
+        readers = (words for name, words in zip(programs, parts, strict=True) if name in READERS)
+        if read := repository_files([word for words in readers for word in words[1:]]):
             return ActionInfo("file", read, program=program)
     return ActionInfo(kind, program=program)
 
@@ -104,7 +104,7 @@ def _program(name: str, arguments: list[str]) -> str:
     return name
 
 
-def _written(words: list[str]) -> list[str]:
+def written_by(words: list[str]) -> list[str]:
     in_place = words[0] in ("sed", "perl") and any(
         re.match(r"-[a-zA-Z]?i|--in-place", word) for word in words
     )
@@ -113,6 +113,6 @@ def _written(words: list[str]) -> list[str]:
     return [target for sign, target in pairwise(words) if sign in (">", ">>")]
 
 
-def _repository_files(words: list[str]) -> tuple[str, ...]:
+def repository_files(words: list[str]) -> tuple[str, ...]:
     paths = (_USUAL_ROOT.sub("", word) for word in words if len(word) < 300 and _FILE_NAME.fullmatch(word))
     return tuple(dict.fromkeys(posixpath.normpath(p) for p in paths if not p.startswith(("/tmp/", "/dev/"))))

@@ -29,27 +29,37 @@ def split_commands(command: str) -> list[list[str]]:
 
     Comments and the text of here-documents are dropped, and so are prefixes such as `A=1` and `timeout 60`.
     """
-    text = _COMMENT_OR_HEREDOC.sub(lambda found: found["quoted"] or found["rest_of_line"] or "", command)
     commands: list[list[str]] = [[]]
-    for token in _TOKEN.findall(text.replace("\\\n", " ")):
+    for token in _TOKEN.findall(without_heredocs(command).replace("\\\n", " ")):
         if not token.strip("();|&\n"):
             commands.append([])
         elif commands[-1] or not _PREFIX.fullmatch(token):
-            commands[-1].append(_QUOTED_PART.sub(_unquote, token))
+            commands[-1].append(unquoted(token))
     return [words for words in commands if words]
+
+
+def without_heredocs(command: str) -> str:
+    """And without comments."""
+    if "<<" not in command and "#" not in command:
+        return command
+    return _COMMENT_OR_HEREDOC.sub(lambda found: found["quoted"] or found["rest_of_line"] or "", command)
+
+
+def unquoted(word: str) -> str:
+    return _QUOTED_PART.sub(_unquote, word)
 
 
 @lru_cache(maxsize=4096)  # each request of an outside agent repeats all its commands
 def runs_tests(command: str) -> bool:
     """Whether a well-known test runner is among the programs that a command starts."""
-    return any(map(_is_test_run, split_commands(command)))
+    return any(map(is_test_run, split_commands(command)))
 
 
 def _unquote(found: re.Match[str]) -> str:
     return found[0][1:] if found[0].startswith("\\") else found[0][1:-1]
 
 
-def _is_test_run(words: list[str]) -> bool:
+def is_test_run(words: list[str]) -> bool:
     # A word with spaces in it is a script or a message, as in `python -c "import a; a.b()"`.
     words = [word for word in words if len(word.split()) == 1]
     for index, word in enumerate(words):
