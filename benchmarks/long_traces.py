@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from scaffoldbench.agent.scaffold import Scaffold
+from scaffoldbench.experiment.experiment import Experiment
 from scaffoldbench.model.prices import price
 from scaffoldbench.record.events import End, Start, ToolRun
 from scaffoldbench.record.folder import PATCH, TRACE, RunWriter
@@ -38,14 +39,16 @@ Action = tuple[str, dict[str, object], Observation]
 
 
 def write_run(path: Path, traces: int, steps: int) -> None:
-    arms = tuple(ArmInfo(id=name, label=name, scaffold=name, model=MODEL) for name in _SCAFFOLDS)
+    contents = {name: {"scaffold": Scaffold.load(name).content(for_id=False)} for name in _SCAFFOLDS}
+    arms = tuple(ArmInfo(id=n, label=n, scaffold=n, model=MODEL, content=contents[n]) for n in _SCAFFOLDS)
+    experiment = Experiment(scaffolds=_SCAFFOLDS, models=(MODEL,)).model_dump(mode="json")
     names = sorted(_sources())
     tasks = tuple(
         TaskInfo(id=f"task-{number}", gold_files=(names[number % len(names)],))
         for number in range(traces // len(arms))
     )
     with RunWriter(path) as writer:
-        writer.save_manifest(Manifest(name="long", arms=arms, tasks=tasks))
+        writer.save_manifest(Manifest(name="long", arms=arms, tasks=tasks, experiment=experiment))
         for task, arm in ((task, arm) for task in tasks for arm in arms):
             trial = Trial(
                 task_id=task.id, arm=arm.label, arm_id=arm.id, attempt=0, status="graded", stop="done"

@@ -121,7 +121,9 @@ class BlockTokens:
         # Thinking is billed in full, and often shown only in part.
         visible = [group for group in groups if not all(type(parts[n]) is Thinking for n in group[0])]
         starts = list(accumulate((len(rows) for rows, _ in visible), initial=0))[:-1]
-        samples = np.add.reduceat(features[[n for rows, _ in visible for n in rows]], starts) if starts else None
+        samples = (
+            np.add.reduceat(features[[n for rows, _ in visible for n in rows]], starts) if starts else None
+        )
         self._estimator = estimator = TokenEstimator(samples, [tokens for _, tokens in visible])
         estimates, keys = estimator.count(features), list(map(identity, parts))
         measured: dict[Hashable, float] = {}
@@ -176,7 +178,9 @@ def _measured_groups(exchanges: Sequence[Exchange], estimate: Callable[[Part], f
         last[call.span] = exchange
 
 
-def _measured_groups_of_turn(earlier: Exchange, later: Exchange, estimate: Callable[[Part], float]) -> _Groups:
+def _measured_groups_of_turn(
+    earlier: Exchange, later: Exchange, estimate: Callable[[Part], float]
+) -> _Groups:
     """Split the prompt's growth between the reply, whose output tokens are known, and its results."""
     new = later.request.messages[len(earlier.request.messages) :]
     growth = prompt_size(later.call) - prompt_size(earlier.call)

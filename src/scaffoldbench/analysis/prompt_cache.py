@@ -16,7 +16,7 @@ from scaffoldbench.record.usage import Usage, total_cost
 CacheKind = Literal["breakpoints", "prefix", "none"]
 
 _LOOK_BACK_BLOCKS = 20
-_MIN_CACHEABLE_TOKENS = 512
+MIN_CACHEABLE_TOKENS = 512
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class PromptCache:
     """
 
     def __init__(
-        self, kind: CacheKind, block_tokens: BlockTokens, min_tokens: int = _MIN_CACHEABLE_TOKENS
+        self, kind: CacheKind, block_tokens: BlockTokens, min_tokens: int = MIN_CACHEABLE_TOKENS
     ) -> None:
         self.kind = kind
         self._block_tokens = block_tokens
@@ -57,7 +57,7 @@ class PromptCache:
         """Make the kind of cache that these calls' usage shows."""
         usages = (call.bill.usage for call in calls)
         uncached = (usage.prompt + 1 for usage in usages if usage.prompt == usage.input)
-        return cls(cache_kind(calls), block_tokens, max([_MIN_CACHEABLE_TOKENS, *uncached]))
+        return cls(cache_kind(calls), block_tokens, max([MIN_CACHEABLE_TOKENS, *uncached]))
 
     def send(
         self, request: Request, messages: Sequence[Message], reliability: float = 1.0, *, output: int = 0
@@ -154,7 +154,7 @@ def private_cost(trace: Trace) -> float | None:
         if "iterations" in call.details or (call.wire and call.role == "summariser"):
             own = usage.cache_read
         read = min(own, usage.cache_read)
-        if id(call) in after_resuming and earlier and earlier[-1][1].prompt >= _MIN_CACHEABLE_TOKENS:
+        if id(call) in after_resuming and earlier and earlier[-1][1].prompt >= MIN_CACHEABLE_TOKENS:
             read = max(read, earlier[-1][1].prompt)
         costs.append(_with_cache_read(call, read))
         if usage.prompt:

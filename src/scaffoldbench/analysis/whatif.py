@@ -60,7 +60,9 @@ def whatif(
     run: Run, strategies: Sequence[Strategy], window: int | None = None, workers: Workers = ALONE
 ) -> WhatIf:
     if any(strategy.name == "server" for strategy in strategies):
-        raise InputError("`server` acts inside the provider, so it cannot be replayed. Try `mask`, or run it.")
+        raise InputError(
+            "`server` acts inside the provider, so it cannot be replayed. Try `mask`, or run it."
+        )
     may_summarise = any(each.code or isinstance(each.settings, Summary) for each in strategies)
     summaries = sample_of_summaries(run) if may_summarise else ()
     stored = {key: value for key, value in run.manifest.limits.items() if key in Limits.model_fields}

@@ -241,7 +241,9 @@ class Trace:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        stored = cls(Unrecorded.beside(path).added_to(read_journal(path, _event_adapter().validator.validate_json)))
+        stored = cls(
+            Unrecorded.beside(path).added_to(read_journal(path, _event_adapter().validator.validate_json))
+        )
         prices = stored.all(Repriced)
         return stored.with_prices(prices[-1]) if prices else stored
 

@@ -2,23 +2,35 @@
 
 from collections.abc import Callable, Sequence
 
+from scaffoldbench.analysis.audit.arms import quick_audit
 from scaffoldbench.analysis.audit.metrics import ArmAudit, Audit, Source
 from scaffoldbench.analysis.audit.residency import SEGMENTS
 from scaffoldbench.context.summariser import EXTRACTIVE
+from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, some
+from scaffoldbench.record.folder import Run
+from scaffoldbench.report.advice import advice_table, best_advice_table
+from scaffoldbench.report.advice_commands import with_commands
 from scaffoldbench.report.compactions import FORCED
 from scaffoldbench.report.prices import guessed_rate_note
 from scaffoldbench.report.table import Table
 
 _MAX_ROWS = 8
+_NOTABLE_MISSES = 0.05
 
 Columns = dict[str, Callable[[ArmAudit], str]]
 
 _HEADLINES: Columns = {
-    "prefix tax": lambda arm: count(arm.prefix_tax),
+    "fixed tokens a call": lambda arm: count(arm.fixed_tokens.total),
     "relevance density": lambda arm: percent(arm.relevance_density),
     "retention integral": lambda arm: count(arm.retention_integral),
     "cache hit rate": lambda arm: percent(arm.cache_hit_rate),
+}
+_FIXED: Columns = {
+    "prefix tax": lambda arm: count(arm.prefix_tax),
+    "repo map": lambda arm: count(arm.fixed_tokens.repo_map),
+    "task": lambda arm: count(arm.fixed_tokens.task),
+    "in all": lambda arm: count(arm.fixed_tokens.total),
 }
 _TOTALS: Columns = {
     "trials": lambda arm: count(arm.trials),
@@ -59,14 +71,26 @@ def audit_tables(audit: Audit) -> list[Table]:
     arms = audit.arms
     return [
         _by_arm("Context audit", _HEADLINES | _TOTALS, arms, _headline_notes(arms)),
+        _fixed(arms),
         _segments(arms),
         _sources("Results by tool", "tool", [(arm, arm.by_tool) for arm in arms]),
         _sources("Results by command", "command", [(arm, arm.by_command) for arm in arms]),
         _categories(arms),
         _by_arm("Use of the context", _CONTEXT_USE, arms),
         _compactions(arms),
-        _cleanups(arms),
+        advice_table(audit),
     ]
+
+
+def best_advice(run: Run) -> Table | None:
+    """The best few pieces of advice over a run's arms, in about a second. `None` if there is none.
+
+    They come from the last `audit` of the run if that still holds, and otherwise from a stated sample.
+    """
+    try:
+        return best_advice_table(with_commands(quick_audit(run), run), run)
+    except InputError:  # a damaged trace, which `audit` reports, must not take a page down
+        return None
 
 
 def _by_arm(title: str, columns: Columns, arms: Sequence[ArmAudit], notes: Sequence[str] = ()) -> Table:
@@ -76,9 +100,15 @@ def _by_arm(title: str, columns: Columns, arms: Sequence[ArmAudit], notes: Seque
 
 def _headline_notes(arms: Sequence[ArmAudit]) -> list[str]:
     notes = [
-        "Prefix tax: the tokens in each call that come before the conversation. Retention integral: context "
-        "size summed over a trial's turns. Relevance density is a proxy: the share of input that is the "
-        "user's turns, or reads and edits of a file that the gold patch (if unknown, the trial's) changes."
+        "Retention integral: context size summed over a trial's turns. Relevance density is a proxy: the "
+        "share of input that is the user's turns, or reads and edits of a file that the gold patch (if "
+        "unknown, the trial's) changes."
+    ]
+    notes += [
+        f"{arm.arm}: {count(arm.cache_miss_tokens)} tokens were sent unchanged and still missed the cache, "
+        f"which cost {dollars(arm.cache_miss_usd)} more than reading them from it."
+        for arm in arms
+        if arm.usage.cache_read and (arm.cache_miss_usd or 0) > _NOTABLE_MISSES * (arm.cost_usd or 0)
     ]
     if any(arm.estimated for arm in arms):
         notes.append(
@@ -87,16 +117,30 @@ def _headline_notes(arms: Sequence[ArmAudit]) -> list[str]:
     return notes + guessed_rate_note([arm.arm for arm in arms if arm.cache_rate_guessed])
 
 
+def _fixed(arms: Sequence[ArmAudit]) -> Table:
+    note = (
+        "What each call sends before any turn of the agent's. Prefix tax: the system prompt, tool "
+        "definitions, instruction files and skill descriptions. The total is measured, and its parts estimated."
+    )
+    return _by_arm("Fixed tokens in each call", _FIXED, arms, [note])
+
+
+def _segment_rows(arm: ArmAudit) -> dict[str, int]:
+    """The nine segments, with the repo map taken out of the retrieved code."""
+    rows = {}
+    for segment in SEGMENTS:
+        if segment == "retrieved_code":
+            rows["repo map"] = arm.repo_map_tokens
+        rows[segment.replace("_", " ")] = arm.segments[segment]
+    rows["retrieved code"] -= arm.repo_map_tokens
+    return rows
+
+
 def _segments(arms: Sequence[ArmAudit]) -> Table:
+    by_arm = [(_segment_rows(arm), arm.input_tokens) for arm in arms]
     rows = [
-        [
-            segment.replace("_", " "),
-            *(
-                f"{count(arm.segments[segment])} ({arm.segments[segment] / arm.input_tokens:3.0%})"
-                for arm in arms
-            ),
-        ]
-        for segment in SEGMENTS
+        [name, *(f"{count(tokens[name])} ({tokens[name] / whole:3.0%})" for tokens, whole in by_arm)]
+        for name in by_arm[0][0]
     ]
     note = "Each request's segments are estimated, then scaled to sum exactly to the provider's count."
     return Table("Input tokens by segment", ["segment", *(arm.arm for arm in arms)], rows, [note])
@@ -155,26 +199,6 @@ def _compactions(arms: Sequence[ArmAudit]) -> Table:
 
 def _summariser_name(name: str) -> str:
     return "the extractive summariser, not a model" if name == EXTRACTIVE else name
-
-
-def _cleanups(arms: Sequence[ArmAudit]) -> Table:
-    rows = [
-        [
-            arm.arm,
-            each.action,
-            count(each.tokens),
-            percent(each.tokens / arm.input_tokens),
-            dollars(each.cost_usd),
-        ]
-        for arm in arms
-        for each in arm.cleanups[:_MAX_ROWS]
-    ]
-    note = (
-        "Each saving is estimated on its own, so they overlap. Compaction also invalidates the prompt cache, "
-        "which can cost more than it saves: `whatif` gives the net figure."
-    )
-    columns = ["arm", "action", "tokens saved", "share of input", "money saved"]
-    return Table("Possible savings, largest first", columns, rows, [note if rows else "None were found."])
 
 
 def _called(arm: ArmAudit) -> str:

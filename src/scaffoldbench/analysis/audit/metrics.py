@@ -1,5 +1,7 @@
 """The result of the token audit, as `audit --json` prints it. docs/audit.md defines the metrics."""
 
+from pydantic import Field
+
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.messages import Segment
 from scaffoldbench.record.usage import Usage
@@ -44,11 +46,35 @@ class Compactions(Record):
 
 
 class Cleanup(Record):
-    """A suggested change to the scaffold, with the tokens and money that it would have saved."""
+    """A suggested change to an arm, with the input tokens and the money that it would have saved, net."""
 
     action: str
     tokens: int
     cost_usd: float | None
+    share: float
+    """Of the arm's cost. Without a price, tokens are weighed at usual rates."""
+    risk: str
+    trials: int
+    """How many trials it was worked out from. If those are a sample, it is scaled to all."""
+    scaffold_parameters: dict[str, str]
+    model_parameters: dict[str, str]
+    compaction: str | None
+    command: str | None = None
+    """Runs the arm with the change and without. `None` where the change is not ours to make."""
+
+    @property
+    def is_a_setting(self) -> bool:
+        return bool(self.scaffold_parameters or self.model_parameters or self.compaction)
+
+
+class FixedTokens(Record):
+    """The mean tokens that a call of the main agent sends before any turn of its own."""
+
+    prefix: float
+    repo_map: float
+    task: float
+    """The rest of the opening messages."""
+    total: float
 
 
 class ArmAudit(Record):
@@ -63,6 +89,13 @@ class ArmAudit(Record):
     relevance_density: float | None
     retention_integral: float
     cache_hit_rate: float
+    repo_map_tokens: int
+    """The part of the segment `retrieved_code` that is a repo map."""
+    fixed_tokens: FixedTokens
+    cache_miss_tokens: int
+    """Sent unchanged since the call before, and yet not read from the cache."""
+    cache_miss_usd: float | None
+    """What those cost beyond a cache read."""
     usage: Usage
     cost_usd: float | None
     estimated: bool
@@ -93,3 +126,5 @@ class Audit(Record):
     """The audit of a run."""
 
     arms: list[ArmAudit]
+    is_sample: bool = Field(default=False, exclude=True)
+    """Whether only some of the trials were read, as for a page."""

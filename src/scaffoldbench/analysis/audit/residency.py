@@ -3,20 +3,21 @@
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import NamedTuple, get_args
 
-from scaffoldbench.analysis.block_tokens import BlockTokens, is_server_summary, request_prefix
+from scaffoldbench.analysis.audit.repo_map import is_repo_map
+from scaffoldbench.analysis.block_tokens import BlockTokens, is_server_summary, request_prefix, same_prefix
 from scaffoldbench.analysis.token_estimator import Part
+from scaffoldbench.analysis.unit_prices import USUAL, unit_prices
 from scaffoldbench.context.actions import ActionInfo
 from scaffoldbench.context.compaction_context import STUB
-from scaffoldbench.model.prices import price
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.messages import Message, Segment, Text, ToolResult, ToolSpec
 from scaffoldbench.record.trace import Exchange, common_prefix
-from scaffoldbench.record.usage import Usage
 
 SEGMENTS: tuple[Segment, ...] = get_args(Segment)
 PREFIX = SEGMENTS[:4]
+SHORT_REPLY_TOKENS = 100
 
 _SEGMENT_BY_RESULT_KIND: dict[str, Segment] = {
     "file": "retrieved_code",
@@ -26,9 +27,9 @@ _SEGMENT_BY_RESULT_KIND: dict[str, Segment] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TokenCost:
-    """Input tokens summed over calls, and their cost in dollars (NaN if a price is unknown)."""
+    """Input tokens summed over calls, and their cost in dollars: at usual prices if the model has none."""
 
     tokens: float = 0.0
     usd: float = 0.0
@@ -40,7 +41,7 @@ class TokenCost:
         return TokenCost(self.tokens * factor, self.usd * factor)
 
 
-@dataclass
+@dataclass(slots=True)
 class Residency:
     """The consecutive calls during which one block was in the context.
 
@@ -68,22 +69,27 @@ class Conversation:
     splits: list[dict[Segment, int]] = field(default_factory=list)
     """Each call's input tokens by segment. They sum to the provider's count."""
     residencies: list[Residency] = field(default_factory=list)
+    maps: list[Residency] = field(default_factory=list)
+    """Those of the residencies that hold a repo map."""
+    unchanged: list[float] = field(default_factory=list)
+    """For each call, the tokens at its start that the call before it had sent."""
+    usd: float = 0.0
     cache_misses: TokenCost = field(default_factory=TokenCost)
     """Tokens that were sent unchanged but not read from the cache, and the extra cost of that."""
-    cache_rewrites: TokenCost = field(default_factory=TokenCost)
-    """Tokens not read from the cache in calls that followed an edit of the history, and the extra cost."""
+    _opening: list[Residency] = field(default_factory=list)
     _in_context: list[list[Residency]] = field(default_factory=list)
     """The current residencies: those of the tools and system prompt, then those of each message."""
     _tokens_by_segment: dict[Segment, float] = field(default_factory=lambda: dict.fromkeys(SEGMENTS, 0.0))
-    _cumulative_unit_cost: list[TokenCost] = field(default_factory=lambda: [TokenCost()])
-    """The cumulative cost of keeping one token in the context, after each call."""
-    _first_call_unit_cost: list[TokenCost] = field(default_factory=list)
+    _tokens_so_far: list[float] = field(default_factory=lambda: [0.0])
+    _usd_so_far: list[float] = field(default_factory=lambda: [0.0])
+    """With `_tokens_so_far`: the cumulative cost of keeping one token in the context, after each call."""
+    _usd_when_new: list[float] = field(default_factory=list)
     """For each call, the cost of one token that is new in that call."""
 
     def add(self, exchange: Exchange) -> None:
         request, call = exchange.request, exchange.call
         previous = self.exchanges[-1].request if self.exchanges else None
-        same = previous is not None and request_prefix(previous) == request_prefix(request)
+        same = previous is not None and same_prefix(previous, request)
         keep = 1 + common_prefix(previous.messages, request.messages) if previous and same else 0
         edited = keep < len(self._in_context)
         while len(self._in_context) > keep:
@@ -95,18 +101,33 @@ class Conversation:
             self._add_parts(request_prefix(request), None, call)
         for message in request.messages[max(0, keep - 1) :]:
             self._add_parts(message.blocks, message, call)
+        if previous is None:
+            self._opening = list(self.residencies)
         self.exchanges.append(exchange)
         self.splits.append(apportion(call.bill.usage.prompt, self._tokens_by_segment))
         self._attribute_cost(call, old, edited=edited)
 
-    def cost(self, residency: Residency, since: int = 0) -> TokenCost:
-        """The input tokens and cost that a block added to the calls from number `since` on."""
-        end = len(self.exchanges) if residency.end is None else residency.end
-        start = min(end, max(since, residency.first + 1))
-        first_call = self._first_call_unit_cost[residency.first] if since <= residency.first else TokenCost()
-        return (
-            first_call + self._cumulative_unit_cost[end] + self._cumulative_unit_cost[start] * -1
-        ) * residency.tokens
+    def cost(self, residency: Residency) -> TokenCost:
+        """The input tokens and cost that a block added to the calls that held it."""
+        first, end = residency.first, len(self.exchanges) if residency.end is None else residency.end
+        tokens = self._tokens_so_far[end] - self._tokens_so_far[first]
+        usd = self._usd_when_new[first] + self._usd_so_far[end] - self._usd_so_far[first + 1]
+        return TokenCost(tokens * residency.tokens, usd * residency.tokens)
+
+    def rest_of_opening(self) -> float:
+        """The input tokens of what the first request held besides the prefix and the map, such as the task."""
+        maps = set(map(id, self.maps))
+        rest = (each for each in self._opening if each.segment not in PREFIX and id(each) not in maps)
+        texts = {each.part.text for each in rest if type(each.part) is Text}
+        held = (each for each in self.residencies if type(each.part) is Text and each.part.text in texts)
+        return sum(self.cost(each).tokens for each in held)
+
+    def extra_call(self, step: int) -> TokenCost:
+        """What one more short call would have cost just after a step."""
+        call = self.exchanges[min(self.calls_through(step), len(self.exchanges) - 1)].call
+        prompt, rates = call.bill.usage.prompt, _rates(call)
+        rate = rates.read if call.bill.usage.cache_read or call.bill.usage.cache_write else rates.fresh
+        return TokenCost(prompt, prompt * rate + SHORT_REPLY_TOKENS * rates.output)
 
     def calls_through(self, step: int) -> int:
         """How many calls were made up to the end of a step."""
@@ -114,13 +135,16 @@ class Conversation:
 
     def _add_parts(self, parts: Sequence[Part], message: Message | None, call: Call) -> None:
         number = len(self.exchanges)
-        residencies = [
-            Residency(p, self._segment(p, message, call), self.block_tokens.of(p), number) for p in parts
-        ]
-        self._in_context.append(residencies)
-        self.residencies += residencies
-        for residency in residencies:
+        self._in_context.append([])
+        for part in parts:
+            residency = Residency(
+                part, self._segment(part, message, call), self.block_tokens.of(part), number
+            )
+            self._in_context[-1].append(residency)
             self._tokens_by_segment[residency.segment] += residency.tokens
+            if residency.segment == "retrieved_code" and is_repo_map(part):
+                self.maps.append(residency)
+        self.residencies += self._in_context[-1]
 
     def _segment(self, part: Part, message: Message | None, call: Call) -> Segment:
         if call.role == "summariser" or is_server_summary(part):
@@ -141,51 +165,51 @@ class Conversation:
 
         A prompt cache serves the start of a request, so cache reads go to the old blocks first.
         """
-        usage = call.bill.usage
-        scale = usage.prompt / max(sum(self._tokens_by_segment.values()), 1e-9)
-        old = min(usage.prompt, old_estimate * scale)
-        read_rate, fresh_rate = _token_prices(call)
+        usage, rates = call.bill.usage, _rates(call)
+        prompt, discount = usage.prompt, rates.fresh - rates.read
+        scale = prompt / max(sum(self._tokens_by_segment.values()), 1e-9)
+        old = min(prompt, old_estimate * scale)
         old_read = min(old, usage.cache_read)
-
-        def rate(tokens: float, read: float) -> float:
-            return fresh_rate + (read_rate - fresh_rate) * read / tokens if tokens else fresh_rate
-
-        self._cumulative_unit_cost.append(
-            self._cumulative_unit_cost[-1] + TokenCost(1, rate(old, old_read)) * scale
+        old_rate = rates.fresh - (discount * old_read / old if old else 0)
+        new_rate = rates.fresh - (
+            discount * (usage.cache_read - old_read) / (prompt - old) if prompt > old else 0
         )
-        self._first_call_unit_cost.append(
-            TokenCost(1, rate(usage.prompt - old, usage.cache_read - old_read)) * scale
-        )
-        premium = TokenCost(1, fresh_rate - read_rate)
-        if edited:
-            self.cache_rewrites += premium * (usage.prompt - usage.cache_read)
-        elif old - old_read >= 1:
-            self.cache_misses += premium * (old - old_read)
+        self.usd += rates.whole_call
+        self.unchanged.append(old)
+        self._tokens_so_far.append(self._tokens_so_far[-1] + scale)
+        self._usd_so_far.append(self._usd_so_far[-1] + scale * old_rate)
+        self._usd_when_new.append(scale * new_rate)
+        if not edited and old - old_read >= 1:
+            self.cache_misses += TokenCost(1, discount) * (old - old_read)
 
 
-def _token_prices(call: Call) -> tuple[float, float]:
-    """The prices of a cache-read token and of an uncached one, scaled to match the recorded cost."""
+class _Rates(NamedTuple):
+    """What a call paid for a cache-read token, for an uncached one, for one of output, and in all."""
+
+    read: float
+    fresh: float
+    output: float
+    whole_call: float
+
+
+def _rates(call: Call) -> _Rates:
+    """Today's prices, scaled to match the recorded cost."""
     bill, usage = call.bill, call.bill.usage
-    if bill.cost_usd == 0:
-        return 0.0, 0.0
-    fresh = Usage(cache_write=usage.prompt) if usage.cache_write else Usage(input=usage.prompt)
-    # Whole prompts are priced, since some rates depend on the prompt's size.
-    whole, read, new = (
-        price(call.model, u, bill.cache_ttl) for u in (usage, Usage(cache_read=usage.prompt), fresh)
-    )
-    if bill.cost_usd is None or not whole or read is None or new is None:
-        return float("nan"), float("nan")
-    factor = bill.cost_usd / whole / usage.prompt
-    return read * factor, new * factor
+    prices = unit_prices(call.model, usage.prompt, bill.cache_ttl)
+    if not (listed := prices.of(usage)):
+        prices, listed = USUAL, USUAL.of(usage)
+    factor = (bill.cost_usd or listed) / listed
+    fresh = prices.cache_write if usage.cache_write else prices.input
+    return _Rates(prices.cache_read * factor, fresh * factor, prices.output * factor, listed * factor)
 
 
 def apportion(total: int, weights: Mapping[Segment, float]) -> dict[Segment, int]:
     """Split `total` into whole numbers in proportion to `weights`, by the largest remainder method."""
-    positive = {segment: weight if weight > 1e-6 else 0.0 for segment, weight in weights.items()}
-    if not (whole := sum(positive.values())):
-        positive["user_turns"] = whole = 1
-    exact = {segment: total * weight / whole for segment, weight in positive.items()}
-    shares = {segment: int(value) for segment, value in exact.items()}
-    for segment in sorted(exact, key=lambda s: shares[s] - exact[s])[: total - sum(shares.values())]:
+    positive = {segment: weight for segment, weight in weights.items() if weight > 1e-6} or {"user_turns": 1}
+    scale, shares, remainders = total / sum(positive.values()), dict.fromkeys(weights, 0), []
+    for segment, weight in positive.items():
+        shares[segment] = whole = int(weight * scale)
+        remainders.append((whole - weight * scale, segment))
+    for _, segment in sorted(remainders)[: total - sum(shares.values())]:
         shares[segment] += 1
     return shares

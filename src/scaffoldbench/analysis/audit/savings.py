@@ -1,65 +1,201 @@
-"""Estimates the tokens and money that changes to a scaffold would have saved in a trial."""
+"""The net saving of each possible change in one trial: after the cache, and after fetching cut text again."""
 
-from bisect import bisect_right
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from scaffoldbench.analysis.audit.residency import TokenCost
-from scaffoldbench.analysis.audit.trial import TrialAudit
+from scaffoldbench.analysis.audit.needs import Needs
+from scaffoldbench.analysis.audit.repo_map import map_entries
+from scaffoldbench.analysis.audit.residency import SHORT_REPLY_TOKENS, TokenCost
+from scaffoldbench.analysis.audit.trial import AgentAction, TrialAudit
+from scaffoldbench.analysis.prompt_cache import MIN_CACHEABLE_TOKENS
+from scaffoldbench.analysis.simulation import Replayed, Simulation
+from scaffoldbench.analysis.unit_prices import unit_prices
+from scaffoldbench.context.load import load_compactor
+from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.context.turns import failed
 from scaffoldbench.record.events import MAIN_SPAN
+from scaffoldbench.record.messages import Message, Text, ToolResult
+from scaffoldbench.record.tokens import CHARS_PER_TOKEN
+from scaffoldbench.record.usage import Usage
 
-LONG_OUTPUT_TOKENS = 1000
-OLD_TURNS = 10
+STRATEGIES = ("none", "mask", "mask:batch=30", "selective")
 
-_ONE_LINE_TOKENS = 30
-
-
-def savings(trial: TrialAudit) -> Iterator[tuple[str, TokenCost]]:
-    """Yield each suggested change with its saving. Each is estimated on its own, so savings overlap."""
-    yield from _tool_result_savings(trial)
-    calls = [exchange.call for exchange in trial.main.exchanges]
-    if not any(call.bill.estimated for call in calls):
-        cached = any(call.bill.usage.input < call.bill.usage.prompt for call in calls)
-        action = "Avoid cache misses on unchanged input" if cached else "Turn on prompt caching"
-        yield action, TokenCost(0, trial.main.cache_misses.usd)
-        yield (
-            "Compact less often: each compaction writes the input to the cache again",
-            TokenCost(0, trial.main.cache_rewrites.usd),
-        )
+_OUTPUT_CAPS = (1000, 2000)
+_MAP_SIZES = (0, 256, 512, 1024, 2048, 4096)
+_NOTICE_CHARS = 110
+_REREAD_TURNS = 10
+"""How long text that was read again stays in the context."""
+_LIFETIME_SECONDS = {"5m": 300, "1h": 3600}
+_FAILURE = re.compile(r"FAILED|FAIL:|ERROR|Traceback|[1-9]\d* (?:failed|errors?)\b")
 
 
-def _tool_result_savings(trial: TrialAudit) -> Iterator[tuple[str, TokenCost]]:
-    edits: defaultdict[str, list[int]] = defaultdict(list)
-    for action in trial.main_actions:
-        for path in action.action_info.paths if action.is_edit else ():
-            edits[path].append(action.step)
-    repeated = {
-        id(action) for action, times in zip(trial.main_actions, trial.repeats(), strict=True) if times
-    }
-    for resident in trial.resident_results:
-        action, size = resident.action, resident.residency.tokens
-        if action.action_info.kind == "skill" or action.span != MAIN_SPAN:
+class Change(NamedTuple):
+    """A change to an arm. Changes of one kind are alternatives."""
+
+    kind: Literal["cap", "passing_tests", "map", "compaction", "cache"]
+    value: int | str = 0
+    source: str = ""
+    """For a cap, the tool or program whose output it cuts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Saving:
+    """What a change saves, how many things it cuts, and how many of those the agent needed later."""
+
+    net: TokenCost
+    cut: int = 0
+    needed: int = 0
+
+    def __add__(self, other: "Saving") -> "Saving":
+        return Saving(self.net + other.net, self.cut + other.cut, self.needed + other.needed)
+
+
+NOTHING = Saving(TokenCost())
+
+
+def savings(trial: TrialAudit) -> Iterator[tuple[Change, Saving]]:
+    """The changes that edit no earlier request, and so cost no cache hits."""
+    needs = Needs(trial)
+    yield from _shorter_results(trial, needs)
+    yield from _smaller_maps(trial, needs)
+    yield from _cache_lifetimes(trial)
+
+
+def _shorter_results(trial: TrialAudit, needs: Needs) -> Iterator[tuple[Change, Saving]]:
+    exempt = OutputSettings().exempt
+
+    def without(action: AgentAction, start: int, end: int, *, is_needed: bool) -> Saving:
+        # Text that was needed is fetched again: it saves nothing, and takes one more call.
+        if is_needed or needs.needed_cut(action, start, end):
+            return Saving(trial.main.extra_call(action.step) * -1, 1, 1)
+        return Saving(trial.cost_of(action) * ((end - start - _NOTICE_CHARS) / len(action.result.text)), 1)
+
+    for action in trial.actions:
+        result, size = action.result, len(action.result.text)
+        if action.span != MAIN_SPAN or result.kind in exempt:
             continue
+        for cap in _OUTPUT_CAPS:
+            if size > cap * CHARS_PER_TOKEN:
+                half = (cap * CHARS_PER_TOKEN - _NOTICE_CHARS) // 2
+                # Code that the agent asked to read is needed, whether or not it quotes any.
+                saving = without(action, half, size - half, is_needed=action.action_info.kind == "file")
+                yield Change("cap", cap, action.action_info.program or result.tool), saving
+        if result.kind == "test" and not failed(result):
+            last_line = result.text.rstrip().rfind("\n")
+            if last_line > _NOTICE_CHARS:
+                # `pytest | tail` exits with 0 whatever the tests did.
+                hides_failure = _FAILURE.search(result.text) is not None
+                yield Change("passing_tests"), without(action, 0, last_line, is_needed=hides_failure)
+
+
+def _smaller_maps(trial: TrialAudit, needs: Needs) -> Iterator[tuple[Change, Saving]]:
+    main = trial.main
+    costs: defaultdict[str, TokenCost] = defaultdict(TokenCost)
+    blocks: dict[str, Text] = {}
+    for residency in main.maps:  # a compaction ends a block's residency, and begins another
+        assert isinstance(residency.part, Text)
+        costs[residency.part.text] += main.cost(residency)
+        blocks.setdefault(residency.part.text, residency.part)
+    for number, (text, cost) in enumerate(costs.items()):
+        entries = [(entry, needs.led_to(blocks[text], entry.path)) for entry in map_entries(text)]
+        # Later blocks add to the opening one, and have a budget of their own.
+        for size in _MAP_SIZES if number == 0 else (0,):
+            if cut := [(entry, user) for entry, user in entries if entry.end > size * CHARS_PER_TOKEN]:
+                unused = sum(entry.end - entry.start for entry, user in cut if not user)
+                heading = 0 if size else entries[0][0].start
+                searches = [main.extra_call(user.step - 1) for _, user in cut if user]
+                net = cost * ((unused + heading) / len(text)) + sum(searches, TokenCost()) * -1
+                yield Change("map", size), Saving(net, len(cut), len(searches))
+
+
+def _cache_lifetimes(trial: TrialAudit) -> Iterator[tuple[Change, Saving]]:
+    """For Claude, whose cache must be asked for: turning it on, or keeping its entries for another time."""
+    calls = [exchange.call for exchange in trial.main.exchanges]
+    if any(call.bill.estimated or "claude" not in call.model.lower() for call in calls):
+        return
+    is_cached = any(call.bill.usage.input < call.bill.usage.prompt for call in calls)
+    if (current := calls[0].bill.cache_ttl) is None and is_cached:
+        return
+    for ttl, seconds in _LIFETIME_SECONDS.items():
+        if ttl == current:
+            continue
+        saved = 0.0
+        for before, call, old in zip([calls[0], *calls], calls, trial.main.unchanged, strict=False):
+            usage = call.bill.usage
+            if usage.prompt < MIN_CACHEABLE_TOKENS or (current and usage.input == usage.prompt):
+                continue
+            pause = (call.at - call.seconds) - (before.at - before.seconds)
+            read = usage.cache_read
+            if pause > seconds:
+                read = 0
+            elif (not current or pause > _LIFETIME_SECONDS[current]) and old >= MIN_CACHEABLE_TOKENS:
+                read = max(read, round(old))
+            fresh = min(usage.input, usage.prompt - read) if current else 0
+            would = unit_prices(call.model, usage.prompt, ttl)
+            did = unit_prices(call.model, usage.prompt, current).of(usage)
+            written = usage.prompt - read - fresh
+            changed = Usage(input=fresh, cache_read=read, cache_write=written, output=usage.output)
+            saved += (1 - would.of(changed) / did) * (call.bill.cost_usd or did) if did else 0
+        yield Change("cache", ttl), Saving(TokenCost(0, saved))
+
+
+def replayed_savings(trial: TrialAudit, *, real_model: bool, own: str) -> Iterator[tuple[Change, Saving]]:
+    """What `whatif` predicts for other strategies than the arm's `own`, less the reads that they would cause.
+
+    A strategy that would overflow is left out.
+    """
+    simulation = Simulation(trial.trace, real_model)
+    if not simulation.steps:
+        return
+    simulation.block_tokens = trial.block_tokens
+    recorded = simulation.as_recorded()
+    as_billed = trial.usd / recorded.usd if recorded.usd else 0.0
+    for spec in STRATEGIES:
+        if spec == own or (replayed := simulation.replay(load_compactor(spec), simulation.window)).overflowed:
+            continue
+        rereads = list(_rereads(trial, simulation, recorded, replayed))
+        gross = TokenCost(_prompts(recorded) - _prompts(replayed), recorded.usd - replayed.usd)
+        net = gross + sum(rereads, TokenCost()) * -1
+        edits = sum(action.is_edit for action in trial.main_actions)
         yield (
-            f"Use observation masking after {OLD_TURNS} turns (compaction `mask`)",
-            resident.cost(action.step + OLD_TURNS),
+            Change("compaction", spec),
+            Saving(TokenCost(net.tokens, net.usd * as_billed), edits, len(rereads)),
         )
-        if id(action) in repeated:
-            yield "Avoid repeating a call with no edit in between", resident.cost()
-        if action.action_info.kind == "test" and not failed(action.result) and size > _ONE_LINE_TOKENS:
-            cost = resident.cost() * (1 - _ONE_LINE_TOKENS / size)
-            yield 'Show a passing test run as one line ([output] mode = "failures")', cost
-        if size > LONG_OUTPUT_TOKENS:
-            source = action.action_info.program or action.result.tool
-            cost = resident.cost() * (1 - LONG_OUTPUT_TOKENS / size)
-            yield f"Cap the output of `{source}` at {LONG_OUTPUT_TOKENS:,} tokens", cost
-        if action.action_info.kind == "file":
-            later = (
-                edits[path][bisect_right(edits[path], action.step) :] for path in action.action_info.paths
-            )
-            if changed_at := min((steps[0] for steps in later if steps), default=0):
-                yield (
-                    "Drop reads of files that have changed since (compaction `selective`)",
-                    resident.cost(changed_at),
-                )
+
+
+def _rereads(
+    trial: TrialAudit, simulation: Simulation, recorded: Replayed, replayed: Replayed
+) -> Iterator[TokenCost]:
+    """The cost of reading a file again, for each edit whose last read the strategy would have removed."""
+    numbers = {step.call.step: number for number, step in enumerate(simulation.steps)}
+    last_read: dict[str, ToolResult] = {}
+    for action in trial.main_actions:
+        paths = action.action_info.paths
+        if action.action_info.kind == "file" and not action.result.is_error:
+            last_read |= dict.fromkeys(paths, action.result)
+        if not action.is_edit or (number := numbers.get(action.step)) is None:
+            continue
+        for path in paths:
+            read = last_read.get(path)
+            if read and _shows(recorded.views[number], read) and not _shows(replayed.views[number], read):
+                del last_read[path]
+                call, prompt = simulation.steps[number].call, replayed.prompts[number]
+                prices = unit_prices(call.model, prompt, call.bill.cache_ttl)
+                usage, size = call.bill.usage, trial.block_tokens.of(read)
+                new = prices.cache_write if usage.cache_write else prices.input
+                old = prices.cache_read if usage.cache_read else new
+                held = min(_REREAD_TURNS, len(replayed.views) - number - 1)
+                usd = (prompt + held * size) * old + size * new + SHORT_REPLY_TOKENS * prices.output
+                yield TokenCost(prompt + (1 + held) * size, usd)
+
+
+def _shows(view: Sequence[Message], read: ToolResult) -> bool:
+    blocks = (block for message in reversed(view) for block in message.blocks)
+    return any(type(block) is ToolResult and block.text == read.text for block in blocks)
+
+
+def _prompts(replayed: Replayed) -> int:
+    return sum(usage.prompt for usage in replayed.usages)

@@ -5,10 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, repeat
 
 from scaffoldbench.analysis.audit.residency import Conversation, Residency, TokenCost
-from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges, identity
-from scaffoldbench.context.actions import ActionInfo, action_info
+from scaffoldbench.analysis.audit.shell import booked
+from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges
+from scaffoldbench.context.actions import ActionInfo
 from scaffoldbench.context.compaction_context import STUB
 from scaffoldbench.context.extracts import exact_strings
 from scaffoldbench.context.turns import actions
@@ -18,11 +20,11 @@ from scaffoldbench.record.trace import Trace
 
 REFETCH_TURNS = 10
 
-_LINE_NUMBER = re.compile(r"^\s*\d+[\t:] ?")
+_LINE_NUMBER = re.compile(r"\n[ \t]*+\d+[\t:]")
 _MIN_MATCHED_LINE_CHARS = 8
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class AgentAction:
     """A tool call and its result."""
 
@@ -44,16 +46,13 @@ class AgentAction:
         return self.action_info.kind == "edit" and not self.result.is_error
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ResidentResult:
     """A tool result's time in the context, with the action that produced it."""
 
     conversation: Conversation
     residency: Residency
     action: AgentAction
-
-    def cost(self, after_step: int = 0) -> TokenCost:
-        return self.conversation.cost(self.residency, self.conversation.calls_through(after_step))
 
 
 class TrialAudit:
@@ -89,8 +88,9 @@ class TrialAudit:
         return origins | {id(action.result): action for action in self.actions}
 
     def residencies(self) -> Iterator[tuple[Conversation, Residency]]:
-        for conversation in self.conversations.values():
-            yield from ((conversation, residency) for residency in conversation.residencies)
+        return chain.from_iterable(
+            zip(repeat(each), each.residencies) for each in self.conversations.values()
+        )
 
     @cached_property
     def resident_results(self) -> list[ResidentResult]:
@@ -98,20 +98,34 @@ class TrialAudit:
         return [
             ResidentResult(conversation, residency, self._origins[id(residency.part)])
             for conversation, residency in self.residencies()
-            if isinstance(residency.part, ToolResult) and id(residency.part) in self._origins
+            if type(residency.part) is ToolResult and id(residency.part) in self._origins
             if not residency.part.details.get(STUB)
         ]
+
+    def cost_of(self, action: AgentAction) -> TokenCost:
+        """The input tokens and cost of an action's result, over all the calls that held it."""
+        return self._costs[id(action)]
+
+    @cached_property
+    def _costs(self) -> defaultdict[int, TokenCost]:
+        costs: defaultdict[int, TokenCost] = defaultdict(TokenCost)
+        for resident in self.resident_results:
+            costs[id(resident.action)] += resident.conversation.cost(resident.residency)
+        return costs
+
+    @property
+    def usd(self) -> float:
+        return sum(conversation.usd for conversation in self.conversations.values())
 
     def relevant_tokens(self, key_files: Collection[str]) -> float:
         """Input tokens spent on the user's turns, and on reads and edits of `key_files`."""
         on_key_files = [action for action in self.actions if _touches_any(action.action_info, key_files)]
-        calls = {identity(action.call) for action in on_key_files if action.call}
-        results = {id(action) for action in on_key_files}
-        costs = [resident.cost() for resident in self.resident_results if id(resident.action) in results]
+        keyed = self.block_tokens.keyed
+        calls = {keyed(action.call) for action in on_key_files if action.call}
+        costs = list(map(self.cost_of, on_key_files))
         for conversation, residency in self.residencies():
-            if residency.segment == "user_turns" or (
-                isinstance(residency.part, ToolCall) and identity(residency.part) in calls
-            ):
+            part = residency.part
+            if residency.segment == "user_turns" or (type(part) is ToolCall and keyed(part) in calls):
                 costs.append(conversation.cost(residency))
         return sum(cost.tokens for cost in costs)
 
@@ -130,9 +144,9 @@ class TrialAudit:
             if message.role == "assistant":
                 arguments = (str(value) for call in message.calls for value in call.arguments.values())
                 written += "\n".join([message.text, *arguments]).split("\n")
-        lines = {line.strip() for line in written}
+        lines = set(map(str.strip, written))
         reads = (action.result.text for action in self.actions if action.action_info.kind == "file")
-        read = [_LINE_NUMBER.sub("", line).strip() for text in reads for line in text.split("\n")]
+        read = list(map(str.strip, _LINE_NUMBER.sub("\n", "\n" + "\n".join(reads)).split("\n")))
         used = (line for line in read if len(line) >= _MIN_MATCHED_LINE_CHARS and line in lines)
         return sum(map(len, used)), sum(map(len, read))
 
@@ -141,10 +155,10 @@ class TrialAudit:
         made: Counter[str] = Counter()
         counts = []
         for action in self.main_actions:
-            counts.append(made[action.key])
-            if action.is_edit and not made[action.key]:
+            counts.append(made[key := action.key])
+            if action.is_edit and not counts[-1]:
                 made.clear()
-            made[action.key] += 1
+            made[key] += 1
         return counts
 
     def first_edit(self) -> int | None:
@@ -157,7 +171,7 @@ class TrialAudit:
         def strings(messages: Sequence[Message]) -> set[str]:
             for message in messages:
                 if id(message) not in found:
-                    found[id(message)] = frozenset(exact_strings("\n".join(map(_block_text, message.blocks))))
+                    found[id(message)] = frozenset(exact_strings("\n".join(map(block_text, message.blocks))))
             return set().union(*(found[id(message)] for message in messages))
 
         kept = before = 0
@@ -199,14 +213,14 @@ def _actions(history: Sequence[Message], span: str) -> Iterator[AgentAction]:
     for step, index in enumerate(replies, 1):
         answer = [message for message in history[index + 1 : index + 2] if message.role == "user"]
         for call, result in actions([history[index], *answer]):
-            yield AgentAction(span, step, call, result, action_info(call, result))
+            yield AgentAction(span, step, call, result, booked(call, result))
 
 
 def _result_key(result: ToolResult) -> tuple[str | None, str]:
     return result.call_id, "" if result.call_id else result.text
 
 
-def _block_text(block: object) -> str:
+def block_text(block: object) -> str:
     if isinstance(block, ToolCall):
         return "\n".join(map(str, block.arguments.values()))
     return block.text if isinstance(block, Text | ToolResult) else ""

@@ -21,12 +21,14 @@ def command(
     from scaffoldbench.analysis.whatif import whatif
     from scaffoldbench.context.load import load_compactor
     from scaffoldbench.record.folder import Run
+    from scaffoldbench.report.progress_bar import all_cores
     from scaffoldbench.report.table import print_tables
     from scaffoldbench.report.whatif import whatif_tables
 
     if not (strategies := [load_compactor(spec) for spec in dict.fromkeys(comma_separated(compaction))]):
         raise InputError("--compaction is empty. Name a strategy, such as `mask`.")
-    result = whatif(Run.load(run), strategies, context_window)
+    with all_cores("Replaying") as workers:
+        result = whatif(Run.load(run), strategies, context_window, workers)
     if as_json:
         print(result.model_dump_json(indent=2))
     else:

@@ -1,0 +1,75 @@
+"""Tells whether the agent went on to use a piece of text, which therefore cannot be cut for nothing."""
+
+import posixpath
+import string
+from bisect import bisect_left, bisect_right
+from functools import cached_property
+
+from scaffoldbench.analysis.audit.trial import AgentAction, TrialAudit, block_text
+from scaffoldbench.record.messages import Block, ToolCall
+
+NEXT_TURNS = 10
+
+_MIN_NAME_CHARS = 4
+_SEPARATORS = string.punctuation.replace("_", "").encode()
+_TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
+
+
+class Needs:
+    """Text was needed if a later action uses a name from it that nothing else had shown the agent."""
+
+    def __init__(self, trial: TrialAudit) -> None:
+        self._trial = trial
+        self._steps = [action.step for action in trial.main_actions]
+        self._names: dict[int, set[bytes]] = {}
+
+    def needed_cut(self, action: AgentAction, start: int, end: int) -> bool:
+        """Whether one of the next few turns needed these characters of an action's result."""
+        text = action.result.text
+        names = _names(text[start:end]) - _names(f"{text[:start]} {text[end:]}")
+        first, last = (bisect_right(self._steps, action.step + turns) for turns in (0, NEXT_TURNS))
+        for later in self._trial.main_actions[first:last]:
+            if id(later) not in self._names:
+                self._names[id(later)] = _names(block_text(later.call))
+            used = names & self._names[id(later)]
+            long_enough = (name.decode(errors="replace") for name in used if len(name) >= _MIN_NAME_CHARS)
+            if any(self._is_only_source(action.result, name, later) for name in long_enough):
+                return True
+            names -= used
+        return False
+
+    def led_to(self, block: Block, path: str) -> AgentAction | None:
+        """The first action that names a file, if only this block had named the file before."""
+        name = posixpath.basename(path)
+        text, starts = self._calls
+        if (found := text.find(name)) < 0:
+            return None
+        action = self._trial.main_actions[bisect_right(starts, found) - 1]
+        return action if self._is_only_source(block, name, action) else None
+
+    def _is_only_source(self, block: Block, name: str, user: AgentAction) -> bool:
+        steps, blocks = self._shown
+        earlier = blocks[: bisect_left(steps, user.step)]
+        return not any(name in text for other, text in earlier if other is not block)
+
+    @cached_property
+    def _shown(self) -> tuple[list[int], list[tuple[Block, str]]]:
+        """The system prompt, the user's turns, the calls and the results, each with its step."""
+        found: list[tuple[int, Block]] = [(0, text) for text in self._trial.main.exchanges[0].request.system]
+        step = 0
+        for message in self._trial.trace.history():
+            step += message.role == "assistant"
+            # What the agent says is no source: it may only repeat what it has just read.
+            found += [(step, b) for b in message.blocks if message.role == "user" or type(b) is ToolCall]
+        return [step for step, _ in found], [(block, block_text(block)) for _, block in found]
+
+    @cached_property
+    def _calls(self) -> tuple[str, list[int]]:
+        texts, starts = [block_text(action.call) for action in self._trial.main_actions], [0]
+        for text in texts:
+            starts.append(starts[-1] + len(text) + 1)
+        return "\n".join(texts), starts
+
+
+def _names(text: str) -> set[bytes]:
+    return set(text.encode(errors="replace").translate(_TO_SPACES).split())
