@@ -91,7 +91,7 @@ def _cleared(result: ToolResult) -> ToolResult:
 
 
 def is_server_summary(part: Part) -> bool:
-    return isinstance(part, ProviderBlock) and part.wire.get("type") == "compaction"
+    return type(part) is ProviderBlock and part.wire.get("type") == "compaction"
 
 
 class BlockTokens:

@@ -62,7 +62,7 @@ class PromptCache:
     def send(
         self, request: Request, messages: Sequence[Message], reliability: float = 1.0, *, output: int = 0
     ) -> Usage:
-        """The usage of `request` with these messages. `reliability` is the share of cached tokens that hit."""
+        """The usage of `request` with these messages. `reliability`: the share of cached tokens that hit."""
         first_new = self._update_positions(request, messages)
         positions, total = self._positions, round(self._positions[-1].tokens)
         if self.kind == "none":

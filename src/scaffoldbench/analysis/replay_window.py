@@ -4,8 +4,9 @@ A live trial spends its time waiting for the model, so `Window` goes over the wh
 compacts. A replay of a large run cannot afford that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple, cast
 
 from scaffoldbench.analysis.by_object import by_object
@@ -37,6 +38,20 @@ class MessageFacts:
         self.without_thinking = by_object(without_bound_thinking)
 
 
+class _RunningSum:
+    """Sums a size over each view's messages, going over only those that the view before did not begin with."""
+
+    def __init__(self, size: Callable[[Message], int]) -> None:
+        self._size = size
+        self._messages: Sequence[Message] = ()
+        self._sums = [0]
+
+    def __call__(self, messages: Sequence[Message]) -> int:
+        same, self._messages = common_prefix(self._messages, messages), messages
+        self._sums[same:] = accumulate(map(self._size, messages[same:]), initial=self._sums[same])
+        return self._sums[-1]
+
+
 class _Trigger(NamedTuple):
     """What a compactor's `scheduled` reads of its context."""
 
@@ -46,13 +61,12 @@ class _Trigger(NamedTuple):
     boundaries: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _CountingContext(CompactionContext):
-    facts: MessageFacts | None = None
+    without_thinking: _RunningSum
 
     def count(self, view: Request) -> int:
-        assert self.facts
-        messages = sum(map(self.facts.tokens, map(self.facts.without_thinking, view.messages)))
+        messages = self.without_thinking(view.messages)
         return round(self.scale * (prefix_tokens(view) + text_tokens(self.memory.plan) + messages))
 
 
@@ -61,6 +75,8 @@ class ReplayWindow(Window):
 
     def begin(self, history: Sequence[Message], facts: MessageFacts) -> None:
         self._history, self._facts = tuple(history), facts
+        self._chosen_tokens = _RunningSum(lambda message: facts.tokens(facts.without_thinking(message)))
+        self._sent_tokens = _RunningSum(facts.tokens)
         self._turns = 0
         self._skipped: tuple[Message, ...] = ()
         """The messages of the last view, if steps were skipped since `view` last ran."""
@@ -106,7 +122,9 @@ class ReplayWindow(Window):
     def _compact(self, request: Request, context: CompactionContext) -> Request:
         if type(self.compactor) not in _BUILT_IN:
             return super()._compact(request, context)
-        return super()._compact(request, _CountingContext(**vars(context), facts=self._facts))
+        return super()._compact(
+            request, _CountingContext(**vars(context), without_thinking=self._chosen_tokens)
+        )
 
     def _rewrite(self, chosen: Request, context: CompactionContext) -> None:
         if type(self.compactor) not in _BUILT_IN:
@@ -116,7 +134,7 @@ class ReplayWindow(Window):
         if (before.system, before.tools, before.messages) == (sent.system, sent.tools, sent.messages):
             return None
         self._marks = breakpoints(self._seen.messages[0], before.messages, self._marks, sent.messages)
-        self._estimate = prefix_tokens(sent) + sum(map(self._facts.tokens, sent.messages))
+        self._estimate = prefix_tokens(sent) + self._sent_tokens(sent.messages)
         self._tokens = round(self._estimate * self._scale)
         if chosen.messages != context.view.messages:
             self._record(context.tokens, 0, {})

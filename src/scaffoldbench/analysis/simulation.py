@@ -7,6 +7,8 @@ from functools import cached_property
 from threading import Event
 from typing import Literal, Self
 
+from pydantic import Field
+
 from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges, extends, prompt_size
 from scaffoldbench.analysis.prompt_cache import PromptCache
 from scaffoldbench.analysis.replay_window import MessageFacts, ReplayWindow
@@ -42,7 +44,7 @@ class Footprint(Record):
     """Trials that would have overflowed. They are billed up to that step."""
     peak_tokens: int
     summariser_tokens: int
-    summaries: dict[SummarySource, int] = {}
+    summaries: dict[SummarySource, int] = Field(default_factory=dict)
     """How many were the very ones in the trace, were taken from elsewhere in the run, or were assumed."""
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Part = Block | ToolSpec
 
 _LETTER, _DIGIT, _PUNCTUATION, _NEWLINE, _OTHER = range(5)
-_DIGITS_PER_TOKEN = 3
+_PADDING = b" " * 8
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -42,24 +42,26 @@ def text_features(parts: Sequence[Part]) -> "Array":
     """A row of `TextFeatures` for each part. All are scanned in one pass, which is many times faster."""
     import numpy as np
 
+    if not parts:
+        return np.zeros((0, len(_PRIOR)))
     texts = list(map(_text, parts))
     encoded = [(text or "").encode(errors="replace") for text in texts]
-    sizes = np.array(list(map(len, encoded)), dtype=np.intp)
-    # Each text stands between spaces, so that no run of letters or digits spans two.
-    classes = np.frombuffer(b" ".join([b"", *encoded, b""]).translate(_byte_classes()), np.uint8)
-    starts = np.flatnonzero(classes[1:] != classes[:-1]) + 1
-    kinds, lengths = classes[starts[:-1]], np.diff(starts)
-    bounds = np.searchsorted(starts[:-1], np.concatenate([[0], np.cumsum(sizes + 1)]))
+    # Each text is padded to whole 64-bit words, in which the bytes of a class are counted eight at a time.
+    padded = [data + _PADDING[len(data) % 8 :] for data in encoded]
+    starts = np.cumsum([0, *map(len, padded)])[:-1] // 8
+    classes = b"".join(padded).translate(_byte_classes())
+    classes = classes.replace(bytes([_DIGIT] * 3), bytes([_DIGIT, _OTHER, _OTHER]))  # a token takes three
+    kinds = np.frombuffer(classes, np.uint8)
+    begins = np.concatenate([[True], kinds[1:] != kinds[:-1]])
 
-    def summed(of_each_run: "np.ndarray") -> "np.ndarray":
-        return np.diff(np.concatenate([[0], np.cumsum(of_each_run)])[bounds])
+    def counted(flags: "np.ndarray") -> "np.ndarray":
+        return np.add.reduceat(np.bitwise_count(flags.view(np.uint64)), starts, dtype=np.intp)
 
-    is_word = kinds == _LETTER
-    symbols = (kinds == _PUNCTUATION) + (kinds == _NEWLINE) * lengths
-    numbers = np.flatnonzero(kinds == _DIGIT)
-    symbols[numbers] = -(-lengths[numbers] // _DIGITS_PER_TOKEN)
+    is_letter = kinds == _LETTER
+    symbols = counted(begins & ((kinds == _DIGIT) | (kinds == _PUNCTUATION)) | (kinds == _NEWLINE))
     characters = np.array([len(text or "") for text in texts])
-    columns = characters, summed(is_word * lengths), summed(is_word), summed(symbols), sizes - characters
+    extra_bytes = np.array(list(map(len, encoded))) - characters
+    columns = characters, counted(is_letter), counted(is_letter & begins), symbols, extra_bytes
     return np.column_stack([*columns, [text is not None for text in texts]]).astype(float)
 
 

@@ -19,8 +19,11 @@ class UnitPrices(NamedTuple):
     known: bool = True
 
     def of(self, usage: Usage) -> float:
-        cached = usage.cache_read * self.cache_read + usage.cache_write * self.cache_write
-        return self.call + usage.input * self.input + cached + usage.output * self.output
+        return self.of_counts(usage.input, usage.cache_read, usage.cache_write, usage.output)
+
+    def of_counts(self, fresh: int, read: int, written: int, output: int) -> float:
+        cached = read * self.cache_read + written * self.cache_write
+        return self.call + fresh * self.input + cached + output * self.output
 
 
 USUAL = UnitPrices(input=3e-6, cache_read=0.3e-6, cache_write=3.75e-6, output=15e-6, known=False)
@@ -44,7 +47,7 @@ def unit_prices(model: str, prompt: int, cache_ttl: str | None = None) -> UnitPr
 def price_list(model: str) -> str:
     """All that `unit_prices` can answer for a model, as text that changes when a price does."""
     starts = [0, *_tier_starts(model)]
-    return repr([(n, _probed(model, n + 1, ttl)) for n in starts for ttl in ("5m", "1h")])
+    return repr([(n, unit_prices(model, n + 1, ttl)) for n in starts for ttl in ("5m", "1h")])
 
 
 def forget_unit_prices() -> None:
@@ -69,4 +72,4 @@ def _probed(model: str, prompt: int, cache_ttl: str | None) -> UnitPrices:
     call, many = cost(), 1_000_000
     rates = [(cost(**{kind: prompt}) - call) / prompt for kind in ("input", "cache_read", "cache_write")]
     output = (cost(input=prompt, output=many) - cost(input=prompt)) / many
-    return UnitPrices(rates[0], rates[1], rates[2], output, call, known=pricing(model) is not None)
+    return UnitPrices(rates[0], rates[1], rates[2], output, call)

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from scaffoldbench.context.memory import ARCHIVED_AS
@@ -72,6 +73,7 @@ def action_info(call: ToolCall | None, result: ToolResult) -> ActionInfo:
     return ActionInfo(result.kind, (result.path,) if result.path else (), lines)
 
 
+@lru_cache(maxsize=1024)  # `selective` reads every command again at each compaction
 def _shell_action(command: str, kind: ResultKind) -> ActionInfo:
     parts = [words for words in split_commands(command) if words[0] not in _SETUP_COMMANDS]
     if not parts:

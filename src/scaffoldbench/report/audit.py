@@ -106,7 +106,8 @@ def _headline_notes(arms: Sequence[ArmAudit]) -> list[str]:
     ]
     notes += [
         f"{arm.arm}: {count(arm.cache_miss_tokens)} tokens were sent unchanged and still missed the cache, "
-        f"which cost {dollars(arm.cache_miss_usd)} more than reading them from it."
+        f"which cost {dollars(arm.cache_miss_usd)} more than reading them from it. A server's cache may "
+        "drop an entry at any time, and does after a pause."
         for arm in arms
         if arm.usage.cache_read and (arm.cache_miss_usd or 0) > _NOTABLE_MISSES * (arm.cost_usd or 0)
     ]
@@ -120,7 +121,7 @@ def _headline_notes(arms: Sequence[ArmAudit]) -> list[str]:
 def _fixed(arms: Sequence[ArmAudit]) -> Table:
     note = (
         "What each call sends before any turn of the agent's. Prefix tax: the system prompt, tool "
-        "definitions, instruction files and skill descriptions. The total is measured, and its parts estimated."
+        "definitions, instruction files and skill descriptions. The split is estimated."
     )
     return _by_arm("Fixed tokens in each call", _FIXED, arms, [note])
 

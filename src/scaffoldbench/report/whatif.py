@@ -13,9 +13,9 @@ _COLUMNS = (
     *("cache hit rate", "cost", "change"),
 )
 _SUMMARY_NOTES = {
-    "recorded": "Where a strategy asks for the very summary that a trace holds, it gets that one and its bill.",
+    "recorded": "A strategy that asks for the very summary that a trace holds gets it, with its bill.",
     "run": "New summaries are as long as those that the run holds, and are billed.",
-    "assumed": f"The run holds no summary, so each is taken to be {ASSUMED_SUMMARY_TOKENS} tokens, and is billed.",
+    "assumed": f"The run holds no summary, so each is billed as {ASSUMED_SUMMARY_TOKENS} tokens long.",
 }
 
 

@@ -17,6 +17,8 @@ from scaffoldbench.model.settings import AnthropicSettings, settings_of
 from scaffoldbench.record.manifest import ArmInfo
 
 _LEAST_SHARE = 0.002
+_LEAST_PROMPT_SHARE = 0.01
+"""A further sentence in a prompt costs tokens too, and is not always obeyed."""
 _LEAST_REPLAYED_SHARE = 0.02
 """A replay's saving is the difference of two estimates, each good to about 1%."""
 
@@ -32,6 +34,7 @@ class _Option:
     scaffold: Mapping[str, str] = field(default_factory=dict)
     model: Mapping[str, str] = field(default_factory=dict)
     compaction: str | None = None
+    least_share: float = _LEAST_SHARE
 
 
 def scaffold_of(arm: ArmInfo) -> dict[str, Any]:
@@ -50,7 +53,7 @@ def advice(arm: ArmInfo, totals: Totals) -> list[Cleanup]:
     best: dict[str, Cleanup] = {}
     for option in sorted(options, key=lambda option: (-option.net.usd, option.action)):
         share = option.net.usd / totals.usd if totals.usd else 0.0
-        if share >= (_LEAST_REPLAYED_SHARE if option.compaction else _LEAST_SHARE):
+        if share >= option.least_share:
             best.setdefault(option.group, _cleanup(option, share, totals))
     return list(best.values())
 
@@ -74,7 +77,7 @@ def _of_kind(totals: Totals, kind: str) -> list[tuple[Change, Saving]]:
 
 
 def _needed(saving: Saving, what: str) -> str:
-    """Such as "3 of the 40 results that it cuts were needed"."""
+    """Such as "3 of 40 cut results"."""
     return f"{saving.needed:,} of {plural(saving.cut, what)}"
 
 
@@ -93,7 +96,7 @@ def _compactions(totals: Totals) -> Iterator[_Option]:
                 f"{_needed(saving, 'edit')} would need the file read again, which is charged."
             )
         net = saving.net * (totals.usd / totals.replayed_usd)
-        yield _Option("compaction", action, risk, net, compaction=spec)
+        yield _Option("compaction", action, risk, net, compaction=spec, least_share=_LEAST_REPLAYED_SHARE)
 
 
 def _cut_risk(saving: Saving) -> str:
@@ -123,7 +126,9 @@ def _caps_by_source(totals: Totals) -> Iterator[_Option]:
     for change, saving in _of_kind(totals, "cap"):
         if change.source not in (SEVERAL, OTHER):
             action = f"Tell the agent to keep the output of `{change.source}` under {change.value:,} tokens"
-            yield _Option(f"cap {change.source}", action, _cut_risk(saving), saving.net)
+            yield _Option(
+                f"cap {change.source}", action, _cut_risk(saving), saving.net, least_share=_LEAST_PROMPT_SHARE
+            )
 
 
 def _passing_tests(scaffold: Mapping[str, Any], totals: Totals) -> Iterator[_Option]:
@@ -135,7 +140,7 @@ def _passing_tests(scaffold: Mapping[str, Any], totals: Totals) -> Iterator[_Opt
         )
         if not scaffold:
             action = "Tell the agent to run tests quietly, so that a pass is one line"
-            yield _Option("tests", action, risk, saving.net)
+            yield _Option("tests", action, risk, saving.net, least_share=_LEAST_PROMPT_SHARE)
         elif output.get("mode", "head_tail") == "head_tail" and not output.get("kinds"):
             # By default that mode also lets failures grow.
             limit = output.get("max_tokens", OutputSettings().max_tokens)

@@ -37,12 +37,13 @@ def cached_audit(run: Run, workers: Workers = ALONE) -> Audit:
     if found := stored_audit(run, before):
         return found
     found, models = _audit_of_all(run, workers)
-    store_audit(run, before, found, models)
+    if fingerprint(run) == before:
+        store_audit(run, before, found, models)
     return found
 
 
 def quick_audit(run: Run) -> Audit:
-    """The stored audit if it still holds, and otherwise one of a sample of the trials. It may have no arms."""
+    """The stored audit if it still holds, or else one of a sample of the trials. It may have no arms."""
     if has_stored_audit(run) and (found := stored_audit(run, fingerprint(run))):
         return found
     sample = _sample(run, _QUICK_STEPS, _LEAST_QUICK_TRIALS)
@@ -59,7 +60,7 @@ def _audit_of_all(run: Run, workers: Workers) -> tuple[Audit, list[str]]:
 
 
 def _sample(run: Run, steps: int, least: int) -> list[Trial]:
-    """The same share of each arm's trials, from its shortest to its longest, with about so many steps in all."""
+    """The same share of each arm's trials, from its shortest to its longest: about so many steps in all."""
     stored = [[trial for trial in run.trials_of(arm) if trial.folder] for arm in run.manifest.arms]
     share = steps / max(1, sum(max(1, trial.steps) for trials in stored for trial in trials))
     by_length = (sorted(trials, key=lambda trial: (trial.steps, trial.key)) for trials in stored)

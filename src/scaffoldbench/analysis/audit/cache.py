@@ -10,7 +10,7 @@ from pathlib import Path
 
 import scaffoldbench
 from scaffoldbench.analysis.audit.metrics import Audit
-from scaffoldbench.analysis.unit_prices import price_list
+from scaffoldbench.analysis.unit_prices import forget_unit_prices, price_list
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import content_hash, read_bytes, write_atomically
 from scaffoldbench.model.load import context_window
@@ -49,6 +49,7 @@ def has_stored_audit(run: Run) -> bool:
 
 
 def stored_audit(run: Run, run_fingerprint: str) -> Audit | None:
+    forget_unit_prices()
     with suppress(InputError, OSError, ValueError):
         stored = _Stored.model_validate_json(read_bytes(run.path / AUDIT_CACHE))
         if stored.key == _key(run_fingerprint, stored.models, stored.audit):

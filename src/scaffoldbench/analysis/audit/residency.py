@@ -3,6 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from operator import mul, sub
 from typing import NamedTuple, get_args
 
 from scaffoldbench.analysis.audit.repo_map import is_repo_map
@@ -66,8 +68,6 @@ class Conversation:
     action_infos: Mapping[int, ActionInfo]
     """Keyed by the `id()` of a tool result in the trace."""
     exchanges: list[Exchange] = field(default_factory=list)
-    splits: list[dict[Segment, int]] = field(default_factory=list)
-    """Each call's input tokens by segment. They sum to the provider's count."""
     residencies: list[Residency] = field(default_factory=list)
     maps: list[Residency] = field(default_factory=list)
     """Those of the residencies that hold a repo map."""
@@ -76,6 +76,8 @@ class Conversation:
     usd: float = 0.0
     cache_misses: TokenCost = field(default_factory=TokenCost)
     """Tokens that were sent unchanged but not read from the cache, and the extra cost of that."""
+    _estimates: list[tuple[float, ...]] = field(default_factory=list)
+    """For each call, the estimated tokens in each segment."""
     _opening: list[Residency] = field(default_factory=list)
     _in_context: list[list[Residency]] = field(default_factory=list)
     """The current residencies: those of the tools and system prompt, then those of each message."""
@@ -104,8 +106,24 @@ class Conversation:
         if previous is None:
             self._opening = list(self.residencies)
         self.exchanges.append(exchange)
-        self.splits.append(apportion(call.bill.usage.prompt, self._tokens_by_segment))
+        self._estimates.append(tuple(self._tokens_by_segment.values()))
         self._attribute_cost(call, old, edited=edited)
+
+    @cached_property
+    def splits(self) -> list[dict[Segment, int]]:
+        """Each call's input tokens by segment. They sum to the provider's count."""
+        return [
+            apportion(exchange.call.bill.usage.prompt, dict(zip(SEGMENTS, estimates, strict=True)))
+            for exchange, estimates in zip(self.exchanges, self._estimates, strict=True)
+        ]
+
+    @cached_property
+    def segments(self) -> dict[Segment, int]:
+        """The same for all the calls together."""
+        scales = list(map(sub, self._tokens_so_far[1:], self._tokens_so_far))
+        weights = (sum(map(mul, column, scales)) for column in zip(*self._estimates, strict=True))
+        total = sum([exchange.call.bill.usage.prompt for exchange in self.exchanges])
+        return apportion(total, dict(zip(SEGMENTS, weights, strict=True)))
 
     def cost(self, residency: Residency) -> TokenCost:
         """The input tokens and cost that a block added to the calls that held it."""
@@ -115,7 +133,7 @@ class Conversation:
         return TokenCost(tokens * residency.tokens, usd * residency.tokens)
 
     def rest_of_opening(self) -> float:
-        """The input tokens of what the first request held besides the prefix and the map, such as the task."""
+        """The input tokens of the first request's text that is neither prefix nor map, such as the task."""
         maps = set(map(id, self.maps))
         rest = (each for each in self._opening if each.segment not in PREFIX and id(each) not in maps)
         texts = {each.part.text for each in rest if type(each.part) is Text}
@@ -149,13 +167,11 @@ class Conversation:
     def _segment(self, part: Part, message: Message | None, call: Call) -> Segment:
         if call.role == "summariser" or is_server_summary(part):
             return "summaries_and_memory"
-        if isinstance(part, Text) and part.segment:
+        if type(part) is Text and part.segment:
             return part.segment
-        if isinstance(part, ToolResult) and not part.details.get(STUB):
-            kind = self.action_infos[id(part)].kind if id(part) in self.action_infos else part.kind
+        if type(part) is ToolResult:
+            kind = "other" if part.details.get(STUB) else self.action_infos.get(id(part), part).kind
             return _SEGMENT_BY_RESULT_KIND.get(kind, "tool_results")
-        if isinstance(part, ToolResult):
-            return "tool_results"
         if message is None:
             return "tool_definitions" if isinstance(part, ToolSpec) else "system_prompt"
         return "agent_messages" if message.role == "assistant" else "user_turns"
@@ -205,11 +221,11 @@ def _rates(call: Call) -> _Rates:
 
 def apportion(total: int, weights: Mapping[Segment, float]) -> dict[Segment, int]:
     """Split `total` into whole numbers in proportion to `weights`, by the largest remainder method."""
-    positive = {segment: weight for segment, weight in weights.items() if weight > 1e-6} or {"user_turns": 1}
-    scale, shares, remainders = total / sum(positive.values()), dict.fromkeys(weights, 0), []
-    for segment, weight in positive.items():
-        shares[segment] = whole = int(weight * scale)
-        remainders.append((whole - weight * scale, segment))
-    for _, segment in sorted(remainders)[: total - sum(shares.values())]:
+    positive = {segment: weight if weight > 1e-6 else 0.0 for segment, weight in weights.items()}
+    if not (whole := sum(positive.values())):
+        positive["user_turns"] = whole = 1
+    exact = {segment: total * weight / whole for segment, weight in positive.items()}
+    shares = {segment: int(value) for segment, value in exact.items()}
+    for segment in sorted(exact, key=lambda s: shares[s] - exact[s])[: total - sum(shares.values())]:
         shares[segment] += 1
     return shares

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import sub
 from typing import Literal, NamedTuple
 
 from scaffoldbench.analysis.audit.needs import Needs
@@ -19,7 +20,6 @@ from scaffoldbench.context.turns import failed
 from scaffoldbench.record.events import MAIN_SPAN
 from scaffoldbench.record.messages import Message, Text, ToolResult
 from scaffoldbench.record.tokens import CHARS_PER_TOKEN
-from scaffoldbench.record.usage import Usage
 
 STRATEGIES = ("none", "mask", "mask:batch=30", "selective")
 
@@ -119,26 +119,26 @@ def _cache_lifetimes(trial: TrialAudit) -> Iterator[tuple[Change, Saving]]:
     is_cached = any(call.bill.usage.input < call.bill.usage.prompt for call in calls)
     if (current := calls[0].bill.cache_ttl) is None and is_cached:
         return
+    starts = [call.at - call.seconds for call in calls]
+    pauses = [0.0, *map(sub, starts[1:], starts)]
     for ttl, seconds in _LIFETIME_SECONDS.items():
         if ttl == current:
             continue
         saved = 0.0
-        for before, call, old in zip([calls[0], *calls], calls, trial.main.unchanged, strict=False):
-            usage = call.bill.usage
-            if usage.prompt < MIN_CACHEABLE_TOKENS or (current and usage.input == usage.prompt):
+        for call, pause, old in zip(calls, pauses, trial.main.unchanged, strict=True):
+            usage, prompt = call.bill.usage, call.bill.usage.prompt
+            if prompt < MIN_CACHEABLE_TOKENS or (current and usage.input == prompt):
                 continue
-            pause = (call.at - call.seconds) - (before.at - before.seconds)
             read = usage.cache_read
             if pause > seconds:
                 read = 0
             elif (not current or pause > _LIFETIME_SECONDS[current]) and old >= MIN_CACHEABLE_TOKENS:
                 read = max(read, round(old))
-            fresh = min(usage.input, usage.prompt - read) if current else 0
-            would = unit_prices(call.model, usage.prompt, ttl)
-            did = unit_prices(call.model, usage.prompt, current).of(usage)
-            written = usage.prompt - read - fresh
-            changed = Usage(input=fresh, cache_read=read, cache_write=written, output=usage.output)
-            saved += (1 - would.of(changed) / did) * (call.bill.cost_usd or did) if did else 0
+            fresh = min(usage.input, prompt - read) if current else 0
+            would = unit_prices(call.model, prompt, ttl)
+            did = unit_prices(call.model, prompt, current).of(usage)
+            usd = would.of_counts(fresh, read, prompt - read - fresh, usage.output)
+            saved += (1 - usd / did) * (call.bill.cost_usd or did) if did else 0
         yield Change("cache", ttl), Saving(TokenCost(0, saved))
 
 

@@ -4,12 +4,11 @@ Compaction has a simpler reading of commands, in `context/actions.py`. That one 
 so it cannot be refined without making every stored arm a different one.
 """
 
-import posixpath
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from scaffoldbench.analysis.audit import programs
 from scaffoldbench.context.actions import (
@@ -46,8 +45,7 @@ _STDOUT = {">", ">>", ">|", "&>", "&>>", "1>", "1>>"}
 _local = threading.local()
 
 
-@dataclass(frozen=True, slots=True)
-class _Printer:
+class _Printer(NamedTuple):
     """A program whose output is in the result."""
 
     name: str
@@ -59,53 +57,60 @@ class _Printer:
 _Output = list[_Printer]
 
 
+class _Command(NamedTuple):
+    """One program with its arguments, apart from where its input and output go."""
+
+    printer: _Printer
+    is_silent: bool
+    operands: Sequence[str]
+    written: Sequence[str]
+    script: str | None
+    """The command line that it runs, if it is a shell."""
+
+
 def booked(call: ToolCall | None, result: ToolResult) -> ActionInfo:
     """What a tool call did. For a shell command, `program` is the one that printed the result."""
     if result.kind not in ("command", "test") or not call or (command := command_of(call)) is None:
         return action_info(call, result)
-    line = _read(command)
-    printers = _main_printers(line.output, result.text.count("\n") + 1)
+    line = _CommandLine()
+    printers = _main_printers(line.script(command, 0), result.text)
     names, kinds = {printer.name for printer in printers}, {printer.kind for printer in printers}
     program = SEVERAL if len(names) > 1 else next(iter(names), line.last_program)
     if result.kind == "test" or "test" in kinds:
         return ActionInfo("test", program=program)
-    if line.edits:
-        return ActionInfo("edit", repository_files(line.written), program=program)
+    written = repository_files(line.written) if line.written else ()
+    if (
+        written
+        or line.names & {"git apply", "patch"}
+        or ("python" in line.names and SCRIPT_WRITES.search(command))
+    ):
+        return ActionInfo("edit", written, program=program)
     if kinds and kinds <= {"file", "search"}:
         paths = tuple(dict.fromkeys(path for printer in printers for path in printer.paths))
         return ActionInfo("file" if paths else "search", paths, program=program)
     return ActionInfo("command", program=program)
 
 
-def _main_printers(output: _Output, lines: int) -> _Output:
-    """Leave out the programs that cannot have printed much of a result of so many lines."""
+def _main_printers(output: _Output, text: str) -> _Output:
+    """Leave out the programs that cannot have printed much of this text."""
     output = [printer for printer in output if not programs.is_label(printer.name)] or output
     if len(output) < 2:
         return output
-    room, main = _MINOR_SHARE * lines, sorted(output, key=lambda printer: printer.most_lines)
+    room, main = _MINOR_SHARE * (text.count("\n") + 1), sorted(output, key=lambda printer: printer.most_lines)
     while len(main) > 1 and (room := room - main[0].most_lines) >= 0:
         del main[0]
     return main
-
-
-@lru_cache(maxsize=1024)
-def _read(command: str) -> "_CommandLine":
-    line = _CommandLine()
-    line.output = line.script(command, 0)
-    line.edits |= bool(repository_files(line.written) or (line.runs_python and SCRIPT_WRITES.search(command)))
-    return line
 
 
 @dataclass
 class _CommandLine:
     """Walks a command line's syntax tree. Each method returns who prints, statement by statement."""
 
-    output: _Output = field(default_factory=list)
     last_program: str = OTHER
     """Who gets the result if nothing prints."""
     written: list[str] = field(default_factory=list)
-    edits: bool = False
-    runs_python: bool = False
+    names: set[str] = field(default_factory=set)
+    """Every program that it runs."""
     _saved: dict[str, _Output] = field(default_factory=dict)
     """Who printed each file that output was sent to."""
 
@@ -135,48 +140,44 @@ class _CommandLine:
             return [[]]  # an assignment, a test or a definition
         found = [each for child in node.named_children for each in self._statements(child, depth + 1, piped)]
         if kind in _LOOPS:
-            return [[replace(printer, most_lines=float("inf")) for printer in _joined(found)]]
+            return [[printer._replace(most_lines=float("inf")) for printer in _joined(found)]]
         return found if kind in _SEQUENCES else [_joined(found)]
 
     def _command(self, node: "Node", depth: int, piped: _Output | None) -> _Output:
         children = node.named_children
         redirects = [child for child in children if child.type == "file_redirect"]
-        words = programs.unwrapped([_word(child) for child in children if child not in redirects])
-        if not words or not words[0]:
+        if redirects:
+            children = [child for child in children if child not in redirects]
+        if (command := _simple_command(tuple([child.text for child in children]))) is None:
             return []
-        if (script := programs.inner_script(words)) is not None:
-            return self._redirected(self.script(script, depth + 10), redirects)
-        return self._redirected(self._printed_by(list(words), piped), redirects)
+        output = (
+            self._printed_by(command, piped)
+            if command.script is None
+            else self.script(command.script, depth + 10)
+        )
+        return self._redirected(output, redirects)
 
-    def _printed_by(self, words: list[str], piped: _Output | None) -> _Output:
-        name = programs.program_name(words)
-        if name != "cd" or self.last_program == OTHER:
-            self.last_program = name
-        self.runs_python |= name == "python"
-        self.edits |= name in ("git apply", "patch")
-        self.written += (written := written_by(words[:1] + [w for w in words[1:] if w not in _STDOUT]))
-        if programs.is_silent(name, words) or (written and name != "tee"):
+    def _printed_by(self, command: _Command, piped: _Output | None) -> _Output:
+        own = command.printer
+        if own.name != "cd" or self.last_program == OTHER:
+            self.last_program = own.name
+        self.names.add(own.name)
+        self.written += command.written
+        if command.is_silent:
             return []
-        lines = programs.most_lines(name, words)
-        if not programs.is_filter(name):
-            is_search = name in SEARCHERS or name == "git grep"
-            kind: ResultKind = "search" if is_search else "test" if _runs_tests(words) else "command"
-            return [_Printer(name, kind, (), lines)]
-        operands = programs.operands(words)
-        paths = repository_files(list(operands)) if name in READERS else ()
-        sources = [each for path in operands for each in self._saved.get(path, ())]
-        if sources or (piped is not None and not paths):
-            return [_filtered(source, name, lines) for source in sources or piped or ()]
-        return [
-            _Printer(name, "search" if name in SEARCHERS else "file" if paths else "command", paths, lines)
-        ]
+        if not programs.is_filter(own.name):
+            return [own]
+        sources = [each for path in command.operands for each in self._saved.get(path, ())]
+        if sources or (piped is not None and not own.paths):
+            return [_filtered(source, own) for source in sources or piped or ()]
+        return [own]
 
     def _redirected(self, output: _Output, redirects: Sequence["Node"]) -> _Output:
         for redirect in redirects:
             if (target := redirect.child_by_field_name("destination")) is None:
                 continue
             sign = (redirect.text or b"")[: target.start_byte - redirect.start_byte].strip().decode()
-            if sign in _STDOUT and (path := _word(target)) not in ("/dev/stderr", "/dev/stdout"):
+            if sign in _STDOUT and (path := _word(target.text)) not in ("/dev/stderr", "/dev/stdout"):
                 self.written.append(path)
                 # Text that the agent wrote itself is a file's text when it is read back.
                 self._saved[path] = [p for p in output if p.name != "cat" and not programs.is_label(p.name)]
@@ -184,26 +185,42 @@ class _CommandLine:
         return output
 
 
-def _filtered(source: _Printer, name: str, lines: float) -> _Printer:
+@lru_cache(maxsize=4096)
+def _simple_command(spelling: tuple[bytes | None, ...]) -> _Command | None:
+    words = list(programs.unwrapped(list(map(_word, spelling))))
+    if not words or not words[0]:
+        return None
+    name, operands = programs.program_name(words), programs.operands(words)
+    written = written_by([word for word in words if word not in _STDOUT])
+    paths = repository_files(list(operands)) if name in READERS else ()
+    kind: ResultKind = "command"
+    if name in SEARCHERS or name == "git grep":
+        kind = "search"
+    elif paths:
+        kind = "file"
+    elif not programs.is_filter(name) and is_test_run(words[:8]):
+        kind = "test"
+    printer = _Printer(name, kind, paths, programs.most_lines(name, words))
+    is_silent = programs.is_silent(name, words) or bool(written and name != "tee")
+    return _Command(printer, is_silent, operands, written, programs.inner_script(words))
+
+
+def _filtered(source: _Printer, through: _Printer) -> _Printer:
     """What comes out of a filter is still its source's, except that `cat FILE | grep` is `grep FILE`."""
-    lines = min(lines, source.most_lines)
+    lines = min(through.most_lines, source.most_lines)
     if source.name != "cat":
-        return _Printer(source.name, source.kind, source.paths, lines)
-    if name in SEARCHERS:
-        return _Printer(name, "search", (), lines)
-    return _Printer(name, source.kind, source.paths, lines)
-
-
-def _runs_tests(words: list[str]) -> bool:
-    return is_test_run([posixpath.basename(words[0]), *words[1:8]])
+        return source._replace(most_lines=lines)
+    if through.kind == "search":
+        return through._replace(most_lines=lines)
+    return source._replace(name=through.name, most_lines=lines)
 
 
 def _joined(statements: Sequence[_Output]) -> _Output:
     return [printer for output in statements for printer in output]
 
 
-def _word(node: "Node") -> str:
-    return unquoted((node.text or b"").decode(errors="replace"))
+def _word(spelling: bytes | None) -> str:
+    return unquoted((spelling or b"").decode(errors="replace"))
 
 
 def _parser() -> "Parser":

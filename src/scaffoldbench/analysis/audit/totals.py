@@ -46,7 +46,8 @@ class SourceTotals:
     costs: defaultdict[str, TokenCost] = field(default_factory=lambda: defaultdict(TokenCost))
 
     def __iadd__(self, other: Self) -> Self:
-        return _add_fields(self, other)
+        _add_fields(self, other)
+        return self
 
     def ranked(self, totals: "Totals") -> list[Source]:
         return [
@@ -97,7 +98,8 @@ class Totals:
     """How many of the replayed trials each strategy brought to their end."""
 
     def __iadd__(self, other: Self) -> Self:
-        return _add_fields(self, other)
+        _add_fields(self, other)
+        return self
 
     @property
     def trials(self) -> int:
@@ -141,14 +143,13 @@ class Totals:
     def _add_requests(self, audited: TrialAudit) -> None:
         main = audited.main
         for conversation in audited.conversations.values():
-            for segment in conversation.splits[0] if conversation.splits else ():
-                self.segments[segment] += sum([split[segment] for split in conversation.splits])
+            self.segments.update(conversation.segments)
             self.repo_map += sum(map(conversation.cost, conversation.maps), TokenCost())
         sizes = [prompt_size(exchange.call) for exchange in main.exchanges]
         self.peaks.append(max(sizes))
         self.cache_misses += main.cache_misses
         self.ratios["retention"] += Ratio(sum(sizes), 1)
-        prefix = sum([split[name] for split in main.splits for name in PREFIX])
+        prefix = sum(main.segments[name] for name in PREFIX)
         self.ratios["prefix"] += Ratio(prefix, len(sizes))
         self.ratios["repo_map"] += Ratio(sum(main.cost(each).tokens for each in main.maps), len(sizes))
         self.ratios["opening"] += Ratio(main.rest_of_opening(), len(sizes))
@@ -206,7 +207,7 @@ def _summed(bills: list[Bill]) -> Bill:
     )
 
 
-def _add_fields(mine: Any, other: Any) -> Any:
+def _add_fields(mine: Any, other: Any) -> None:
     for name in (each.name for each in fields(mine)):
         own, added = getattr(mine, name), getattr(other, name)
         if isinstance(own, dict):
@@ -215,4 +216,3 @@ def _add_fields(mine: Any, other: Any) -> Any:
         else:
             own += added
             setattr(mine, name, own)
-    return mine

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, repeat
 
+from pydantic_core import to_json
+
 from scaffoldbench.analysis.audit.residency import Conversation, Residency, TokenCost
 from scaffoldbench.analysis.audit.shell import booked
 from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges
@@ -35,9 +37,9 @@ class AgentAction:
     action_info: ActionInfo
 
     @property
-    def key(self) -> str:
+    def key(self) -> bytes:
         """The same for calls to one tool with the same arguments."""
-        return repr(
+        return to_json(
             (self.result.tool, sorted(self.call.arguments.items()) if self.call else self.result.text)
         )
 
@@ -61,13 +63,13 @@ class TrialAudit:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         exchanges = list(billed_exchanges(trace))
-        self.block_tokens = BlockTokens(exchanges, trace.messages.values())
+        self.block_tokens = block_tokens = BlockTokens(exchanges, trace.messages.values())
         spans = dict.fromkeys(exchange.call.span for exchange in exchanges)
         self.actions = [action for span in spans for action in _actions(trace.history(span), span)]
         self._origins = self._match_results_to_actions()
         action_infos = {key: action.action_info for key, action in self._origins.items()}
         self.conversations: dict[tuple[str, str], Conversation] = defaultdict(
-            lambda: Conversation(self.block_tokens, action_infos)
+            lambda: Conversation(block_tokens, action_infos)
         )
         for exchange in exchanges:
             self.conversations[exchange.call.span, exchange.call.role].add(exchange)
@@ -81,7 +83,8 @@ class TrialAudit:
         Compaction copies messages, so results are matched by call id or by text.
         """
         known = {_result_key(action.result): action for action in self.actions}
-        results = (result for message in self.trace.messages.values() for result in message.results)
+        blocks = (block for message in self.trace.messages.values() for block in message.blocks)
+        results = (block for block in blocks if type(block) is ToolResult)
         origins = {
             id(result): known[_result_key(result)] for result in results if _result_key(result) in known
         }
@@ -140,19 +143,16 @@ class TrialAudit:
         A line is reused if it appears again in the agent's output or in its patch.
         """
         written = [line[1:] for line in patch.split("\n") if line.startswith(("+", "-", " "))]
-        for message in self.trace.messages.values():
-            if message.role == "assistant":
-                arguments = (str(value) for call in message.calls for value in call.arguments.values())
-                written += "\n".join([message.text, *arguments]).split("\n")
-        lines = set(map(str.strip, written))
+        replies = (message for message in self.trace.messages.values() if message.role == "assistant")
+        written += "\n".join([block_text(block) for reply in replies for block in reply.blocks]).split("\n")
         reads = (action.result.text for action in self.actions if action.action_info.kind == "file")
         read = list(map(str.strip, _LINE_NUMBER.sub("\n", "\n" + "\n".join(reads)).split("\n")))
-        used = (line for line in read if len(line) >= _MIN_MATCHED_LINE_CHARS and line in lines)
-        return sum(map(len, used)), sum(map(len, read))
+        used = map(len, filter(set(map(str.strip, written)).__contains__, read))
+        return sum([size for size in used if size >= _MIN_MATCHED_LINE_CHARS]), sum(map(len, read))
 
     def repeats(self) -> list[int]:
         """For each tool call, how many times the same call had been made since the last edit."""
-        made: Counter[str] = Counter()
+        made: Counter[bytes] = Counter()
         counts = []
         for action in self.main_actions:
             counts.append(made[key := action.key])
@@ -221,11 +221,12 @@ def _result_key(result: ToolResult) -> tuple[str | None, str]:
 
 
 def block_text(block: object) -> str:
-    if isinstance(block, ToolCall):
-        return "\n".join(map(str, block.arguments.values()))
-    return block.text if isinstance(block, Text | ToolResult) else ""
+    if type(block) is Text or type(block) is ToolResult:
+        return block.text
+    return "\n".join(map(str, block.arguments.values())) if type(block) is ToolCall else ""
 
 
 def _touches_any(info: ActionInfo, files: Collection[str]) -> bool:
     """Whether an action names one of the files. Suffixes match, as a command may run in any folder."""
-    return any(f"/{a}".endswith(f"/{b}") or f"/{b}".endswith(f"/{a}") for a in info.paths for b in files)
+    pairs = ((f"/{a}", f"/{b}") for a in info.paths for b in files)
+    return bool(info.paths) and any(a.endswith(b) or b.endswith(a) for a, b in pairs)
