@@ -1,14 +1,18 @@
 """The table of how often each arm's compaction strategy fired."""
 
+from typing import TYPE_CHECKING
+
 from scaffoldbench.analysis.compactions import Frequency
-from scaffoldbench.analysis.summary import RunSummary
 from scaffoldbench.formatting import UNDEFINED, count, percent
 from scaffoldbench.report.table import Table
+
+if TYPE_CHECKING:  # `audit` uses this module, and needs no SciPy to print a stored result
+    from scaffoldbench.analysis.summary import RunSummary
 
 FORCED = "Forced: the window was nearly full, so the strategy acted early or kept less than it is set to."
 
 
-def compaction_table(summary: RunSummary) -> Table | None:
+def compaction_table(summary: "RunSummary") -> Table | None:
     arms = [
         (arm, rates)
         for arm in summary.arms
