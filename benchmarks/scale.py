@@ -1,8 +1,9 @@
 """How time and memory grow: with trials at once, with a trial's steps, and with stored trials.
 
-python -m benchmarks.scale
+python -m benchmarks.scale [--only-audit]
 """
 
+import argparse
 import random
 import re
 import sys
@@ -11,6 +12,7 @@ import threading
 from pathlib import Path
 
 from benchmarks.instant_model import MODEL, serving
+from benchmarks.long_traces import write_run
 from benchmarks.process import SCAFFOLDBENCH, Measured, measure
 from scaffoldbench.record.folder import TRACE, Run, RunWriter
 from scaffoldbench.record.manifest import ArmInfo, Manifest, TaskInfo
@@ -22,6 +24,7 @@ from scaffoldbench.task.select import Selection
 
 TASK = "cachetools-stale-overwrite"
 AT_ONCE = 64
+TRACES, STEPS = 500, 200
 
 
 def run_agents(folder: Path, steps: int, *options: object, delay: float = 0, at_once: int = 1) -> Measured:
@@ -93,22 +96,37 @@ def report_on(folder: Path, trials: int) -> Measured:
     return measure(SCAFFOLDBENCH, "report", writer.path)
 
 
+def audits(folder: Path) -> dict[str, Measured]:
+    run = folder / "long"
+    write_run(run, TRACES, STEPS)
+    print(f"traces {sum(path.stat().st_size for path in run.rglob(TRACE)) / 1e6:.0f} MB", file=sys.stderr)
+    return {
+        f"audit of {TRACES} traces of {STEPS} steps": measure(SCAFFOLDBENCH, "audit", run),
+        "the same again": measure(SCAFFOLDBENCH, "audit", run),
+        "whatif of the same: none, fifo and mask": measure(SCAFFOLDBENCH, "whatif", run),
+        "the same in 32,000 tokens": measure(SCAFFOLDBENCH, "whatif", run, "--context-window", 32_000),
+    }
+
+
+def runs_and_reports(folder: Path) -> dict[str, Measured]:
+    run_agents(folder, 2)  # builds the image
+    masked = ("--compaction", "fifo", "--context-window", 32_000)
+    return {
+        f"{AT_ONCE} trials at once, 10 steps, 2 s a reply": run_agents(folder, 10, delay=2, at_once=AT_ONCE),
+        **{f"{steps:,} steps, whole history": run_agents(folder, steps) for steps in (100, 1000)},
+        **{f"{steps:,} steps, fifo in 32,000": run_agents(folder, steps, *masked) for steps in (100, 1000)},
+        **{f"report on {trials:,} trials": report_on(folder, trials) for trials in (1000, 10_000)},
+    }
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--only-audit", action="store_true", help="time audit and whatif, which need no Docker"
+    )
+    only_audit = parser.parse_args().only_audit
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        run_agents(folder, 2)  # builds the image
-        masked = ("--compaction", "fifo", "--context-window", 32_000)
-        results = {
-            f"{AT_ONCE} trials at once, 10 steps, 2 s a reply": run_agents(
-                folder, 10, delay=2, at_once=AT_ONCE
-            ),
-            **{f"{steps:,} steps, whole history": run_agents(folder, steps) for steps in (100, 1000)},
-            **{
-                f"{steps:,} steps, fifo in 32,000": run_agents(folder, steps, *masked)
-                for steps in (100, 1000)
-            },
-            **{f"report on {trials:,} trials": report_on(folder, trials) for trials in (1000, 10_000)},
-        }
+        results = ({} if only_audit else runs_and_reports(Path(name))) | audits(Path(name))
     rows = [
         [name, f"{timing.seconds:.1f} s", f"{timing.cpu_seconds:.1f} s", f"{timing.peak_megabytes:.0f} MB"]
         for name, timing in results.items()

@@ -12,33 +12,15 @@ from scaffoldbench.analysis.whatif import whatif
 from scaffoldbench.context.load import load_compactor
 from scaffoldbench.errors import InputError
 from scaffoldbench.model.prices import price
-from scaffoldbench.record.folder import PATCH, TRACE, Run
-from scaffoldbench.record.manifest import TaskInfo
+from scaffoldbench.record.folder import Run
 from scaffoldbench.record.messages import Text
 from scaffoldbench.report.audit import audit_tables
+from tests.support.audits import read, stored
 from tests.support.cli import scaffoldbench
 from tests.support.conversation import CLAUDE, Conversation
 from tests.support.runs import make_run
 from tests.support.standin import StandIn
 from tests.support.windows import Session, did, lines, size
-
-SOURCE = "\n".join(f"{n}\ttotal_{n} = compute({n})" for n in range(60))
-
-
-def read(path):
-    return did(SOURCE, "read_file", {"path": path}, kind="file", path=path)
-
-
-def stored(tmp_path, session, patch=""):
-    """A run of one failed trial, whose fix belongs in a.py."""
-    tasks = [TaskInfo(id="t0", category="bugs", gold_files=("a.py",))]
-    run = make_run(tmp_path / "run", {"arm": "0"}, trial=lambda *_: {"folder": "t"}, tasks=tasks)
-    (run.path / "t").mkdir()
-    (run.path / "t" / TRACE).write_text(
-        "".join(e.model_dump_json() + "\n" for e in session.trace.so_far().events)
-    )
-    (run.path / "t" / PATCH).write_text(patch)
-    return run
 
 
 def test_the_figures_of_a_trial_worked_out_by_hand(tmp_path):
@@ -68,12 +50,9 @@ def test_the_figures_of_a_trial_worked_out_by_hand(tmp_path):
     assert arm.read_utilisation == pytest.approx(0.25, abs=0.01)
     assert arm.read_coverage_on_failures == 1
     assert [(c.name, c.input_tokens) for c in arm.by_category] == [("bugs", sum(sizes))]
-    cap, repeats, stale, skills, tool = arm.cleanups
+    cap = arm.cleanups[0]
     assert "`git log`" in cap.action
-    assert cap.tokens == pytest.approx(9 * (log - 1000), rel=0.02)
-    assert repeats.tokens == pytest.approx(5 * log, rel=0.01)
-    assert stale.tokens == pytest.approx(file, rel=0.03)
-    assert ("skills" in skills.action, "`unused`" in tool.action) == (True, True)
+    assert cap.tokens == pytest.approx(9 * log * (1 - 4000 / len(lines(400))), rel=0.02)
     assert cap.cost_usd is None
 
 
@@ -158,6 +137,15 @@ def test_the_audit_of_public_trajectories_gives_their_published_totals(public_ru
         (12, 982, 20_197_105, 19_924_032, 202_614),
     ]
     assert all(len(a["segments"]) == 9 and sum(a["segments"].values()) == a["input_tokens"] for a in arms)
+
+
+def test_public_trajectories_get_only_advice_that_a_prompt_can_follow(public_run):
+    gemini, deepseek = audit(Run.load(public_run)).arms
+    assert "`ls`" in gemini.cleanups[0].action
+    for each in (*gemini.cleanups, *deepseek.cleanups):
+        assert each.action.startswith("Tell the agent")
+        assert not each.is_a_setting
+        assert not any(f"`{reader}`" in each.action for reader in ("cat", "nl", "sed"))
 
 
 def test_masking_every_turn_sends_fewer_tokens_and_costs_more_than_masking_in_batches(public_run):

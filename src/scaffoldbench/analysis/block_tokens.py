@@ -23,6 +23,7 @@ from scaffoldbench.record.messages import (
 )
 from scaffoldbench.record.trace import Exchange, Trace
 
+_FEW_GROUPS = 8
 _FRAMING_TOKENS = 3
 """The tokens that a block takes in a prompt beyond those it took as output."""
 _HIDDEN_REASONING_RATIO = 1.8
@@ -120,21 +121,25 @@ class BlockTokens:
         ]
         # Thinking is billed in full, and often shown only in part.
         visible = [group for group in groups if not all(type(parts[n]) is Thinking for n in group[0])]
+        if len(groups) < min(_FEW_GROUPS, len(exchanges) / 2):  # as when every step compacts
+            visible += [
+                ([row[id(part)] for part in group], size) for group, size in _whole_requests(exchanges)
+            ]
         starts = list(accumulate((len(rows) for rows, _ in visible), initial=0))[:-1]
         samples = (
             np.add.reduceat(features[[n for rows, _ in visible for n in rows]], starts) if starts else None
         )
         self._estimator = estimator = TokenEstimator(samples, [tokens for _, tokens in visible])
-        estimates, keys = estimator.count(features), list(map(identity, parts))
-        measured: dict[Hashable, float] = {}
+        estimates = estimator.count(features)
+        keys = [hash(identity(part)) for part in parts]
+        self._tokens = dict(zip(keys, estimates, strict=True))
         for rows, tokens in reversed(groups):  # the first measurement of a part stands
             scale = tokens / (sum([estimates[n] for n in rows]) or 1)
             for n in rows:
-                measured[keys[n]] = scale * estimates[n]
-        self._tokens = dict(zip(keys, estimates, strict=True)) | measured
+                self._tokens[keys[n]] = scale * estimates[n]
         self._by_text: dict[str, float] = {}
         self._parts = parts
-        self._known = {id(part): self._entry(part, key) for part, key in zip(parts, keys, strict=True)}
+        self._known = dict(zip(map(id, parts), map(self._entry, parts, keys), strict=True))
 
     def of(self, part: Part) -> float:
         return (self._known.get(id(part)) or self._learn(part))[1]
@@ -144,7 +149,7 @@ class BlockTokens:
         return self._known.get(id(part)) or self._learn(part)
 
     def _learn(self, part: Part) -> tuple[int, float]:
-        if (key := identity(part)) not in self._tokens:
+        if (key := hash(identity(part))) not in self._tokens:
             self._tokens[key] = self._estimate(part)
         self._parts.append(part)  # so that its `id` is not used again
         entry = self._known[id(part)] = self._entry(part, key)
@@ -157,8 +162,8 @@ class BlockTokens:
             self._by_text[part.text] = self._estimator.count(text_features([part]))[0]
         return self._by_text[part.text]
 
-    def _entry(self, part: Part, key: Hashable) -> tuple[int, float]:
-        return hash(key), 0 if type(part) is Thinking and not _is_resent(part) else self._tokens[key]
+    def _entry(self, part: Part, key: int) -> tuple[int, float]:
+        return key, 0 if type(part) is Thinking and not _is_resent(part) else self._tokens[key]
 
 
 _Groups = Iterator[tuple[Sequence[Part], float]]
@@ -176,6 +181,14 @@ def _measured_groups(exchanges: Sequence[Exchange], estimate: Callable[[Part], f
         elif extends(request, last[call.span].request):
             yield from _measured_groups_of_turn(last[call.span], exchange, estimate)
         last[call.span] = exchange
+
+
+def _whole_requests(exchanges: Sequence[Exchange]) -> _Groups:
+    """They show a tokeniser's rates less sharply than single turns do."""
+    for exchange in exchanges[1:]:
+        parts = [*request_prefix(exchange.request), *_blocks(exchange.request.messages)]
+        if not exchange.call.bill.estimated and not any(type(part) is Thinking for part in parts):
+            yield parts, prompt_size(exchange.call)
 
 
 def _measured_groups_of_turn(

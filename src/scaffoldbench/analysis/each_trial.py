@@ -66,6 +66,7 @@ def _start_worker(work: Callable[[int], Any]) -> None:
     global _work
     _work = work
     gc.freeze()
+    gc.set_threshold(1_000_000)  # a trace's objects are freed with it, so collecting sooner finds nothing
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the pool
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple, cast
 
+from scaffoldbench.analysis.block_tokens import same_prefix
 from scaffoldbench.analysis.by_object import by_object
 from scaffoldbench.context.cache_breakpoints import breakpoints
 from scaffoldbench.context.compaction_context import CompactionContext, surely_fits
@@ -39,7 +40,7 @@ class MessageFacts:
 
 
 class _RunningSum:
-    """Sums a size over each view's messages, going over only those that the view before did not begin with."""
+    """Sums a size over each view's messages, going over only those from the first change since the last."""
 
     def __init__(self, size: Callable[[Message], int]) -> None:
         self._size = size
@@ -80,16 +81,19 @@ class ReplayWindow(Window):
         self._turns = 0
         self._skipped: tuple[Message, ...] = ()
         """The messages of the last view, if steps were skipped since `view` last ran."""
-        self._last_view = self._sent
+        self._recorded = self._last_view = self._sent
         self._repaired: tuple[Sequence[Message], Sequence[Message]] = (), ()
         """The last view that a compactor changed, and the same message for message after repair."""
         self._can_skip = type(self.compactor) in _IDLE_UNTIL_DUE and not getattr(self.compactor, "on", None)
 
-    def step(self, prefix: Request, turns: int) -> tuple[Request, tuple[Message, ...]]:
-        """The view of the first `turns` messages: a request with its prefix and options, and its messages."""
+    def step(self, recorded: Request, turns: int) -> tuple[Request, tuple[Message, ...]]:
+        """The view to send in place of `recorded`, when the history had `turns` messages.
+
+        The request has its prefix and options. Its messages are given apart, as a copy at each step is slow.
+        """
         new, before = self._history[self._turns : turns], self._turns
         self._turns = turns
-        is_same = (prefix.system, prefix.tools) == (self._seen.system, self._seen.tools)
+        is_same = same_prefix(recorded, self._seen)
         if self._can_skip and self._step and is_same and self._skip(new):
             return self._last_view, self._skipped
         if self._skipped:
@@ -97,7 +101,8 @@ class ReplayWindow(Window):
             self._seen = with_messages(self._seen, self._history[:before])
             self._chosen = with_messages(self._chosen, self._chosen.messages + missed)
             self._sent, self._skipped = with_messages(self._sent, self._skipped), ()
-        whole = prefix.model_copy(update={"messages": self._history[:turns], "options": {}})
+        self._recorded = recorded
+        whole = recorded.model_copy(update={"messages": self._history[:turns], "options": {}})
         self._last_view = self.view(whole)
         return self._last_view, self._last_view.messages
 
@@ -118,6 +123,12 @@ class ReplayWindow(Window):
         self._step, self._estimate, self._tokens = self._step + 1, self._estimate + added, tokens
         self._skipped = (self._skipped or self._sent.messages) + tuple(map(self._facts.sendable, new))
         return True
+
+    def _budget(self) -> str:
+        """The recorded sentence if there is one, so that today's prices do not make the view another."""
+        own = super()._budget()
+        last_line = "".join(message.text for message in self._recorded.messages[:1]).rpartition("\n")[2]
+        return last_line if last_line.partition(":")[0] == own.partition(":")[0] else own
 
     def _compact(self, request: Request, context: CompactionContext) -> Request:
         if type(self.compactor) not in _BUILT_IN:

@@ -5,11 +5,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Event
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field
 
-from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges, extends, prompt_size
+from scaffoldbench.analysis.block_tokens import (
+    BlockTokens,
+    billed_exchanges,
+    extends,
+    prompt_size,
+    same_prefix,
+)
 from scaffoldbench.analysis.prompt_cache import PromptCache
 from scaffoldbench.analysis.replay_window import MessageFacts, ReplayWindow
 from scaffoldbench.analysis.summaries import ASSUMED, SummaryText, compaction_calls, summaries_in
@@ -48,6 +54,22 @@ class Footprint(Record):
     """How many were the very ones in the trace, were taken from elsewhere in the run, or were assumed."""
 
 
+class _Charge(NamedTuple):
+    """One call at today's prices."""
+
+    usage: Usage
+    prompt: int
+    usd: float
+    is_priced: bool
+    is_free: bool
+    """As a built-in model's calls are."""
+
+    @classmethod
+    def of(cls, model: str, usage: Usage, like: Bill) -> Self:
+        prices = unit_prices(model, prompt := usage.prompt, like.cache_ttl)
+        return cls(usage, prompt, prices.of(usage), prices.known, like.cost_usd == 0 and like.estimated)
+
+
 @dataclass
 class Replayed:
     """A trial's calls, as they were or as they would have been."""
@@ -65,13 +87,12 @@ class Replayed:
     summariser_tokens: int = 0
     summaries: dict[SummarySource, int] = field(default_factory=dict)
 
-    def charge(self, model: str, usage: Usage, like: Bill) -> None:
-        prices = unit_prices(model, usage.prompt, like.cache_ttl)
-        self.usages.append(usage)
-        self.usd += (usd := prices.of(usage))
-        if not (like.cost_usd == 0 and like.estimated):  # a built-in model
-            self.billed_usd += usd
-            self.is_priced &= prices.known
+    def charge(self, call: _Charge) -> None:
+        self.usages.append(call.usage)
+        self.usd += call.usd
+        if not call.is_free:
+            self.billed_usd += call.usd
+            self.is_priced &= call.is_priced
 
     def footprint(self, name: str) -> Footprint:
         return Footprint(
@@ -95,11 +116,10 @@ class Simulation:
         trace: Trace,
         real_model: bool = True,
         *,
-        limits: Limits | None = None,
         summaries: Sequence[SummaryText] = (),
     ) -> None:
         """`summaries` are from the run's other trials, for use if this one has none."""
-        self.trace, self.real_model, self.limits = trace, real_model, limits or Limits()
+        self.trace, self.real_model = trace, real_model
         self._billed = list(billed_exchanges(trace))
         self.steps = [
             e for e in self._billed if e.call.span == MAIN_SPAN and e.call.role == "agent" and e.reply
@@ -109,6 +129,9 @@ class Simulation:
         self.recorded_summaries = {e.call.step: e for e in self._billed if id(e.call) in for_compaction}
         replaced = for_compaction | {id(step.call) for step in self.steps}
         self._others = [e for e in self._billed if id(e.call) not in replaced]
+        self._charges = {
+            id(e): _Charge.of(e.call.model, e.call.bill.usage, e.call.bill) for e in self._billed
+        }
         self._history = trace.history()
         self._facts = MessageFacts()
 
@@ -129,14 +152,14 @@ class Simulation:
 
     def as_recorded(self) -> Replayed:
         """Priced again at today's rates, as the alternatives are."""
-        result = _charged_for(self._billed)
+        result = self._charged_for(self._billed)
         result.compactions = sum(event.span == MAIN_SPAN for event in self.trace.all(Compaction))
         result.views = [step.request.messages for step in self.steps]
         result.prompts = [prompt_size(step.call) for step in self.steps]
         return result
 
     def replay(self, strategy: Strategy, size: int | None) -> Replayed:
-        result = _charged_for(self._others)
+        result = self._charged_for(self._others)
         session = _SimulatedSession(self, result, getattr(strategy.settings, "max_tokens", None))
         window = ReplayWindow(strategy.new(), OutputSettings(), size, session, load_summariser=_UncalledModel)
         window.begin(self._history, self._facts)
@@ -151,24 +174,29 @@ class Simulation:
             except TrialEnded:
                 result.overflowed = True
                 break
-            diverged = diverged or (view.system, view.tools, messages) != (
-                sent.system,
-                sent.tools,
-                sent.messages,
-            )
-            usage = call.bill.usage
+            diverged = diverged or not same_prefix(view, sent) or messages != sent.messages
+            charge = self._charges[id(step)]
             if diverged or call.context_tokens is not None:
                 cache = cache or PromptCache.like([each.call for each in self.steps], self.block_tokens)
                 while as_billed:  # the cache is simulated only once it is needed, so it must catch up
                     cache.send(*as_billed.pop(0))
-                usage = cache.send(view, messages, self._reliabilities[number], output=usage.output)
+                usage = cache.send(view, messages, self._reliabilities[number], output=charge.usage.output)
+                charge = _Charge.of(call.model, usage, call.bill)
             else:
                 as_billed.append((view, messages))
-            result.charge(call.model, usage, call.bill)
+            result.charge(charge)
             result.views.append(messages)
-            result.prompts.append(usage.prompt)
-            window.counted(0 if call.bill.estimated else result.prompts[-1])
+            result.prompts.append(charge.prompt)
+            window.counted(0 if call.bill.estimated else charge.prompt)
         result.compactions = len(session.trace.so_far().all(Compaction))
+        return result
+
+    def _charged_for(self, exchanges: Sequence[Exchange]) -> Replayed:
+        result = Replayed()
+        for exchange in exchanges:
+            result.charge(charge := self._charges[id(exchange)])
+            if exchange.call.role == "summariser":
+                result.summariser_tokens += charge.usage.total
         return result
 
     @cached_property
@@ -187,15 +215,6 @@ class Simulation:
     @cached_property
     def _reliabilities(self) -> list[float]:
         return [1.0, *map(_reliability, self.steps, self.steps[1:])]
-
-
-def _charged_for(exchanges: Sequence[Exchange]) -> Replayed:
-    result = Replayed()
-    for call in (exchange.call for exchange in exchanges):
-        result.charge(call.model, call.bill.usage, call.bill)
-        if call.role == "summariser":
-            result.summariser_tokens += call.bill.usage.total
-    return result
 
 
 def _reliability(previous: Exchange, step: Exchange) -> float:
@@ -228,7 +247,7 @@ class _SimulatedSession:
         self.step = 0
         self._simulation, self._result = simulation, result
         self._max_tokens = max_tokens if isinstance(max_tokens, int) else None
-        self._ledger, self._in_ledger = Ledger(simulation.limits), 0
+        self._ledger, self._in_ledger = Ledger(Limits()), 0
 
     @property
     def ledger(self) -> Ledger:
@@ -255,7 +274,7 @@ class _SimulatedSession:
             bill = Bill(usage=Usage(input=prompt, output=summary.billed_within(self._max_tokens)))
             text = Text(text=summary.numbered(number).text)
             reply = Reply(message=Message(role="assistant", blocks=(text,)))
-        result.charge((model or self.model).name, bill.usage, bill)
+        result.charge(_Charge.of((model or self.model).name, bill.usage, bill))
         result.summariser_tokens += bill.usage.total
         result.summaries[source] = result.summaries.get(source, 0) + 1
         return reply

@@ -8,15 +8,14 @@ from scaffoldbench.analysis.each_trial import ALONE, Workers
 from scaffoldbench.analysis.prompt_cache import CacheKind, cache_kind
 from scaffoldbench.analysis.simulation import Footprint, Simulation, SummarySource
 from scaffoldbench.analysis.summaries import sample_of_summaries
-from scaffoldbench.config import validate
 from scaffoldbench.context.load import Strategy
 from scaffoldbench.context.strategies.summary import Summary
 from scaffoldbench.errors import InputError
 from scaffoldbench.model.price_records import would_rest_on_guess
 from scaffoldbench.record.base import Record
 from scaffoldbench.record.events import Call
-from scaffoldbench.record.folder import MANIFEST, Run
-from scaffoldbench.record.manifest import ArmInfo, Limits
+from scaffoldbench.record.folder import Run
+from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import total_cost, total_usage
 
@@ -65,14 +64,12 @@ def whatif(
         )
     may_summarise = any(each.code or isinstance(each.settings, Summary) for each in strategies)
     summaries = sample_of_summaries(run) if may_summarise else ()
-    stored = {key: value for key, value in run.manifest.limits.items() if key in Limits.model_fields}
-    limits = validate(Limits, stored, run.path / MANIFEST)
     is_real = {arm.id: arm.measures_model for arm in run.manifest.arms}
 
     def simulate(trial: Trial) -> _TrialWhatIf | None:
         if (trace := run.trace(trial)) is None:
             return None
-        simulation = Simulation(trace, is_real[trial.arm_id], limits=limits, summaries=summaries)
+        simulation = Simulation(trace, is_real[trial.arm_id], summaries=summaries)
         if not (calls := [step.call for step in simulation.steps]):
             return None
         size = window or simulation.window

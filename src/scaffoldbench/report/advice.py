@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from scaffoldbench.analysis.audit.metrics import ArmAudit, Audit, Cleanup
-from scaffoldbench.formatting import count, dollars, percent
+from scaffoldbench.formatting import count, dollars, percent, some
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.table import Command, Table, harness_check_note
 
@@ -24,11 +24,16 @@ Piece = tuple[ArmAudit, Cleanup]
 
 def advice_table(audit: Audit) -> Table:
     pieces = [(arm, cleanup) for arm in audit.arms for cleanup in arm.cleanups[:_PER_ARM]]
-    if not pieces:
-        return Table("Advice", notes=["No change was found that would save anything, after the cache."])
     notes = []
     if without := [arm.arm for arm in audit.arms if not arm.cleanups]:
-        notes.append(f"No change was found that would save anything for {', '.join(without)}.")
+        notes.append(f"{some(without)}: no change was found that would save enough to matter.")
+    if others := [arm.arm for arm in audit.arms if not arm.own_loop]:
+        notes.append(
+            f"{some(others)}: the agent keeps its own history, so no compaction is advised. If you can change "
+            "its code, `scaffoldbench whatif` prices the strategies."
+        )
+    if not pieces:
+        return Table("Advice", notes=notes)
     if any(len(arm.cleanups) > _PER_ARM for arm in audit.arms):
         notes.append(f"Only the best {_PER_ARM} of each arm are shown. --json has them all.")
     return _table("Advice, best first", pieces, notes)

@@ -149,5 +149,6 @@ def _arm_audit(arm: ArmInfo, totals: Totals) -> ArmAudit:
             summariser_usage=total_usage(bill.usage for bill in totals.summariser_bills),
             summariser_cost_usd=total_cost(bill.cost_usd for bill in totals.summariser_bills),
         ),
+        own_loop=bool(scaffold_of(arm)),
         cleanups=advice(arm, totals),
     )

@@ -119,6 +119,8 @@ class ArmAudit(Record):
     offloaded: int
     recalls: int
     compactions: Compactions
+    own_loop: bool
+    """False for an outside agent or an imported one, whose scaffold and compaction are not ours to set."""
     cleanups: list[Cleanup]
 
 

@@ -64,6 +64,8 @@ def unwrapped(words: Words) -> Words:
         elif wrapper in _WRAPPERS and words[:2] != ["command", "-v"]:
             valued, operands = _WRAPPERS[wrapper]
             rest = _after_options(words[len(wrapper.split()) :], valued.split())[operands:]
+        elif name == "find" and "-exec" in words and "-print" not in words:
+            rest = words[words.index("-exec") + 1 :]
         elif _PYTHON.fullmatch(name):
             rest = _after_options(words[1:], ("-W", "-X"))
             rest = rest if words[-len(rest) - 1] == "-m" else ()
@@ -73,6 +75,11 @@ def unwrapped(words: Words) -> Words:
             break
         words = rest
     return [posixpath.basename(words[0]) or words[0], *words[1:]] if words else words
+
+
+def runs_on_each(words: Words) -> bool:
+    """Whether it runs a program on each of many files, which then reads those and not a pipe."""
+    return "xargs" in words or "-exec" in words
 
 
 def inner_script(words: Words) -> str | None:

@@ -4,6 +4,7 @@ Compaction has a simpler reading of commands, in `context/actions.py`. That one 
 so it cannot be refined without making every stored arm a different one.
 """
 
+import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -62,6 +63,7 @@ class _Command(NamedTuple):
 
     printer: _Printer
     is_silent: bool
+    is_filter: bool
     operands: Sequence[str]
     written: Sequence[str]
     script: str | None
@@ -122,7 +124,7 @@ class _CommandLine:
     def _statements(self, node: "Node", depth: int, piped: _Output | None = None) -> list[_Output]:
         kind = node.type
         if depth > _MAX_DEPTH:
-            return [[_Printer(SEVERAL, "command", (), float("inf"))]]
+            return [[_Printer(SEVERAL, "command", (), math.inf)]]
         if kind == "command":
             return [self._command(node, depth, piped)]
         if kind == "pipeline":
@@ -140,7 +142,7 @@ class _CommandLine:
             return [[]]  # an assignment, a test or a definition
         found = [each for child in node.named_children for each in self._statements(child, depth + 1, piped)]
         if kind in _LOOPS:
-            return [[printer._replace(most_lines=float("inf")) for printer in _joined(found)]]
+            return [[printer._replace(most_lines=math.inf) for printer in _joined(found)]]
         return found if kind in _SEQUENCES else [_joined(found)]
 
     def _command(self, node: "Node", depth: int, piped: _Output | None) -> _Output:
@@ -165,7 +167,7 @@ class _CommandLine:
         self.written += command.written
         if command.is_silent:
             return []
-        if not programs.is_filter(own.name):
+        if not command.is_filter:
             return [own]
         sources = [each for path in command.operands for each in self._saved.get(path, ())]
         if sources or (piped is not None and not own.paths):
@@ -187,7 +189,8 @@ class _CommandLine:
 
 @lru_cache(maxsize=4096)
 def _simple_command(spelling: tuple[bytes | None, ...]) -> _Command | None:
-    words = list(programs.unwrapped(list(map(_word, spelling))))
+    given = list(map(_word, spelling))
+    words = list(programs.unwrapped(given))
     if not words or not words[0]:
         return None
     name, operands = programs.program_name(words), programs.operands(words)
@@ -200,9 +203,11 @@ def _simple_command(spelling: tuple[bytes | None, ...]) -> _Command | None:
         kind = "file"
     elif not programs.is_filter(name) and is_test_run(words[:8]):
         kind = "test"
-    printer = _Printer(name, kind, paths, programs.most_lines(name, words))
+    on_each = programs.runs_on_each(given[: len(given) - len(words)])
+    printer = _Printer(name, kind, paths, math.inf if on_each else programs.most_lines(name, words))
+    is_filter = programs.is_filter(name) and not on_each
     is_silent = programs.is_silent(name, words) or bool(written and name != "tee")
-    return _Command(printer, is_silent, operands, written, programs.inner_script(words))
+    return _Command(printer, is_silent, is_filter, operands, written, programs.inner_script(words))
 
 
 def _filtered(source: _Printer, through: _Printer) -> _Printer:
