@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 
+from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.analysis.audit.arms import audit
 from scaffoldbench.analysis.whatif import whatif
 from scaffoldbench.context.load import load_compactor
@@ -215,3 +216,18 @@ def test_a_command_names_the_runs_own_experiment_for_the_settings_that_no_option
     del ran_with["scaffolds"]
     command = advice(tmp_path, wasteful(), "bash", **ran_with)[0].command
     assert command.startswith("scaffoldbench run run -k 5 --scaffold bash")
+
+
+@pytest.mark.parametrize(
+    "scaffold",
+    ["memory", "navigator", "delegate", "hooks", "rules", "bash:padding=5", "str_replace:planning=true"],
+)
+def test_a_scaffold_still_loads_without_the_tools_that_it_is_advised_to_drop(tmp_path, scaffold):
+    loaded = Scaffold.load(scaffold)
+    added = ["task"] * bool(loaded.settings.subagent) + ["crm_get_lead"] * bool(loaded.settings.padding)
+    session = Session(tools=(*loaded.tool_defs, *added))
+    session.tools = tuple(tool.model_copy(update={"description": lines(30)}) for tool in session.tools)
+    removal = one(advice(tmp_path, billed(session.steps(3, ran("ls", "a.py"))), scaffold), "never called")
+    words = shlex.split(removal.command)
+    _, changed = words[words.index("--scaffold") + 1].split(",")
+    assert Scaffold.load(changed).content(for_id=True) != loaded.content(for_id=True)

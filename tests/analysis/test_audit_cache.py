@@ -94,11 +94,15 @@ def test_a_run_where_the_cache_cannot_be_written_is_audited_all_the_same(path):
 
 
 def test_a_page_gets_advice_from_a_stated_sample_until_the_run_is_audited(path, monkeypatch):
-    monkeypatch.setattr(arms, "_QUICK_STEPS", 1)
-    assert "Estimated from 2 of 3 trials" in str(best_advice(Run.load(path)).notes)
+    monkeypatch.setattr(arms, "_QUICK_STEPS", 30)
+    sampled = best_advice(Run.load(path))
+    assert "Estimated from 2 of 3 trials" in str(sampled.notes)
+    assert "never called" not in str(sampled.rows)
     assert not (path / cache.AUDIT_CACHE).exists()
     audited(path)
-    assert "Estimated from" not in str(best_advice(Run.load(path)).notes)
+    whole = best_advice(Run.load(path))
+    assert "Estimated from" not in str(whole.notes)
+    assert "never called" in str(whole.rows)
     run = Run.load(path)
     for trial in run.trials:
         run.file(trial, TRACE).write_text("damaged\n\n")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from scaffoldbench.analysis.audit.metrics import ArmAudit, Audit, Cleanup
-from scaffoldbench.formatting import count, dollars, percent, some
+from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural, some
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.table import Command, Table, harness_check_note
 
@@ -29,8 +29,8 @@ def advice_table(audit: Audit) -> Table:
         notes.append(f"{some(without)}: no change was found that would save enough to matter.")
     if others := [arm.arm for arm in audit.arms if not arm.own_loop]:
         notes.append(
-            f"{some(others)}: the agent keeps its own history, so no compaction is advised. If you can change "
-            "its code, `scaffoldbench whatif` prices the strategies."
+            f"{some(others)}: the agent keeps its own history, so no compaction is advised. If you can "
+            "change its code, `scaffoldbench whatif` prices the strategies."
         )
     if not pieces:
         return Table("Advice", notes=notes)
@@ -56,6 +56,10 @@ def best_advice_table(audit: Audit, run: Run) -> Table | None:
     notes = harness_check_note(
         [a.model for a in run.manifest.arms if a.label in shown and not a.measures_model]
     )
+    if audit.is_sample and len(audit.arms) < sum(map(bool, sizes.values())):
+        notes.append(
+            f"Only {plural(len(audit.arms), 'arm')} were read. `scaffoldbench audit` reads them all."
+        )
     best = [(arm.model_copy(update={"trials": whole[arm.arm]}), cleanup) for arm, cleanup in best]
     return _table("What would save the most", best, notes)
 
@@ -69,9 +73,9 @@ def _table(title: str, pieces: Sequence[Piece], last_notes: Sequence[str]) -> Ta
     rows, notes = [], []
     for number, (arm, cleanup) in enumerate(pieces, 1):
         about = "~" * (cleanup.trials < arm.trials)
-        money = dollars(cleanup.cost_usd)
+        money = about + dollars(cleanup.cost_usd) if cleanup.cost_usd else UNDEFINED
         saved = about + percent(cleanup.share), about + count(cleanup.tokens)
-        rows.append([str(number), arm.arm, cleanup.action, about * bool(cleanup.cost_usd) + money, *saved])
+        rows.append([str(number), arm.arm, cleanup.action, money, *saved])
         sample = f" Estimated from {cleanup.trials:,} of {arm.trials:,} trials." if about else ""
         if cleanup.command:
             notes += [f"{number}. Risk: {cleanup.risk}{sample} To test it:", Command(cleanup.command)]

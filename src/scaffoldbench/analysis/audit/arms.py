@@ -1,7 +1,7 @@
 """Sums the token audits of a run's trials into one audit for each arm. docs/audit.md defines the metrics."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from scaffoldbench.analysis.audit.advice import advice, scaffold_of
@@ -24,6 +24,7 @@ _REPLAYED_STEPS = 5000
 _LEAST_REPLAYED_TRIALS = 5
 _QUICK_STEPS = 1200
 _LEAST_QUICK_TRIALS = 2
+_QUICK_ARMS = 6
 
 
 def audit(run: Run, workers: Workers = ALONE) -> Audit:
@@ -47,8 +48,17 @@ def quick_audit(run: Run) -> Audit:
     if has_stored_audit(run) and (found := stored_audit(run, fingerprint(run))):
         return found
     sample = _sample(run, _QUICK_STEPS, _LEAST_QUICK_TRIALS)
-    found = _audit_of(run, _totals(run, sample, sample, ALONE))
-    return found.model_copy(update={"is_sample": len(sample) < sum(bool(t.folder) for t in run.trials)})
+    if sum(trial.steps for trial in sample) > 2 * _QUICK_STEPS:  # many arms, or very long trials
+        used: Counter[str] = Counter()
+        for trial in run.trials:
+            used[trial.arm_id] += trial.usage.total * bool(trial.folder)
+        largest = dict(used.most_common(_QUICK_ARMS))
+        sample = [trial for trial in _sample(run, _QUICK_STEPS, 1) if trial.arm_id in largest]
+    totals = _totals(run, sample, sample, ALONE)
+    is_sample = len(sample) < sum(bool(trial.folder) for trial in run.trials)
+    for each in totals.values() if is_sample else ():
+        each.definitions.clear()  # a sample cannot show that a tool was never called
+    return _audit_of(run, totals).model_copy(update={"is_sample": is_sample})
 
 
 def _audit_of_all(run: Run, workers: Workers) -> tuple[Audit, list[str]]:

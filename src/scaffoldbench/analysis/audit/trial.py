@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from scaffoldbench.analysis.audit.residency import Conversation, Residency, TokenCost
 from scaffoldbench.analysis.audit.shell import booked
 from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges
+from scaffoldbench.analysis.by_object import by_object
 from scaffoldbench.context.actions import ActionInfo
 from scaffoldbench.context.compaction_context import STUB
 from scaffoldbench.context.extracts import exact_strings
@@ -166,13 +167,10 @@ class TrialAudit:
 
     def string_survival(self) -> tuple[int, int]:
         """Count the exact strings in the context, summed over compactions: those kept, and all before."""
-        found: dict[int, frozenset[str]] = {}
+        in_message = by_object(_exact_strings)
 
         def strings(messages: Sequence[Message]) -> set[str]:
-            for message in messages:
-                if id(message) not in found:
-                    found[id(message)] = frozenset(exact_strings("\n".join(map(block_text, message.blocks))))
-            return set().union(*(found[id(message)] for message in messages))
+            return set().union(*map(in_message, messages))
 
         kept = before = 0
         for compaction in self.compactions:
@@ -214,6 +212,13 @@ def _actions(history: Sequence[Message], span: str) -> Iterator[AgentAction]:
         answer = [message for message in history[index + 1 : index + 2] if message.role == "user"]
         for call, result in actions([history[index], *answer]):
             yield AgentAction(span, step, call, result, booked(call, result))
+
+
+def _exact_strings(message: Message) -> list[str]:
+    lines = "\n".join(map(block_text, message.blocks)).split("\n")
+    # No other line can hold one, and the patterns are slow.
+    likely = [line for line in lines if "/" in line or "Error: " in line or "Exception: " in line]
+    return exact_strings("\n".join(likely))
 
 
 def _result_key(result: ToolResult) -> tuple[str | None, str]:
