@@ -106,6 +106,7 @@ def test_cutting_output_saves_what_the_cache_would_have_charged_for_it(tmp_path)
     [
         ("make", "nothing", "ls", True),
         ("cat a.py", "nothing", "ls", False),
+        ("git log; cat a.py", "nothing", "ls", False),
         ("make", "nothing", "cat deep_clue.c", False),
         ("make", "see deep_clue.c", "cat deep_clue.c", True),
     ],

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from pydantic_core import to_json
 
@@ -104,33 +103,21 @@ class BlockTokens:
 
     def __init__(self, exchanges: Sequence[Exchange], messages: Iterable[Message]) -> None:
         """`messages` are all that the trace stores."""
-        import numpy as np
-
-        prefixes = {exchange.call.prefix: exchange.request for exchange in exchanges}.values()
-        parts = [*(part for each in prefixes for part in request_prefix(each)), *_blocks(messages)]
-        # What a server cleared is in the requests, and in no stored message.
-        edited = (each.request for each in exchanges if "context_management" in each.request.options)
-        parts += _blocks({id(m): m for request in edited for m in request.messages}.values())
+        parts = _all_parts(exchanges, messages)
         features = text_features(parts)
         row = {id(part): number for number, part in enumerate(parts)}
+
+        def as_rows(found: _Groups) -> list[tuple[list[int], float]]:
+            return [([row[id(part)] for part in group], tokens) for group, tokens in found if group]
+
         usual = TokenEstimator().count(features)
-        groups = [
-            ([row[id(part)] for part in group], tokens)
-            for group, tokens in _measured_groups(exchanges, lambda part: usual[row[id(part)]])
-            if group
-        ]
+        groups = as_rows(_measured_groups(exchanges, lambda part: usual[row[id(part)]]))
         # Thinking is billed in full, and often shown only in part.
-        visible = [group for group in groups if not all(type(parts[n]) is Thinking for n in group[0])]
+        samples = [group for group in groups if not all(type(parts[n]) is Thinking for n in group[0])]
         if len(groups) < min(_FEW_GROUPS, len(exchanges) / 2):  # as when every step compacts
-            visible += [
-                ([row[id(part)] for part in group], size) for group, size in _whole_requests(exchanges)
-            ]
-        starts = list(accumulate((len(rows) for rows, _ in visible), initial=0))[:-1]
-        samples = (
-            np.add.reduceat(features[[n for rows, _ in visible for n in rows]], starts) if starts else None
-        )
-        self._estimator = estimator = TokenEstimator(samples, [tokens for _, tokens in visible])
-        estimates = estimator.count(features)
+            samples += as_rows(_whole_requests(exchanges))
+        self._estimator = TokenEstimator.fitted(features, samples)
+        estimates = self._estimator.count(features)
         keys = [hash(identity(part)) for part in parts]
         self._tokens = dict(zip(keys, estimates, strict=True))
         for rows, tokens in reversed(groups):  # the first measurement of a part stands
@@ -167,6 +154,14 @@ class BlockTokens:
 
 
 _Groups = Iterator[tuple[Sequence[Part], float]]
+
+
+def _all_parts(exchanges: Sequence[Exchange], messages: Iterable[Message]) -> list[Part]:
+    prefixes = {exchange.call.prefix: exchange.request for exchange in exchanges}.values()
+    # What a server cleared is in the requests, and in no stored message.
+    edited = (each.request for each in exchanges if "context_management" in each.request.options)
+    cleared = {id(message): message for request in edited for message in request.messages}.values()
+    return [*(part for each in prefixes for part in request_prefix(each)), *_blocks([*messages, *cleared])]
 
 
 def _measured_groups(exchanges: Sequence[Exchange], estimate: Callable[[Part], float]) -> _Groups:

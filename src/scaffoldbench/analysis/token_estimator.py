@@ -3,8 +3,9 @@
 import json
 import string
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from scaffoldbench.record.messages import Block, ProviderBlock, ToolCall, ToolSpec
 
@@ -83,24 +84,31 @@ def _byte_classes() -> bytes:
     return bytes(classes.get(byte, _OTHER) for byte in range(256))
 
 
+@dataclass(frozen=True)
 class TokenEstimator:
-    """A linear model from text features to tokens. With no samples, it uses the prior."""
+    """A linear model from text features to tokens."""
 
-    def __init__(self, features: "Array | None" = None, tokens: Sequence[float] = ()) -> None:
-        """Each sample is the summed features of a group of parts, and the group's measured token count."""
-        self._rates = _fit(features, tokens) if features is not None and tokens else _PRIOR
+    rates: TextFeatures = _PRIOR
+
+    @classmethod
+    def fitted(cls, features: "Array", samples: Sequence[tuple[Sequence[int], float]]) -> Self:
+        """Non-negative least squares, weakly regularised towards the prior in case there are few samples.
+
+        Each sample is some rows of `features`, and the measured token count of those parts together.
+        """
+        if not samples:
+            return cls()
+        import numpy as np
+        from scipy.optimize import nnls
+
+        starts = np.cumsum([0, *(len(rows) for rows, _ in samples)])[:-1]
+        summed = np.add.reduceat(features[[row for rows, _ in samples for row in rows]], starts)
+        tokens = np.array([tokens for _, tokens in samples])
+        noise = np.sqrt(np.maximum(1.0, tokens))
+        matrix = np.vstack([np.diag(_PRIOR_STRENGTH), summed / noise[:, None]])
+        targets = np.concatenate([np.multiply(_PRIOR_STRENGTH, _PRIOR), tokens / noise])
+        return cls(TextFeatures(*map(float, nnls(matrix, targets)[0])))
 
     def count(self, features: "Array") -> list[float]:
-        counts: list[float] = (features * self._rates).sum(axis=1).tolist()
+        counts: list[float] = (features * self.rates).sum(axis=1).tolist()
         return counts
-
-
-def _fit(features: "Array", tokens: Sequence[float]) -> TextFeatures:
-    """Non-negative least squares, weakly regularised towards the prior in case there are few samples."""
-    import numpy as np
-    from scipy.optimize import nnls
-
-    noise = np.sqrt(np.maximum(1.0, tokens))
-    rows = np.vstack([np.diag(_PRIOR_STRENGTH), features / noise[:, None]])
-    targets = np.concatenate([np.multiply(_PRIOR_STRENGTH, _PRIOR), tokens / noise])
-    return TextFeatures(*map(float, nnls(rows, targets)[0]))

@@ -8,7 +8,6 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import scaffoldbench
 from scaffoldbench.analysis.audit.metrics import Audit
 from scaffoldbench.analysis.unit_prices import forget_unit_prices, price_list
 from scaffoldbench.errors import InputError
@@ -73,7 +72,7 @@ def _key(run_fingerprint: str, models: list[str], audit: Audit) -> str:
 @cache
 def _code() -> str:
     """The source too, since a checkout changes between releases."""
-    sources = sorted(Path(scaffoldbench.__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
     return content_hash(list(map(version, _LIBRARIES)), list(map(_digest, sources)))
 
 

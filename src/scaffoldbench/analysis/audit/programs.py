@@ -74,7 +74,10 @@ def unwrapped(words: Words) -> Words:
         if not rest:
             break
         words = rest
-    return [posixpath.basename(words[0]) or words[0], *words[1:]] if words else words
+    if not words or not (name := posixpath.basename(words[0])):
+        return words
+    is_the_repositorys = name in _SILENT and not words[0].startswith("/")  # such as sympy's `bin/test`
+    return words if is_the_repositorys else [name, *words[1:]]
 
 
 def runs_on_each(words: Words) -> bool:

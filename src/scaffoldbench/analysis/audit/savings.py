@@ -77,11 +77,12 @@ def _shorter_results(trial: TrialAudit, needs: Needs) -> Iterator[tuple[Change, 
         result, size = action.result, len(action.result.text)
         if action.span != MAIN_SPAN or result.kind in exempt:
             continue
+        shows_code = bool(action.action_info.paths) and action.action_info.kind in ("file", "command")
         for cap in _OUTPUT_CAPS:
             if size > cap * CHARS_PER_TOKEN:
                 half = (cap * CHARS_PER_TOKEN - _NOTICE_CHARS) // 2
                 # Code that the agent asked to read is needed, whether or not it quotes any.
-                saving = without(action, half, size - half, is_needed=action.action_info.kind == "file")
+                saving = without(action, half, size - half, is_needed=shows_code)
                 yield Change("cap", cap, action.action_info.program or result.tool), saving
         if result.kind == "test" and not failed(result):
             last_line = result.text.rstrip().rfind("\n")

@@ -34,6 +34,7 @@ OTHER = "other"
 _MINOR_SHARE = 0.2
 """Output goes to one program if all the others together can have printed at most this share of its lines."""
 _MAX_DEPTH = 100
+_MAX_SOURCES = 50
 _MAX_CHARACTERS = 20_000
 _SEQUENCES = {"program", "list", "negated_command"}
 _GROUPS = {
@@ -81,16 +82,13 @@ def booked(call: ToolCall | None, result: ToolResult) -> ActionInfo:
     if result.kind == "test" or "test" in kinds:
         return ActionInfo("test", program=program)
     written = repository_files(line.written) if line.written else ()
-    if (
-        written
-        or line.names & {"git apply", "patch"}
-        or ("python" in line.names and SCRIPT_WRITES.search(command))
-    ):
+    is_scripted = "python" in line.names and SCRIPT_WRITES.search(command)
+    if written or is_scripted or line.names & {"git apply", "patch"}:
         return ActionInfo("edit", written, program=program)
+    read = tuple(dict.fromkeys(path for printer in printers for path in printer.paths))
     if kinds and kinds <= {"file", "search"}:
-        paths = tuple(dict.fromkeys(path for printer in printers for path in printer.paths))
-        return ActionInfo("file" if paths else "search", paths, program=program)
-    return ActionInfo("command", program=program)
+        return ActionInfo("file" if read else "search", read, program=program)
+    return ActionInfo("command", read, program=program)
 
 
 def _main_printers(output: _Output, text: str) -> _Output:
@@ -152,16 +150,13 @@ class _CommandLine:
             children = [child for child in children if child not in redirects]
         if (command := _simple_command(tuple([child.text for child in children]))) is None:
             return []
-        output = (
-            self._printed_by(command, piped)
-            if command.script is None
-            else self.script(command.script, depth + 10)
-        )
-        return self._redirected(output, redirects)
+        if command.script is not None:
+            return self._redirected(self.script(command.script, depth + _MAX_DEPTH // 10), redirects)
+        return self._redirected(self._printed_by(command, piped), redirects)
 
     def _printed_by(self, command: _Command, piped: _Output | None) -> _Output:
         own = command.printer
-        if own.name != "cd" or self.last_program == OTHER:
+        if self.last_program == OTHER or not (own.name == "cd" or (command.is_filter and piped is not None)):
             self.last_program = own.name
         self.names.add(own.name)
         self.written += command.written
@@ -171,7 +166,7 @@ class _CommandLine:
             return [own]
         sources = [each for path in command.operands for each in self._saved.get(path, ())]
         if sources or (piped is not None and not own.paths):
-            return [_filtered(source, own) for source in sources or piped or ()]
+            return [_filtered(source, own) for source in (sources or piped or [])[:_MAX_SOURCES]]
         return [own]
 
     def _redirected(self, output: _Output, redirects: Sequence["Node"]) -> _Output:
