@@ -60,6 +60,7 @@ def book(command, count=200):
         ("grep -n 'a; ls | b' $(git ls-files)  # then; pytest", "grep", "search"),
         ("cd a && rm b", "rm", "command"),
         ("echo done", "echo", "command"),
+        ("'>' a", ">", "command"),
         ("", "other", "command"),
     ],
 )

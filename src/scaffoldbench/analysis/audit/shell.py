@@ -189,7 +189,7 @@ def _simple_command(spelling: tuple[bytes | None, ...]) -> _Command | None:
     if not words or not words[0]:
         return None
     name, operands = programs.program_name(words), programs.operands(words)
-    written = written_by([word for word in words if word not in _STDOUT])
+    written = written_by([words[0], *(word for word in words[1:] if word not in _STDOUT)])
     paths = repository_files(list(operands)) if name in READERS else ()
     kind: ResultKind = "command"
     if name in SEARCHERS or name == "git grep":
