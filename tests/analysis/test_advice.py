@@ -182,6 +182,7 @@ def test_an_agent_that_is_not_ours_gets_no_advice_about_our_settings(tmp_path, s
     assert all("Tell the agent" in each.action or "agent's own settings" in each.action for each in cleanups)
 
 
+@pytest.mark.slow
 def test_every_command_plans_the_arm_beside_the_changed_one_when_pasted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "it's mine.toml").write_text('extends = ["repomap", "skills"]')

@@ -84,6 +84,12 @@ def test_a_damaged_cache_is_replaced(path, damage):
     assert [audited(path), audited(path)] == [(right, True), (right, False)]
 
 
+def test_an_audit_is_not_stored_if_a_file_changed_while_it_was_made(path):
+    run = Run.load(path)
+    cached_audit(run, Workers(1, lambda *_: run.file(run.trials[0], PATCH).write_text("")))
+    assert not (path / cache.AUDIT_CACHE).exists()
+
+
 def test_a_run_where_the_cache_cannot_be_written_is_audited_all_the_same(path):
     (path / cache.AUDIT_CACHE).mkdir()  # root can write to a read-only folder, but not over this
     path.chmod(0o555)

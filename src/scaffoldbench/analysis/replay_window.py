@@ -5,7 +5,7 @@ compacts. A replay of a large run cannot afford that.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple, cast
 
@@ -20,7 +20,7 @@ from scaffoldbench.context.strategies.summary import Hybrid, State, Summary
 from scaffoldbench.context.strategies.trigger import TriggeredCompactor
 from scaffoldbench.context.turns import sendable, with_messages, without_bound_thinking
 from scaffoldbench.context.window import Window
-from scaffoldbench.record.messages import Message, Request
+from scaffoldbench.record.messages import Message, Request, Thinking
 from scaffoldbench.record.tokens import message_tokens, prefix_tokens, text_tokens
 from scaffoldbench.record.trace import common_prefix
 
@@ -36,7 +36,35 @@ class MessageFacts:
     def __init__(self) -> None:
         self.sendable = by_object(sendable)
         self.tokens = by_object(message_tokens)
-        self.without_thinking = by_object(without_bound_thinking)
+        self.without_thinking = by_object(_without_thinking)
+        self._prefix: tuple[Request, int] = Request(messages=()), 0
+
+    def prefix_tokens(self, request: Request) -> int:
+        if not same_prefix(request, self._prefix[0]):
+            self._prefix = request, prefix_tokens(request)
+        return self._prefix[1]
+
+
+def _without_thinking(message: Message) -> Message:
+    return without_bound_thinking(message) if Thinking in map(type, message.blocks) else message
+
+
+class _MaskOfNewTurns(Mask):
+    """`mask`, which does not go over the turns that it masked last time."""
+
+    _masked: Sequence[Message] = ()
+
+    def shrink(self, request: Request, context: CompactionContext) -> Request:
+        messages = context.view.messages
+        same = common_prefix(self._masked, messages)
+        while same and (same == len(messages) or messages[same].role != "assistant"):
+            same -= 1
+        rest = replace(context, view=with_messages(context.view, messages[same:]))
+        masked = super().shrink(request, rest).messages
+        changed = (index for index, message in enumerate(masked, same) if message is not messages[index])
+        end, whole = max(changed, default=same - 1) + 1, messages[:same] + masked
+        self._masked = whole[:end]
+        return with_messages(context.view, whole)
 
 
 class _RunningSum:
@@ -64,11 +92,12 @@ class _Trigger(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class _CountingContext(CompactionContext):
+    facts: MessageFacts
     without_thinking: _RunningSum
 
     def count(self, view: Request) -> int:
         messages = self.without_thinking(view.messages)
-        return round(self.scale * (prefix_tokens(view) + text_tokens(self.memory.plan) + messages))
+        return round(self.scale * (self.facts.prefix_tokens(view) + text_tokens(self.memory.plan) + messages))
 
 
 class ReplayWindow(Window):
@@ -85,6 +114,9 @@ class ReplayWindow(Window):
         self._repaired: tuple[Sequence[Message], Sequence[Message]] = (), ()
         """The last view that a compactor changed, and the same message for message after repair."""
         self._can_skip = type(self.compactor) in _IDLE_UNTIL_DUE and not getattr(self.compactor, "on", None)
+        self._is_built_in = type(self.compactor) in _BUILT_IN
+        if type(self.compactor) is Mask:
+            self.compactor = _MaskOfNewTurns(**dict(self.compactor))
 
     def step(self, recorded: Request, turns: int) -> tuple[Request, tuple[Message, ...]]:
         """The view to send in place of `recorded`, when the history had `turns` messages.
@@ -131,21 +163,22 @@ class ReplayWindow(Window):
         return last_line if last_line.partition(":")[0] == own.partition(":")[0] else own
 
     def _compact(self, request: Request, context: CompactionContext) -> Request:
-        if type(self.compactor) not in _BUILT_IN:
+        if not self._is_built_in:
             return super()._compact(request, context)
         return super()._compact(
-            request, _CountingContext(**vars(context), without_thinking=self._chosen_tokens)
+            request,
+            _CountingContext(**vars(context), facts=self._facts, without_thinking=self._chosen_tokens),
         )
 
     def _rewrite(self, chosen: Request, context: CompactionContext) -> None:
-        if type(self.compactor) not in _BUILT_IN:
+        if not self._is_built_in:
             return super()._rewrite(chosen, context)
         before = self._sent
         self._sent = sent = with_messages(chosen, self._with_plan(self._repair(chosen.messages)))
         if (before.system, before.tools, before.messages) == (sent.system, sent.tools, sent.messages):
             return None
         self._marks = breakpoints(self._seen.messages[0], before.messages, self._marks, sent.messages)
-        self._estimate = prefix_tokens(sent) + self._sent_tokens(sent.messages)
+        self._estimate = self._facts.prefix_tokens(sent) + self._sent_tokens(sent.messages)
         self._tokens = round(self._estimate * self._scale)
         if chosen.messages != context.view.messages:
             self._record(context.tokens, 0, {})

@@ -5,7 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from scaffoldbench.analysis.audit.advice import advice, scaffold_of
-from scaffoldbench.analysis.audit.cache import fingerprint, has_stored_audit, store_audit, stored_audit
+from scaffoldbench.analysis.audit.cache import (
+    file_times,
+    fingerprint,
+    has_stored_audit,
+    store_audit,
+    stored_audit,
+)
 from scaffoldbench.analysis.audit.metrics import ArmAudit, Audit, Category, Compactions, FixedTokens
 from scaffoldbench.analysis.audit.residency import SEGMENTS
 from scaffoldbench.analysis.audit.totals import Totals
@@ -19,7 +25,7 @@ from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import total_cost, total_usage
 
-_REPLAYED_STEPS = 5000
+_REPLAYED_STEPS = 4000
 """Other strategies are replayed on about this many of a run's steps, as each takes longer than the audit."""
 _LEAST_REPLAYED_TRIALS = 5
 _QUICK_STEPS = 1200
@@ -34,11 +40,11 @@ def audit(run: Run, workers: Workers = ALONE) -> Audit:
 
 def cached_audit(run: Run, workers: Workers = ALONE) -> Audit:
     """The same, from the run's folder if nothing has changed since it was last audited."""
-    before = fingerprint(run)
+    times, before = file_times(run), fingerprint(run)
     if found := stored_audit(run, before):
         return found
     found, models = _audit_of_all(run, workers)
-    if fingerprint(run) == before:
+    if file_times(run) == times:
         store_audit(run, before, found, models)
     return found
 

@@ -43,6 +43,12 @@ def fingerprint(run: Run) -> str:
     return content_hash(_code(), run.manifest.model_dump_json(), trials)
 
 
+def file_times(run: Run) -> list[tuple[int, int]]:
+    """A quick way to tell whether a file was written while it was being audited."""
+    files = filter(None, (run.file(trial, name) for trial in run.trials for name in (TRACE, PATCH)))
+    return [(stat.st_size, stat.st_ctime_ns) for stat in map(Path.stat, files)]
+
+
 def has_stored_audit(run: Run) -> bool:
     return (run.path / AUDIT_CACHE).is_file()
 

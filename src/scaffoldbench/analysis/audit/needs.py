@@ -26,14 +26,14 @@ class Needs:
     def needed_cut(self, action: AgentAction, start: int, end: int) -> bool:
         """Whether one of the next few turns needed these characters of an action's result."""
         text = action.result.text
-        names = _names(text[start:end]) - _names(f"{text[:start]} {text[end:]}")
+        names, kept = _names(text[start:end]), f"{text[:start]} {text[end:]}"
         first, last = (bisect_right(self._steps, action.step + turns) for turns in (0, NEXT_TURNS))
         for later in self._trial.main_actions[first:last]:
             if id(later) not in self._names:
                 self._names[id(later)] = _names(block_text(later.call))
             used = names & self._names[id(later)]
             long_enough = (name.decode(errors="replace") for name in used if len(name) >= _MIN_NAME_CHARS)
-            if any(self._is_only_source(action.result, name, later) for name in long_enough):
+            if any(n not in kept and self._is_only_source(action.result, n, later) for n in long_enough):
                 return True
             names -= used
         return False

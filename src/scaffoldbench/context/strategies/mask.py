@@ -27,8 +27,7 @@ class Mask(BatchedCompactor):
     def shrink(self, request: Request, context: CompactionContext) -> Request:
         opening, turns = split(context.view)
         cut = len(turns) - self._recent(turns, context)
-        stub = _except_skills(context.stub)
-        old = (turn if _is_masked(turn) else with_results(turn, stub) for turn in turns[:cut])
+        old = (with_results(turn, _except_skills(context.stub)) for turn in turns[:cut])
         return join(context.view, opening, [*old, *turns[cut:]])
 
     def _recent(self, turns: Sequence[Turn], context: CompactionContext) -> int:
@@ -101,15 +100,6 @@ def _covers(later: ActionInfo, earlier: ActionInfo) -> bool:
     if not later.lines or not earlier.lines:
         return False
     return earlier.lines[0] in later.lines and earlier.lines[-1] in later.lines
-
-
-def _is_masked(turn: Turn) -> bool:
-    """Most old turns are, and checking is much quicker than masking them again."""
-    for message in turn:
-        for block in message.blocks:
-            if isinstance(block, ToolResult) and not block.details.get(STUB):
-                return False
-    return True
 
 
 def _except_skills(stub: Callable[[ToolResult], ToolResult]) -> Callable[[ToolResult], ToolResult]:
