@@ -56,7 +56,7 @@ def text_features(parts: Sequence[Part]) -> "Array":
     begins = np.concatenate([[True], kinds[1:] != kinds[:-1]])
 
     def counted(flags: "np.ndarray") -> "np.ndarray":
-        return np.add.reduceat(np.bitwise_count(flags.view(np.uint64)), starts, dtype=np.intp)
+        return np.add.reduceat(np.bitwise_count(flags.view(np.uint64)).astype(np.int32), starts)
 
     is_letter = kinds == _LETTER
     symbols = counted(begins & ((kinds == _DIGIT) | (kinds == _PUNCTUATION)) | (kinds == _NEWLINE))

@@ -25,7 +25,7 @@ from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.record.usage import total_cost, total_usage
 
-_REPLAYED_STEPS = 4000
+_REPLAYED_STEPS = 2500
 """Other strategies are replayed on about this many of a run's steps, as each takes longer than the audit."""
 _LEAST_REPLAYED_TRIALS = 5
 _QUICK_STEPS = 1200

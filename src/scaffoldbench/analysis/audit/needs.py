@@ -4,6 +4,8 @@ import posixpath
 import string
 from bisect import bisect_left, bisect_right
 from functools import cached_property
+from itertools import compress, repeat
+from operator import contains
 
 from scaffoldbench.analysis.audit.trial import AgentAction, TrialAudit, block_text
 from scaffoldbench.record.messages import Block, ToolCall
@@ -48,20 +50,24 @@ class Needs:
         return action if self._is_only_source(block, name, action) else None
 
     def _is_only_source(self, block: Block, name: str, user: AgentAction) -> bool:
-        steps, blocks = self._shown
-        earlier = blocks[: bisect_left(steps, user.step)]
-        return not any(name in text for other, text in earlier if other is not block)
+        steps, blocks, texts = self._shown
+        count = bisect_left(steps, user.step)
+        holders = compress(blocks, map(contains, texts[:count], repeat(name)))
+        return all(holder is block for holder in holders)
 
     @cached_property
-    def _shown(self) -> tuple[list[int], list[tuple[Block, str]]]:
-        """The system prompt, the user's turns, the calls and the results, each with its step."""
-        found: list[tuple[int, Block]] = [(0, text) for text in self._trial.main.exchanges[0].request.system]
-        step = 0
+    def _shown(self) -> tuple[list[int], list[Block], list[str]]:
+        """The system prompt, the user's turns, the calls and the results: their steps, blocks and texts."""
+        blocks: list[Block] = [*self._trial.main.exchanges[0].request.system]
+        steps, step = [0] * len(blocks), 0
         for message in self._trial.trace.history():
             step += message.role == "assistant"
-            # What the agent says is no source: it may only repeat what it has just read.
-            found += [(step, b) for b in message.blocks if message.role == "user" or type(b) is ToolCall]
-        return [step for step, _ in found], [(block, block_text(block)) for _, block in found]
+            for block in message.blocks:
+                # What the agent says is no source: it may only repeat what it has just read.
+                if message.role == "user" or type(block) is ToolCall:
+                    blocks.append(block)
+                    steps.append(step)
+        return steps, blocks, list(map(block_text, blocks))
 
     @cached_property
     def _calls(self) -> tuple[str, list[int]]:
