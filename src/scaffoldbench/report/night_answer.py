@@ -1,13 +1,10 @@
 """The answer that a gated run's reports open with."""
 
-from contextlib import suppress
-
 from scaffoldbench.analysis.gate_result import GateResult, Status
-from scaffoldbench.errors import InputError
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.answer import Answer, Tone
 from scaffoldbench.report.gate import gate_tables
-from scaffoldbench.report.nightly_history import history_file, load_history
+from scaffoldbench.report.nightly_history import history_of
 
 _TONES: dict[Status, Tone] = {"passed": "good", "regressed": "bad", "incomplete": "open"}
 
@@ -22,8 +19,6 @@ def gate_answer(run: Run, gate: GateResult) -> Answer:
 
 def failed_night(run: Run) -> Answer | None:
     """For a night of an earlier release, which kept the gate's status only in the history."""
-    with suppress(InputError):
-        for night in load_history(history_file(run.manifest.name, run.path.parent)):
-            if night.at == run.manifest.created_at and night.status == "regressed":
-                return Answer("bad", "Gate failed: this night regressed", notes=["Its `gate.md` says why."])
+    if any(night.at == run.manifest.created_at and night.status == "regressed" for night in history_of(run)):
+        return Answer("bad", "Gate failed: this night regressed", notes=["Its `gate.md` says why."])
     return None

@@ -1,7 +1,7 @@
 """Builds a run's overview page, for `report --html` and the viewer."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import fmean, pstdev
 
@@ -11,6 +11,8 @@ from scaffoldbench.record.annotations import annotations_of
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.answer import points
+from scaffoldbench.report.audit import best_advice
+from scaffoldbench.report.caveats import caveats_of
 from scaffoldbench.report.failures import has_causes
 from scaffoldbench.report.figures import cost_per_solved
 from scaffoldbench.report.pages import causes, charts
@@ -18,6 +20,7 @@ from scaffoldbench.report.pages.render import render_template
 from scaffoldbench.report.pages.trend import nights_of
 from scaffoldbench.report.run_report import VERDICTS, RunReport
 from scaffoldbench.report.summary import has_costs
+from scaffoldbench.report.table import Table
 
 _CULPRITS_LINKED = 20
 
@@ -55,6 +58,7 @@ def overview(report: RunReport, *, linked: bool) -> bytes:
         groups=groups,
         legend=list(dict.fromkeys(group.cause for of_arm in groups for group in of_arm)),
         causes=causes,
+        advice=_advice(report),
         plots=[plot for plot in plots if plot],
         nights=nights_of(run),
         context_plots=context_plots,
@@ -64,6 +68,12 @@ def overview(report: RunReport, *, linked: bool) -> bytes:
         rows=_rows(run),
         annotations=annotations_of(run),
     )
+
+
+def _advice(report: RunReport) -> Table | None:
+    """Without the caveats that the page has given already."""
+    table, said = best_advice(report.run), caveats_of(report.summary)
+    return table and replace(table, notes=[note for note in table.notes if note not in said])
 
 
 def _culprits(report: RunReport) -> list[Trial]:
