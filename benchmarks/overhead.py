@@ -42,7 +42,8 @@ TASKS = (
 STEPS = 40
 BATCH_ATTEMPTS = 8
 WORKERS = 2 * usable_cores()
-COMMAND_REPEATS = 200
+COMMAND_REPEATS = 400
+COMMAND_ROUNDS = 10
 
 Commands = Callable[[Task], list[str]]
 
@@ -102,20 +103,22 @@ class Bench:
         (folder / "runner.toml").write_text(runner)
 
     def command(self) -> list[str]:
-        task, times = self.tasks[0], []
+        """In rounds, since the time that it takes to start a process drifts."""
+        task, times, floors = self.tasks[0], [], []
+        each = COMMAND_REPEATS // COMMAND_ROUNDS
         with (
             Environments.open(SandboxSettings(kind="docker")) as environments,
             closing(environments.prepare(task.recipe).start()) as sandbox,
         ):
-            for _ in range(COMMAND_REPEATS):
+            for _ in range(COMMAND_ROUNDS):
                 started = time.perf_counter()
-                sandbox.run("true", timeout=60)
-                times.append(time.perf_counter() - started)
-            bare = sandbox.run(
-                f"TIMEFORMAT=%R; time for _ in $(seq {COMMAND_REPEATS}); do bash -c true; done", timeout=60
-            )
+                for _ in range(each):
+                    sandbox.run("true", timeout=60)
+                times.append((time.perf_counter() - started) / each)
+                loop = f"TIMEFORMAT=%R; time for _ in {{1..{each}}}; do bash -c true; done"
+                floors.append(float(sandbox.run(loop, timeout=60).text) / each)
         theirs = self.peers and self.peers.command_seconds(self.rows[task.id]["image"], COMMAND_REPEATS)
-        return _row("one command", float(bare.text) / COMMAND_REPEATS, median(times), theirs)
+        return _row("one command", median(floors), median(times), theirs)
 
     def trials(
         self, commands: Commands, tasks: Sequence[Task], attempts: int, repeats: int

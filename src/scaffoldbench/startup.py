@@ -1,8 +1,10 @@
-"""Starting faster, by keeping the garbage collector away from the objects that imports create."""
+"""Starting faster, by importing in the background and keeping the garbage collector away from imports."""
 
 import atexit
 import gc
 import importlib
+import threading
+from contextlib import suppress
 from functools import cache
 from types import ModuleType
 
@@ -29,3 +31,14 @@ def import_quickly(name: str) -> ModuleType:
             gc.freeze()
         if collecting:
             gc.enable()
+
+
+def preload(*names: str) -> None:
+    """Import modules in the background, while the process mostly waits. An error shows at their use."""
+
+    def load() -> None:
+        with suppress(Exception):
+            for name in names:
+                importlib.import_module(name)
+
+    threading.Thread(target=load, name="preload").start()

@@ -1,6 +1,7 @@
 """Recording the state that an agent's repository starts in, and collecting its patch when it stops."""
 
 import errno
+import re
 import uuid
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,13 +10,14 @@ from shlex import quote
 from scaffoldbench.errors import InfraError, TrialEnded
 from scaffoldbench.grading.ignore_rules import CACHES, as_one_file, caches_and
 from scaffoldbench.grading.protocol import Submission
-from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken
+from scaffoldbench.sandbox.protocol import Completed, Sandbox, SandboxBroken, Script
 from scaffoldbench.task.environment import Environment
 from scaffoldbench.task.patches import split_patch
 
 MAX_PATCH_BYTES = 100 << 20
 _MAX_PACK_BYTES = 2 << 30
 _GIT_SECONDS = 600
+_MAX_INLINE_BYTES = 4096
 
 # A git directory of our own, which borrows the repository's objects and nothing else: no configuration,
 # hook, attribute, index or ignore file of the agent's affects the patch.
@@ -101,8 +103,9 @@ if [[ $huge ]]; then exit "$too_large"; fi
 stage
 # A new file that the rules ignore belongs to the patch if the agent staged it by force.
 staged() { GIT_INDEX_FILE=$PWD/.git/index git ls-files -z --cached --ignored --exclude-from="$own/$1"; }
-if [[ -f .git/index ]]; then  # listing the artefacts twice makes `uniq -u` subtract them
-    { staged ignored && staged artefacts && staged artefacts; } | sort -z | uniq -zu | add || true
+if [[ -f .git/index ]] && staged ignored > "$own/forced" && [[ -s $own/forced ]]; then
+    # Listing the artefacts twice makes `uniq -u` subtract them.
+    { cat "$own/forced" && staged artefacts && staged artefacts; } | sort -z | uniq -zu | add || true
 fi
 difference "$tree" > "$own/patch"
 echo "$tree" > "$own/tree"
@@ -141,15 +144,23 @@ class _PrivateGit:
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self.folder = f"{sandbox.tmpdir}/patch-{uuid.uuid4().hex}"
+        self._unwritten = ""
 
     def run(self, script: str) -> Completed:
-        return self.sandbox.run(f"own={quote(self.folder)}\n{_PRIVATE_GIT}{script}", timeout=_GIT_SECONDS)
+        whole = Script(f"own={quote(self.folder)}\n{_PRIVATE_GIT}{self._unwritten}{script}")
+        self._unwritten = ""
+        return self.sandbox.run(whole, timeout=_GIT_SECONDS)
 
     def read(self, name: str, limit: int | None = None) -> bytes:
         return self.sandbox.read(f"{self.folder}/{name}", limit=limit or MAX_PATCH_BYTES)
 
     def write(self, name: str, data: bytes) -> None:
-        self.sandbox.write(f"{self.folder}/{name}", data)
+        """A small file is written by the next script, which needs no process for it."""
+        if len(data) > _MAX_INLINE_BYTES:
+            self.sandbox.write(f"{self.folder}/{name}", data)
+        else:
+            escaped = re.sub(rb"[^\w ./*!\n]", lambda found: b"\\%03o" % found[0][0], data).decode()
+            self._unwritten += f"printf '{escaped}' > \"$own/{name}\"\n"
 
 
 def record_start(sandbox: Sandbox) -> StartingState:
@@ -167,7 +178,7 @@ def record_start(sandbox: Sandbox) -> StartingState:
         submodules=git.read("submodules"),
         time=git.read("time").decode().strip(),
     )
-    sandbox.run(f"rm -rf {quote(git.folder)}", timeout=_GIT_SECONDS)
+    sandbox.run(Script(f"exec rm -rf {quote(git.folder)}"), timeout=_GIT_SECONDS)
     return start
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scaffoldbench.errors import InfraError
 from scaffoldbench.files import cache_dir, content_hash
-from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.sandbox.protocol import Sandbox, Script
 from scaffoldbench.task.environment import Environment
 
 TakeSnapshot = Callable[[Sandbox], Environment]
@@ -90,7 +90,7 @@ def _marker(*content: str | bytes) -> Path:
 
 def _run(sandbox: Sandbox, script: str) -> bytes:
     script = f"{_PREAMBLE}seal() {{{script}}}{_IN_EACH}"
-    done = sandbox.run(script, timeout=_GIT_SECONDS, max_output=_MAX_LISTING_BYTES)
+    done = sandbox.run(Script(script), timeout=_GIT_SECONDS, max_output=_MAX_LISTING_BYTES)
     if not done.ok:
         raise InfraError(f"The task's git repository cannot be sealed: {done.text[-500:]}")
     return done.output

@@ -21,10 +21,10 @@ def open_hosts(plan: Plan, note: Callable[[str], None]) -> Iterator[Hosts]:
             yield cluster
         return
     models = {spec: load_model(spec) for spec in plan.real_models}
-    for model in models.values():
-        warm_up(model)
     recipes = [task.recipe for task in plan.tasks]
     with Environments.open(runner.sandbox, progress=note, recipes=recipes) as environments:
         if plan.needs_isolation:
             require_isolation(environments, runner.sandbox)
+        for model in models.values():  # only now, or it would hold up the start of the first sandbox
+            warm_up(model)
         yield ThisMachine(environments, runner.graders, models)

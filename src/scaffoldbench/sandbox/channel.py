@@ -57,8 +57,8 @@ class Channel:
         self._exports = declarations
         self._request(b"export", declarations)
 
-    def run(self, command: bytes, *, timeout: float, max_output: int) -> Completed:
-        if not self._begin(b"run", command):
+    def run(self, command: bytes, *, timeout: float, max_output: int, is_own: bool = False) -> Completed:
+        if not self._begin(b"script" if is_own else b"run", command):
             return Completed(KILLED, _RESET_NOTICE)
         output = CappedOutput(max_output)
         deadline = clock.now() + timeout
@@ -107,7 +107,7 @@ class Channel:
                     if not self._resume():
                         return False
                     self._request(verb, argument)
-                case None if verb == b"run":  # after `feed`, the server would read a poll as data
+                case None if verb != b"feed":  # after `feed`, the server would read a poll as data
                     self._request(b"poll")
         raise Unresponsive
 

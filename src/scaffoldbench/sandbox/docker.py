@@ -94,9 +94,8 @@ class DockerBackend:
             self.engine.api.remove_image(snapshot, noprune=True)
 
     def free_bytes(self) -> int | None:
-        is_local = self.engine.api.base_url == "http+docker://localhost"
         try:
-            return free_bytes(self.engine.info["DockerRootDir"]) if is_local else None
+            return free_bytes(self.engine.info["DockerRootDir"]) if self.engine.is_local else None
         except OSError:  # the engine is in a virtual machine
             return None
 

@@ -65,11 +65,17 @@ class Engine:
             self.info: dict[str, Any] = self.api.info()
             version = self.api.version()
         self.api.timeout = REQUEST_SECONDS
+        if self.is_local:  # or every request would search the environment for a proxy
+            self.api.trust_env = False
         self.id = str(self.info.get("Name"))
         self.version: str = version["Version"]
         self.platform = f"{version['Os']}/{version['Arch']}"
         if version["Os"] != "linux":
             raise InfraError("The Docker engine runs Windows containers. Switch it to Linux containers.")
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.api.base_url == "http+docker://localhost")
 
     def remove_container(self, container: str) -> None:
         with engine_errors("A container cannot be removed"), contextlib.suppress(NotFound):

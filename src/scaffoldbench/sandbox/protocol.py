@@ -49,6 +49,15 @@ class Process(Protocol):
     def close(self) -> None: ...
 
 
+class Script(str):
+    """A command of the harness's own. It runs in the C locale, and in a fork of the sandbox's shell.
+
+    That saves starting bash and loading a locale in every program, which is most of a short command's time.
+    """
+
+    __slots__ = ()
+
+
 class Sandbox(Protocol):
     """An isolated place to run commands, with a copy of the task's repository.
 

@@ -65,32 +65,57 @@ _make_room() {
     _notice=$'[Background jobs had reached the limit on processes, and were ended.]\n'
 }
 
-# Commands write to a pipe, which a relay copies to the channel. The status is `end` if the pipe can serve
-# the next command too, and `left` if some job may still hold it: the host then asks for `finish`.
+# Commands write to a pipe, which a relay copies to the channel. The status is `end` if the job and its pipe
+# can serve the next command too, and `left` if some process may still hold the pipe: the host then asks for
+# `finish`. Takes the verb and the command.
 _run() {
-    [[ -z $_job ]] || wait "$_job"
+    if [[ $_job ]] && kill -0 "$_job"; then
+        printf '%s\0%s\0' "$1" "$2" >&6
+        return
+    fi
     if [[ -z $_relay ]]; then
         _make_room
-        exec 4> >(exec "$_cat")
+        exec 4> >(exec "$_cat" 6>&-)
         _relay=$!
     fi
-    (
-        trap : HUP INT TERM # outlive `kill 0`
-        _say start
-        printf %s "$_notice"
-        eval "$_locale; $_exports"
-        "$BASH" --norc -c "$1" bash 2>&1
-        _status=$?
-        (($$ == 1)) && set -- /proc/[0-9]* # supervisor, server, relay and this shell make four
-        if (($# == 4)); then _say end $_status; else _say left $_status; fi
-    ) </dev/null >&4 4>&- &
+    if (($$ == 1)); then exec 6<> <(:); fi # a pipe to the job, whose both ends are this descriptor
+    _work "$1" "$2" </dev/null >&4 4>&- &
     _job=$! _notice=
+}
+
+# The job. A `script` is the harness's own, and gets no new bash.
+_work() {
+    trap : HUP INT TERM # outlive `kill 0`
+    _verb=$1 _argument=$2
+    _say start
+    printf %s "$_notice"
+    eval "$_locale; $_exports"
+    while :; do
+        if [[ $_verb == script ]]; then
+            (export LC_ALL=C; eval "set --; $_argument") 2>&1 6>&-
+        else
+            "$BASH" --norc -c "$_argument" bash 2>&1 6>&-
+        fi
+        _status=$?
+        set --
+        (($$ == 1)) && set -- /proc/[0-9]* # supervisor, server, relay and this shell make four
+        (($# == 4)) || break
+        _say end $_status
+        IFS= read -r -d '' _verb <&6 && [[ $_verb ]] || return 0
+        IFS= LC_ALL=C read -r -d '' _argument <&6
+        _say start
+        builtin cd "$_workdir" # the last command may have replaced it
+    done
+    _say left $_status
 }
 
 # Close the pipe, so that no background job can write into a later command's output.
 _finish() {
     exec 4>&-
-    [[ -z $_job ]] || wait "$_job"
+    if [[ $_job ]]; then
+        (($$ == 1)) && printf '\0' >&6 # in case it waits for a command
+        wait "$_job"
+    fi
     _make_room
     # Drain it, or the job would die at its next write.
     { "$_cat" <&5 >/dev/null & } 5<"/proc/$_relay/fd/0" && disown
@@ -102,7 +127,7 @@ _finish() {
 # Takes "SIZE command". The command gets the next SIZE bytes of the channel as its input.
 _feed() {
     _say start
-    "$_head" -c "${1%% *}" | {
+    LC_ALL=C "$_head" -c "${1%% *}" | {
         (eval "${1#* }") 2>&1
         _status=$?
         ((_status)) && "$_cat" >/dev/null
@@ -116,15 +141,15 @@ _serve() {
     _say ready
     # Skip requests before the first `export`: they were sent to a server that has died.
     while IFS= read -r -d '' _verb && [[ $_verb != *"$_token export" ]]; do
-        [[ $_verb == "$_token run" || $_verb == "$_token feed" ]] && _skipped=1
+        case ${_verb#"$_token "} in run | script | feed) _skipped=1 ;; esac
     done
     IFS= read -r -d '' _exports
     _say resumed $_skipped
     while IFS= read -r -d '' _verb; do
         IFS= read -r -d '' _argument
         case ${_verb#"$_token "} in
-        export) _exports=$_argument ;;
-        run) if _is_usable; then _run "$_argument"; else _say broken; fi ;;
+        export) _exports=$_argument; [[ -z $_relay ]] || _finish ;;
+        run | script) if _is_usable; then _run "${_verb#* }" "$_argument"; else _say broken; fi ;;
         feed) if _is_usable; then _feed "$_argument"; else _say broken; fi ;;
         poll) [[ -z $_job ]] || kill -0 "$_job" || { wait "$_job" && _job=; } || exit 1 ;;
         kill) [[ -z $_job ]] || { _kill_job; _say left 137 >&4; } ;;

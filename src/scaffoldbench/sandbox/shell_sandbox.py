@@ -16,7 +16,7 @@ from scaffoldbench.sandbox.capped_output import CappedOutput
 from scaffoldbench.sandbox.channel import GRACE_SECONDS, Channel, Unresponsive
 from scaffoldbench.sandbox.full_disk import reports_full_disk, require_space
 from scaffoldbench.sandbox.open_files import OUT_OF_FILES, is_out_of_files
-from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, SandboxBroken
+from scaffoldbench.sandbox.protocol import MAX_FILE_BYTES, MAX_OUTPUT_BYTES, Completed, SandboxBroken, Script
 
 MAX_ARGUMENT_BYTES = 32 << 10
 """Longer commands are sent as files: the kernel limits an argument's size, and bash reads requests slowly."""
@@ -60,7 +60,8 @@ class ShellSandbox:
                         hint = _EMULATION_HINT if "exec format error" in reason else ""
                         raise InfraError(f"The sandbox did not start: {reason}{hint}") from None
                     raise
-            if not (made := self.run(f"mkdir -p {shlex.quote(self.tmpdir)}", timeout=SETUP_SECONDS)).ok:
+            made = self.run(Script(f"exec mkdir -p {shlex.quote(self.tmpdir)}"), timeout=SETUP_SECONDS)
+            if not made.ok:
                 raise SandboxBroken(made.text.strip())
             if activate:
                 self._activate(activate)
@@ -87,10 +88,12 @@ class ShellSandbox:
                 return Completed(2, f"bash: the command cannot be stored: {error.strerror}\n".encode())
             script = _encode('eval "$(cat {0}; rm -f {0})"'.format(shlex.quote(path)))
         with self._exchange():
-            return self._checked(self._channel.run(script, timeout=timeout, max_output=max_output))
+            is_own = isinstance(command, Script)
+            done = self._channel.run(script, timeout=timeout, max_output=max_output, is_own=is_own)
+            return self._checked(done)
 
     def read(self, path: str, *, limit: int = MAX_FILE_BYTES) -> bytes:
-        script = f'{_check_path(path)}; LC_ALL=C; exec head -c {limit + 1} <"$path"'
+        script = Script(f'{_check_path(path)}; exec head -c {limit + 1} <"$path"')
         result = self.run(script, timeout=SETUP_SECONDS, max_output=limit + 4096)
         if not result.ok:
             raise _os_error(result, path)

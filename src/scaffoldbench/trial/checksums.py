@@ -14,7 +14,7 @@ from scaffoldbench.cancellation import in_background
 from scaffoldbench.context.actions import only_reads
 from scaffoldbench.grading.ignore_rules import CACHES
 from scaffoldbench.record.messages import Observation, Text, ToolCall, ToolResult
-from scaffoldbench.sandbox.protocol import Sandbox
+from scaffoldbench.sandbox.protocol import Sandbox, Script
 
 CHECKSUM = "checksum"
 """The kind of the note, which has the `value` and the step that it is `after`."""
@@ -51,7 +51,7 @@ class Repository:
             pruned=" -o ".join(f"-name {shlex.quote(rule.rstrip('/'))}" for rule in _CACHES),
             since=shlex.quote(self.since),
         )
-        done = self.sandbox.run(script, timeout=_SECONDS)
+        done = self.sandbox.run(Script(script), timeout=_SECONDS)
         if done.timed_out:
             self.since = None
         return done.text.strip() if done.ok else None
@@ -100,7 +100,7 @@ class Checksums(Feature):
 
     def _first_look(self) -> Repository:
         workspace = self.agent.workspace
-        now = workspace.sandbox.run(_NOW, timeout=_SECONDS)
+        now = workspace.sandbox.run(Script(_NOW), timeout=_SECONDS)
         files = Repository(workspace.sandbox, now.text.strip() if now.ok else None)
         workspace.cleanup.callback(files.finish)
         return files

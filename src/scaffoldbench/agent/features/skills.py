@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from scaffoldbench.agent.features.base import Feature
 from scaffoldbench.agent.tool_def import ToolDef, function_tool
@@ -33,6 +33,8 @@ class SkillSettings(Config):
 
 class _FrontMatter(BaseModel):
     """Other programs keep keys of their own here, so unknown ones pass."""
+
+    model_config = ConfigDict(defer_build=True)  # its pattern takes 50 ms to compile
 
     name: str = Field(pattern=r"^\w[\w.-]{0,63}$")
     description: str = Field(pattern=r"\S")
