@@ -104,7 +104,7 @@ _work() {
         IFS= read -r -d '' _verb <&6 && [[ $_verb ]] || return 0
         IFS= LC_ALL=C read -r -d '' _argument <&6
         _say start
-        builtin cd "$_workdir" # the last command may have replaced it
+        [[ . -ef $_workdir ]] || builtin cd "$_workdir" # the last command may have replaced it
     done
     _say left $_status
 }
