@@ -80,7 +80,7 @@ def test_the_answer_gives_the_gain_the_cost_the_certainty_and_the_runner_up(run)
         "Cost: +100% per trial: $2.20 against $1.10.",
     ]
     assert notes[2].endswith("on 40 tasks (p = 0.0010).")  # 12 gained and none lost, in 2 comparisons
-    assert notes[3] == "Not clearly behind it: cheap (-5.0 points, -88% in cost)."
+    assert notes[3] == "Within noise of its solve rate: cheap (-5.0 points, -88% in cost)."
 
 
 def test_an_open_question_has_the_price_of_settling_it_and_the_options_that_do(run):

@@ -164,7 +164,7 @@ def _rivals(decision: Decision) -> Iterator[str]:
             + (f", {relative_spend(rival)} in cost)" if is_cheaper(rival) else ")")
             for rival in decision.rivals
         ]
-        yield f"Not clearly behind it: {some(names, 3)}."
+        yield f"Within noise of its solve rate: {some(names, 3)}."
 
 
 def _next_steps(run: Run, decision: Decision) -> Iterator[str]:
@@ -174,7 +174,7 @@ def _next_steps(run: Run, decision: Decision) -> Iterator[str]:
         return
     affordable = [c for c in decision.comparisons if is_cheaper(c) and c.ci[1] > -_USUAL_MARGIN / 100]
     if affordable:
-        cheap = max(affordable, key=lambda comparison: comparison.ci[0])
+        cheap = max(affordable, key=lambda c: (c.ci[0] > -_USUAL_MARGIN / 100, -spend_share(c)))
         yield (
             f"{cheap.candidate} is cheaper ({relative_spend(cheap)}). To ask whether it is no worse, "
             "name the loss in points that you would accept:"
