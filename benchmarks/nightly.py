@@ -17,7 +17,7 @@ from numpy.random import Generator
 
 from benchmarks.simulations import BATCH, MIXES, simulated_run
 from scaffoldbench.analysis.checks import Flags, final_checks, matching
-from scaffoldbench.analysis.confirmation import (
+from scaffoldbench.analysis.confirmation_checks import (
     CONTROL_NIGHTS,
     LUCK,
     baseline_checks,

@@ -9,10 +9,10 @@ from playwright.sync_api import expect
 
 from scaffoldbench.analysis.baseline import baseline_of, load_baseline
 from scaffoldbench.analysis.gate import gate
+from scaffoldbench.analysis.nightly_history import add_to_history, declines, history_file, history_of
 from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.report.gate import write_gate_files
-from scaffoldbench.report.nightly_history import add_to_history, declines, history_file, history_of
 from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.pages.trend import nights_of
 from scaffoldbench.report.run_report import RunReport

@@ -7,8 +7,8 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from scaffoldbench.analysis.nightly_history import add_to_history, history_file
 from scaffoldbench.record.annotations import annotations_of
-from scaffoldbench.report.nightly_history import add_to_history, history_file
 from scaffoldbench.report.pages.charts import pareto_frontier
 from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.pages.render import link_id

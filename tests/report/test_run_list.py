@@ -6,11 +6,11 @@ import pytest
 
 from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.gate import gate
+from scaffoldbench.analysis.nightly_history import add_to_history, history_file
 from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.analysis.summary import summarise
 from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.report.gate import write_gate_files
-from scaffoldbench.report.nightly_history import add_to_history, history_file
 from scaffoldbench.report.pages.catalogue import NotFound
 from scaffoldbench.report.pages.routes import Site
 from scaffoldbench.report.run_list import find_runs, list_runs

@@ -5,9 +5,9 @@ import yaml
 
 from scaffoldbench.analysis.baseline import baseline_of
 from scaffoldbench.analysis.gate import gate
+from scaffoldbench.analysis.nightly_history import history_file, load_history
 from scaffoldbench.experiment.experiment import load_experiment
 from scaffoldbench.record.folder import Run
-from scaffoldbench.report.nightly_history import history_file, load_history
 from scaffoldbench.task.load import load_tasks
 from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run

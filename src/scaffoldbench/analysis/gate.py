@@ -19,13 +19,13 @@ from scaffoldbench.analysis.checks import (
     threshold,
 )
 from scaffoldbench.analysis.chosen import chosen_warning
+from scaffoldbench.analysis.confirmed_arm import ConfirmedArm
 from scaffoldbench.analysis.estimators import ALPHA
 from scaffoldbench.analysis.gate_result import ArmGate, Confirmation, GateCheck, GateResult, Status
 from scaffoldbench.analysis.pairing import Pairing, Side, counterparts, what_differed
 from scaffoldbench.analysis.reruns import Reruns
 from scaffoldbench.analysis.sequential import EARLY_ALPHA
 from scaffoldbench.analysis.settings import GateRules
-from scaffoldbench.analysis.suspects import ConfirmedArm
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import some
 from scaffoldbench.record.folder import Run

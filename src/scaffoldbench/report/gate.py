@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from scaffoldbench.analysis.confirmation import LUCK
+from scaffoldbench.analysis.confirmation_checks import LUCK
 from scaffoldbench.analysis.gate_result import ArmGate, Confirmation, GateCheck, GateResult, RerunCheck
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import write_atomically

@@ -1,10 +1,10 @@
 """The answer that a gated run's reports open with."""
 
 from scaffoldbench.analysis.gate_result import GateResult, Status
+from scaffoldbench.analysis.nightly_history import history_of
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.answer import Answer, Tone
 from scaffoldbench.report.gate import gate_tables
-from scaffoldbench.report.nightly_history import history_of
 
 _TONES: dict[Status, Tone] = {"passed": "good", "regressed": "bad", "incomplete": "open"}
 

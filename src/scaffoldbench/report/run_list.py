@@ -13,6 +13,7 @@ from pydantic import Field
 
 from scaffoldbench.analysis.baseline import run_name
 from scaffoldbench.analysis.estimators import Estimate
+from scaffoldbench.analysis.nightly_history import history_file, load_history
 from scaffoldbench.analysis.summary import graded
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import cache_dir, content_hash, write_atomically
@@ -23,7 +24,6 @@ from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.usage import total_cost
 from scaffoldbench.report.gate import stored_gate
 from scaffoldbench.report.live import LiveRun, State
-from scaffoldbench.report.nightly_history import history_file, load_history
 
 
 class ListedArm(Record):

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from math import fsum
 
 from scaffoldbench.analysis.baseline import ArmResults, Results, pool_tasks
-from scaffoldbench.analysis.confirmation import CONTROL_NIGHTS
+from scaffoldbench.analysis.confirmation_checks import CONTROL_NIGHTS
+from scaffoldbench.analysis.confirmed_arm import ConfirmedArm, as_in_night
 from scaffoldbench.analysis.gate import pair_arms, reasons_incomplete
+from scaffoldbench.analysis.nightly_history import ArmNight, Night
 from scaffoldbench.analysis.pairing import Pairing
 from scaffoldbench.analysis.reruns import Control, Controls, Reruns, rerun_folder, save_controls
-from scaffoldbench.analysis.suspects import ConfirmedArm, as_in_night
 from scaffoldbench.errors import InfraError, InputError
 from scaffoldbench.experiment.arms import Arm
 from scaffoldbench.experiment.plan import Plan
@@ -18,7 +19,6 @@ from scaffoldbench.experiment.stored_arm import rebuild_arm
 from scaffoldbench.formatting import dollars
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.model_names import without_price
-from scaffoldbench.report.nightly_history import ArmNight, Night
 from scaffoldbench.resume.arms import match_arm
 from scaffoldbench.run.execute import execute
 from scaffoldbench.run.progress import Progress

@@ -14,6 +14,7 @@ from scaffoldbench.analysis.baseline import (
 )
 from scaffoldbench.analysis.gate import gate, require_comparable_models
 from scaffoldbench.analysis.gate_result import GateResult
+from scaffoldbench.analysis.nightly_history import Night, add_to_history, declines, history_file, load_history
 from scaffoldbench.analysis.settings import EarlyStop
 from scaffoldbench.errors import InputError
 from scaffoldbench.experiment.experiment import Experiment
@@ -22,7 +23,6 @@ from scaffoldbench.formatting import dollars, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.model_names import REFERENCE
 from scaffoldbench.report.gate_text import decline_warning
-from scaffoldbench.report.nightly_history import Night, add_to_history, declines, history_file, load_history
 from scaffoldbench.report.run_report import RunReport
 from scaffoldbench.report.table import Command, Table
 from scaffoldbench.run.confirmation import confirm_night

@@ -42,11 +42,11 @@ def command(
     """
     from scaffoldbench.analysis.baseline import load_baseline
     from scaffoldbench.analysis.gate import gate
+    from scaffoldbench.analysis.nightly_history import declines, history_of
     from scaffoldbench.analysis.settings import GateRules
     from scaffoldbench.config import validate
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.gate import gate_tables, write_gate_files
-    from scaffoldbench.report.nightly_history import declines, history_of
     from scaffoldbench.report.table import print_tables
 
     stored = Run.load(run)

@@ -1,4 +1,4 @@
-"""Applying the tests of `confirmation.py` to one arm of a stored night and its stored reruns."""
+"""Applying the tests of `confirmation_checks.py` to one arm of a stored night and its stored reruns."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import Literal
 
 from scaffoldbench.analysis.baseline import ArmResults, Results, TaskResult, pool_tasks
 from scaffoldbench.analysis.checks import HypothesisTest, Tests, matching, threshold
-from scaffoldbench.analysis.confirmation import (
+from scaffoldbench.analysis.confirmation_checks import (
     baseline_checks,
     control_checks,
     screening_checks,
