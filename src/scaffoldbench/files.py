@@ -126,8 +126,22 @@ def expand_home(path: str) -> str:
 
 def cache_dir(kind: str) -> Path:
     """A folder for things that can be made again. `SCAFFOLDBENCH_CACHE` moves it."""
+    folder = _cache_root() / kind
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        if kind:
+            folder.with_name(f".made-{kind}").touch()
+    return folder
+
+
+def own_cache_dir(kind: str) -> Path | None:
+    """That folder, if it exists and is surely ours. `SCAFFOLDBENCH_CACHE` may hold a user's namesake."""
+    folder = _cache_root() / kind
+    is_ours = not os.environ.get("SCAFFOLDBENCH_CACHE") or folder.with_name(f".made-{kind}").exists()
+    return folder if is_ours and folder.is_dir() else None
+
+
+def _cache_root() -> Path:
     from platformdirs import user_cache_path
 
-    folder = Path(os.environ.get("SCAFFOLDBENCH_CACHE") or user_cache_path("scaffoldbench")) / kind
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    return Path(os.environ.get("SCAFFOLDBENCH_CACHE") or user_cache_path("scaffoldbench"))

@@ -54,6 +54,11 @@ def test_earlier_nights_are_a_control_and_keep_a_lucky_baseline_from_causing_rer
     assert confirm("1 " * 12, night, {"new": "1100 " * 12}, earlier="1111 " * 12).status == "regressed"
 
 
+def test_a_control_that_has_fallen_too_does_not_hide_a_night_far_below_the_baseline(confirm):
+    result = confirm("111 " * 12, "100 " * 12, {"new": "100100 " * 12}, earlier=("100" * 10 + " ") * 12)
+    assert outcomes(result) == {"control": False, "baseline": True}
+
+
 def test_a_cause_that_lowers_the_control_too_still_fails(confirm):
     result = confirm("1 " * 12, "0 " * 12, {"new": "0000 " * 12, "old": "0000 " * 12})
     assert outcomes(result) == {"control": False, "baseline": True}

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.gate import gate
 from scaffoldbench.analysis.settings import GateRules
+from scaffoldbench.analysis.stored_gate import store_gate
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, TRACE
 from scaffoldbench.record.manifest import ArmInfo, TaskInfo
-from scaffoldbench.report.gate import write_gate_files
 from scaffoldbench.report.pages import search
 from scaffoldbench.report.pages.alignment import Alignment
 from scaffoldbench.report.pages.arm_diff import arm_changes, line_diff
@@ -68,7 +68,7 @@ def nights(tmp_path):
     passes = [["ls", "x"], ["ls", "cat", "y"]]
     base = make_traced_run(tmp_path / "base", {"b": "11", "a": "11"}, lambda _, __, attempt: passes[attempt])
     run = make_traced_run(tmp_path / "tonight", {"a": "0", "b": "1"}, lambda arm, *_: ["ls", "cat", arm])
-    write_gate_files(gate(run, Results.of(base), GateRules()), run.path, None, None)
+    store_gate(run.path, gate(run, Results.of(base), GateRules()))
     return run.path, link_id(run.trials[0])
 
 

@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -59,7 +60,7 @@ def answer(run, **options):
         ({"a": 20, "b": 5, "c": 22}, None, "Cannot tell yet: c leads a by 5.0 points, which may be chance"),
         ({"a": 20, "b": 19}, None, "Cannot tell yet: a leads b by 2.5 points, which may be chance"),
         ({"a": 20, "cheap": 20}, None, "Cannot tell yet: cheap and a are level"),
-        ({"a": 20, "cheap": 20}, 15, "Ship cheap: it is cheaper than a and no worse, within 15 points"),
+        ({"a": 20, "cheap": 20}, 15, "Ship cheap: it costs less than a and is no worse, within 15 points"),
         (
             {"a": 20, "dear": 20},
             15,
@@ -80,7 +81,7 @@ def test_the_answer_gives_the_gain_the_cost_the_certainty_and_the_runner_up(run)
         "Cost: +100% per trial: $2.20 against $1.10.",
     ]
     assert notes[2].endswith("on 40 tasks (p = 0.0010).")  # 12 gained and none lost, in 2 comparisons
-    assert notes[3] == "Within noise of its solve rate: cheap (-5.0 points, -88% in cost)."
+    assert notes[3] == "Within noise of its solve rate: cheap (-5.0 points, and costs less: -88%)."
 
 
 def test_an_open_question_has_the_price_of_settling_it_and_the_options_that_do(run):
@@ -96,7 +97,7 @@ def test_an_open_question_has_the_price_of_settling_it_and_the_options_that_do(r
 def test_the_advice_to_give_a_margin_works_when_pasted(run):
     stored = run({"a": solves(100, 200), "cheap": solves(100, 200)})
     command = shlex.split(answer(stored).notes[-1])
-    assert scaffoldbench(*command[1:]).stdout.startswith("Ship cheap: it is cheaper than a and no worse")
+    assert scaffoldbench(*command[1:]).stdout.startswith("Ship cheap: it costs less than a and is no worse")
 
 
 def test_a_win_that_rests_on_flagged_passes_is_not_called_one(run):
@@ -112,6 +113,24 @@ def test_an_unfinished_run_and_a_built_in_model_ship_nothing(run):
     built_in = run({"a": solves(0), "b": solves(40)}, arm={"model": "reference", "measures_model": False})
     assert answer(built_in).headline == "Harness check: 40 of 80 trials solved"
     assert RunReport.of(built_in).decision is None
+
+
+def test_one_unfinished_arm_of_many_holds_back_the_decision_that_a_script_reads(run):
+    stored = run({"a": solves(5), "b": solves(25, 25) + "E " * 15, "c": solves(5), "d": solves(5)})
+    shown = RunReport.of(stored).as_json()
+    assert (shown["decision"]["outcome"], shown["decision"]["unfinished"]) == ("undecided", ["b"])
+    assert shown["answer"].startswith("Unfinished")
+
+
+@pytest.mark.parametrize(("model", "start"), [("m", "Ship b: it uses fewer tokens"), ("other", "Keep a")])
+def test_fewer_tokens_of_another_model_are_no_saving(tmp_path, model, start):
+    def trial(arm, task, attempt):
+        return {"usage": Usage(input=1000 if arm == "a" else 500), "cost_usd": 0 if arm == "a" else 2}
+
+    arms = [{"id": "a", "label": "a", "model": "m"}, {"id": "b", "label": "b", "model": model}]
+    stored = make_run(tmp_path, {"a": solves(20), "b": solves(20)}, trial=trial)
+    manifest = stored.manifest.model_validate(stored.manifest.model_dump() | {"arms": arms})
+    assert answer(replace(stored, manifest=manifest), margin=15).headline.startswith(start)
 
 
 def test_the_experiments_own_baseline_arm_and_margin_are_the_defaults(run):

@@ -10,7 +10,9 @@ from playwright.sync_api import expect
 from scaffoldbench.analysis.baseline import baseline_of, load_baseline
 from scaffoldbench.analysis.gate import gate
 from scaffoldbench.analysis.nightly_history import add_to_history, declines, history_file, history_of
+from scaffoldbench.analysis.reruns import rerun_folder
 from scaffoldbench.analysis.settings import GateRules
+from scaffoldbench.analysis.stored_gate import store_gate
 from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.report.gate import write_gate_files
 from scaffoldbench.report.pages.overview import overview
@@ -102,7 +104,9 @@ def test_a_run_with_no_history_or_a_damaged_one_has_no_chart(night, tmp_path, ca
 def test_baseline_names_a_night_that_regressed_and_the_way_to_leave_it_out(night, tmp_path, kept):
     good, bad = night(20), night(5, "regressed" if kept == "history" else None)
     for run in (good, bad):
-        write_gate_files(gate(run, baseline_of([good]), GateRules()), run.path, None, None)
+        result = gate(run, baseline_of([good]), GateRules())
+        store_gate(run.path, result)
+        write_gate_files(result, run.path, None, None)
         for name in {"gate.json", "gate.md", "gate.xml"} - {kept}:
             (run.path / name).unlink()
     path = tmp_path / "results/baselines/nightly.json"
@@ -145,3 +149,12 @@ def test_a_failed_nights_reports_open_with_that_until_its_trials_change(night, p
     with RunWriter(bad.path) as writer:
         writer.append(bad.trials[-1].model_copy(update={"resolved": True}))
     assert RunReport.of(Run.load(bad.path)).answer.headline.startswith("Out of date")
+
+
+def test_a_nights_verdict_outlasts_other_questions_and_its_spend_includes_reruns(night):
+    good, poor, bad = night(20), night(5), night(5, "regressed")
+    scaffoldbench("gate", bad.path, "--baseline", good.path, expect=1)
+    scaffoldbench("gate", bad.path, "--baseline", poor.path)
+    make_run(rerun_folder(bad.path, "a"), {"a": "11 11"}, trial=lambda *_: {"spent_usd": 2})
+    shown = RunReport.of(bad).as_json()
+    assert (shown["answer"], shown["reruns_usd"]) == ("Gate failed: a has regressed", 8)

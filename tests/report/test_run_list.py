@@ -8,9 +8,9 @@ from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.gate import gate
 from scaffoldbench.analysis.nightly_history import add_to_history, history_file
 from scaffoldbench.analysis.settings import GateRules
+from scaffoldbench.analysis.stored_gate import store_gate
 from scaffoldbench.analysis.summary import summarise
 from scaffoldbench.record.folder import Run, RunWriter
-from scaffoldbench.report.gate import write_gate_files
 from scaffoldbench.report.pages.catalogue import NotFound
 from scaffoldbench.report.pages.routes import Site
 from scaffoldbench.report.run_list import find_runs, list_runs
@@ -40,7 +40,7 @@ def test_report_with_no_argument_lists_each_run_with_its_date_score_spend_and_ga
     night(results, 3, "11 10 E- --")
     night(results, 4, "1 1", arm={"model": "reference", "measures_model": False})
     add_to_history(history_file("nightly", results), first, "no_baseline")
-    write_gate_files(gate(second, Results.of(first), GateRules()), second.path, None, None)
+    store_gate(second.path, gate(second, Results.of(first), GateRules()))
 
     text = " ".join(scaffoldbench("report", cwd=results.parent).stdout.split())
     assert (

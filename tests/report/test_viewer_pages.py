@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.gate import gate
 from scaffoldbench.analysis.settings import GateRules
+from scaffoldbench.analysis.stored_gate import store_gate
 from scaffoldbench.record.folder import PATCH, TEST_OUTPUT, safe_name
 from scaffoldbench.record.manifest import TaskInfo
-from scaffoldbench.report.gate import write_gate_files
 from scaffoldbench.report.pages.render import link_id
 from scaffoldbench.report.pages.routes import Site
 from scaffoldbench.report.pages.server import Viewer
@@ -45,7 +45,7 @@ def viewer(tmp_path_factory):
         )
 
     base, tonight = night(BASE, "1 1", "mend", None), night(TONIGHT, "0 -", "break", MARKUP)
-    write_gate_files(gate(tonight, Results.of(base), GateRules()), tonight.path, None, None)
+    store_gate(tonight.path, gate(tonight, Results.of(base), GateRules()))
     (tonight.path / tonight.trials[0].folder / PATCH).write_text(f"+{MARKUP}{LONG}")
     (tonight.path / tonight.trials[0].folder / TEST_OUTPUT).write_text("line\n" * 500 + "needle")
     Recorder(tonight.path / "trials/t1" / safe_name(ARM) / "0").ask(f"{ESCAPES}{MARKUP}{LONG}")

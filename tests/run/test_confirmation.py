@@ -10,8 +10,8 @@ from scaffoldbench.analysis.baseline import Results, baseline_of
 from scaffoldbench.analysis.nightly_history import add_to_history, history_file, load_history
 from scaffoldbench.analysis.pairing import Pairing
 from scaffoldbench.analysis.reruns import Reruns
+from scaffoldbench.analysis.stored_gate import stored_gate
 from scaffoldbench.record.folder import Run
-from scaffoldbench.report.gate import stored_gate
 from scaffoldbench.run.confirmation import choose_control
 from tests.support.cli import Command, scaffoldbench
 from tests.support.runs import make_run

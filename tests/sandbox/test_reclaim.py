@@ -7,6 +7,7 @@ import uuid
 import docker
 import pytest
 
+from scaffoldbench.files import cache_dir
 from scaffoldbench.sandbox.docker_engine import Engine
 from scaffoldbench.sandbox.image_uses import ImageUse
 from scaffoldbench.sandbox.owner import Owner
@@ -40,7 +41,8 @@ def test_local_images_and_downloads_go_once_no_run_needs_them(tmp_path, cache):
     no_engine = {"env": {"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"}}
     running = Owner.new(engine=None)
     project = project_with_images(tmp_path, "local")
-    project.write("cache/sources/archive", "x")
+    (cache_dir("sources") / "archive").write_text("x")
+    project.write("cache/checks/the_users_own.txt", "x")
     project.write("cache/prices.json", "{}")
     found = outcomes("--images", "--cache", **no_engine)
     assert {outcome for _, outcome in found.values()} == {"kept: a run is going"}
@@ -53,6 +55,7 @@ def test_local_images_and_downloads_go_once_no_run_needs_them(tmp_path, cache):
     assert {outcome for _, outcome in outcomes("--images", "--cache", **no_engine).values()} == {"removed"}
     assert [*cache.glob("environments/*"), *cache.glob("sources/*"), *cache.glob("uses/*")] == []
     assert (cache / "prices.json").exists()
+    assert (cache / "checks/the_users_own.txt").exists()
     (cache / "prices.json").unlink()
     project.run("--model", "reference", "-k", 1)
     assert sum(project.verdicts().values()) == 2

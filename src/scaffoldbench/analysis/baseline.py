@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -194,7 +195,7 @@ def load_baseline(path: Path) -> Results:
     """From a baseline file, or straight from a run's folder."""
     if path.is_dir():
         return baseline_of([Run.load(path)])
-    remedy = f"Set it with: scaffoldbench baseline RUN --out {path}"
+    remedy = f"Set it with: scaffoldbench baseline RUN --out {shlex.quote(str(path))}"
     if not path.exists():
         raise InputError(f"There is no baseline at {path}. {remedy}")
     data = parse_json(read_text(path, limit=MAX_BASELINE_BYTES), path)

@@ -81,6 +81,7 @@ class Comparison(Record):
     lost: list[Flip]
     causes: list[CauseChange]
     built_in_models: list[str]
+    same_models: bool
     differences: list[str]
     """Other settings that differed, when two runs are compared."""
     left_out: list[LeftOut]
@@ -157,6 +158,7 @@ def compare(
                 lost=pairing.flips(-1),
                 causes=pairing.cause_changes(),
                 built_in_models=[a.info.model or a.info.label for a in arms if not a.info.measures_model],
+                same_models=arms[0].info.billed_models == arms[1].info.billed_models,
                 differences=what_differed(first, second, pairing) if second else [],
                 left_out=pairing.left_out,
                 trials_not_counted=(arms[0].not_counted, arms[1].not_counted),

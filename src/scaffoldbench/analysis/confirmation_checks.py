@@ -18,6 +18,7 @@ from dataclasses import replace
 import numpy as np
 
 from scaffoldbench.analysis.checks import SPEND_METRICS, Flags, HypothesisTest, Metric, final_checks, matching
+from scaffoldbench.analysis.estimators import ALPHA
 from scaffoldbench.analysis.pairing import Paired, Side
 from scaffoldbench.analysis.settings import GateRules
 
@@ -28,6 +29,8 @@ LUCK = 0.1
 """The chance of the luckiest baseline against which the false alarm rate is still guaranteed."""
 
 _CONTROL_ALPHA_SHARE = 0.8
+_FAR_BELOW = ALPHA * LUCK * (1 - _CONTROL_ALPHA_SHARE)
+"""No night with a larger p-value can fail against the baseline, where there is a control."""
 _SUSPECT_LEVELS: dict[Metric, float] = {"solve_rate": 0.3, "pass_hat_k": 0.05, "cost": 0.05, "tokens": 0.05}
 """These trade power against the cost of reruns. They have no bearing on the bound on false alarms."""
 
@@ -36,15 +39,17 @@ def screening_checks(night: Paired, usual: Side, rules: GateRules) -> list[Hypot
     """The tests whose alarm makes a night suspect.
 
     Their p-values come from `usual`, which is the baseline pooled with the nights since. Otherwise a lucky
-    baseline would have most nights pay for reruns.
+    baseline would have most nights pay for reruns. A night far below the baseline itself is suspect all the
+    same, since the nights in between may have fallen too.
     """
     wider = list(final_checks(replace(night, baseline=usual), rules, 1, night.k))
-    return [
-        replace(
-            test, p_value=(matching(wider, test.metric) or test).p_value, level=_SUSPECT_LEVELS[test.metric]
-        )
-        for test in final_checks(night, rules, 1)
-    ]
+
+    def screened(test: HypothesisTest) -> HypothesisTest:
+        pooled = (matching(wider, test.metric) or test).p_value
+        p_value = np.where(test.p_value <= _FAR_BELOW, np.minimum(test.p_value, pooled), pooled)
+        return replace(test, p_value=p_value, level=_SUSPECT_LEVELS[test.metric])
+
+    return list(map(screened, final_checks(night, rules, 1)))
 
 
 def suspect_tasks(night: Paired, screening: Iterable[HypothesisTest]) -> Flags:

@@ -6,6 +6,8 @@ from math import comb
 from statistics import fmean
 from typing import Literal
 
+from pydantic import Field
+
 from scaffoldbench.analysis.baseline import ArmResults, Results
 from scaffoldbench.analysis.compare import Comparison, MetricChange, compare
 from scaffoldbench.analysis.estimators import ALPHA
@@ -14,6 +16,9 @@ from scaffoldbench.record.base import Record
 from scaffoldbench.record.folder import Run
 
 Outcome = Literal["switch", "keep", "undecided"]
+
+_MOST_UNFINISHED = 0.1
+_HELD_BACK = {"outcome": "undecided", "follow_up": None}
 
 
 class FollowUp(Record):
@@ -39,8 +44,10 @@ class Decision(Record):
     rivals: list[Comparison]
     """Of the arm to ship with the others that qualify too, and that it does not clearly beat."""
     follow_up: FollowUp | None
-    without_flagged: "Decision | None" = None
-    """The decision with flagged passes counted as failures, if that is another one."""
+    unfinished: list[str] = Field(default_factory=list)
+    """The arms that lack too many verdicts for a decision."""
+    by_flags: "tuple[Decision, Decision] | None" = None
+    """The decisions with the flagged passes, and with them counted as failures, if those differ."""
 
 
 def decide(run: Run, *, baseline_arm: str | None = None, margin: float | None = None) -> Decision | None:
@@ -53,13 +60,27 @@ def decide(run: Run, *, baseline_arm: str | None = None, margin: float | None = 
         margin = early_stop.get("margin") if margin is None else margin
         if early_stop.get("baseline_arm") in [arm.label for arm in run.manifest.arms]:
             baseline_arm = baseline_arm or early_stop["baseline_arm"]
-    decision = _decide(Results.of(run), baseline_arm, margin)
+    results = Results.of(run)
+    decision = _decide(results, baseline_arm, margin)
+    if decision and (unfinished := unfinished_arms(results)):
+        return decision.model_copy(update={**_HELD_BACK, "unfinished": unfinished})
     if decision and any(trial.resolved and trial.flags for trial in run.trials):
         lines = [line.model_copy(update={"resolved": False}) if line.flags else line for line in run.lines]
         strict = _decide(Results.of(replace(run, lines=lines)), baseline_arm, margin)
         if strict and _advice(strict) != _advice(decision):
-            return decision.model_copy(update={"without_flagged": strict})
+            return decision.model_copy(update={**_HELD_BACK, "by_flags": (decision, strict)})
     return decision
+
+
+def unfinished_arms(results: Results) -> list[str]:
+    """Those of real models that have no verdict for over a tenth of their trials."""
+    return [
+        arm.info.label
+        for arm in results.arms
+        if arm.info.measures_model and not results.stopped_early
+        if arm.not_counted
+        > _MOST_UNFINISHED * (arm.not_counted + sum(t.attempts for t in arm.tasks.values()))
+    ]
 
 
 def spend_change(comparison: Comparison) -> MetricChange | None:
@@ -74,7 +95,8 @@ def spend_share(comparison: Comparison) -> float:
 
 
 def is_cheaper(comparison: Comparison) -> bool:
-    change = spend_change(comparison)
+    """Fewer tokens count only between arms with the same models."""
+    change = spend_change(comparison) if comparison.cost_per_trial_usd or comparison.same_models else None
     return bool(change and change.ci and change.ci[1] < 0)
 
 

@@ -16,6 +16,7 @@ from scaffoldbench.analysis.checks import (
     Tests,
     early_checks,
     final_checks,
+    matching,
     threshold,
 )
 from scaffoldbench.analysis.chosen import chosen_warning
@@ -175,7 +176,7 @@ def _check(
 ) -> GateCheck:
     regressed, is_spend = bool(test.alarm), test.metric in SPEND_METRICS
     if confirmation:
-        again = (c for c in confirmation.checks if c.metric == test.metric or (c.is_spend and is_spend))
+        again = (c for c in confirmation.checks if matching([test], c.metric))
         regressed = any(check.regressed for check in again)
     culprits = []
     if regressed and is_spend:

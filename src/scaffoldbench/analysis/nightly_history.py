@@ -97,6 +97,11 @@ def load_history(path: Path) -> list[Night]:
     return sorted(latest.values(), key=lambda night: night.at)
 
 
+def night_of(run: Run) -> Night | None:
+    """The run's line in the history, if `nightly` made it."""
+    return next((night for night in history_of(run) if night.at == run.manifest.created_at), None)
+
+
 def history_of(run: Run) -> list[Night]:
     """The history of a run's experiment: the one beside its folder, or else this project's if it is in it.
 

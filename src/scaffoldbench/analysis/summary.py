@@ -113,6 +113,8 @@ class RunSummary(Record):
     k: int
     arms: list[ArmSummary]
     spent_usd: float | None
+    reruns_usd: float | None = 0.0
+    """The part of that which a night spent on reruns."""
     unconfirmed_usd: float = 0.0
     max_cost_usd: float | None = None
     """The run's budget, which cannot hold while `spent_usd` is unknown."""

@@ -8,6 +8,7 @@ the real package is untouched for anyone else who imports it.
 import importlib.util
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -23,10 +24,17 @@ _NAMES = {
     "_exceptions": ("APIError", "APIConnectionError", "APIStatusError"),
 }
 
+_loading = threading.Lock()
 
-@cache
+
 def anthropic_client_module() -> ModuleType:
     """A module with the SDK's names that we use. It is the whole SDK if a release has moved one of them."""
+    with _loading:
+        return _client_module()
+
+
+@cache
+def _client_module() -> ModuleType:
     spec = importlib.util.find_spec("anthropic")
     if not spec or os.environ.get("ANTHROPIC_LOG"):  # the package's `__init__` sets up its log
         return import_quickly("anthropic")

@@ -6,8 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.compare import Comparison
-from scaffoldbench.analysis.decision import Decision, FollowUp, is_cheaper, spend_change, spend_share
+from scaffoldbench.analysis.decision import (
+    Decision,
+    FollowUp,
+    is_cheaper,
+    spend_change,
+    spend_share,
+    unfinished_arms,
+)
 from scaffoldbench.analysis.summary import ArmSummary, RunSummary, is_imported
 from scaffoldbench.formatting import count, dollars, percent, plural, some
 from scaffoldbench.record.folder import Run
@@ -18,7 +26,6 @@ from scaffoldbench.report.table import Command, Table
 Tone = Literal["good", "bad", "open", "neutral"]
 
 _USUAL_MARGIN = 5
-_MOST_UNFINISHED = 0.1
 _BUDGET_HEADROOM = 1.25
 
 
@@ -57,11 +64,9 @@ def answer_of(run: Run, summary: RunSummary, decision: Decision | None) -> Answe
         answer = _one_arm(summary, real[0])
     else:
         answer = Answer("open", "No other arm has a verdict on the baseline arm's tasks")
-    unfinished = sum(arm.infra_errors + arm.ungraded + arm.missing for arm in summary.arms)
-    planned = unfinished + sum(arm.trials for arm in scored)
-    if summary.stopped_early or unfinished <= planned * _MOST_UNFINISHED:
+    if not (unfinished := decision.unfinished if decision else unfinished_arms(Results.of(run))):
         return answer
-    note = f"Next: {unfinished:,} of {planned:,} trials have no verdict. Decide when they have."
+    note = f"Next: finish the run. Over a tenth of the trials of {some(unfinished, 3)} have no verdict."
     so_far = _standing(decision) if decision else answer.headline
     return replace(answer, tone="open", headline=f"Unfinished: so far, {so_far}", notes=[note])
 
@@ -98,9 +103,10 @@ def _one_arm(summary: RunSummary, arm: ArmSummary) -> Answer:
 
 def _decided(run: Run, decision: Decision) -> Answer:
     facts = list(_facts(decision))
-    if strict := decision.without_flagged:
+    if decision.by_flags:
+        lenient, strict = decision.by_flags
         notes = [
-            f"With them: {_headline(decision)}.",
+            f"With them: {_headline(lenient)}.",
             f"With them counted as failures: {_headline(strict)}.",
             "Next: see whether they game the tests.",
             Command(shlex.join(["scaffoldbench", "report", str(run.path), "--failures"])),
@@ -120,10 +126,14 @@ def _headline(decision: Decision) -> str:
     if deciding.verdict == "no_worse":
         within = f"no worse, within {decision.margin:g} points"
         if decision.outcome == "switch":
-            return f"Ship {other}: it is cheaper than {baseline} and {within}"
+            return f"Ship {other}: it {_saves(deciding)} than {baseline} and is {within}"
         return f"Keep {baseline}: {other} is {within}, but is not shown to be cheaper"
     rest = ", and every other arm too" * (len(decision.comparisons) > 1)
     return f"Keep {baseline}: it beats {other} by {gap}{rest}"
+
+
+def _saves(comparison: Comparison) -> str:
+    return "costs less" if comparison.cost_per_trial_usd else "uses fewer tokens"
 
 
 def _standing(decision: Decision) -> str:
@@ -161,7 +171,7 @@ def _rivals(decision: Decision) -> Iterator[str]:
     if decision.rivals:
         names = [
             f"{rival.candidate} ({points(rival.delta)} points"
-            + (f", {relative_spend(rival)} in cost)" if is_cheaper(rival) else ")")
+            + (f", and {_saves(rival)}: {relative_spend(rival)})" if is_cheaper(rival) else ")")
             for rival in decision.rivals
         ]
         yield f"Within noise of its solve rate: {some(names, 3)}."
@@ -176,7 +186,7 @@ def _next_steps(run: Run, decision: Decision) -> Iterator[str]:
     if affordable:
         cheap = max(affordable, key=lambda c: (c.ci[0] > -_USUAL_MARGIN / 100, -spend_share(c)))
         yield (
-            f"{cheap.candidate} is cheaper ({relative_spend(cheap)}). To ask whether it is no worse, "
+            f"{cheap.candidate} {_saves(cheap)} ({relative_spend(cheap)}). To ask whether it is no worse, "
             "name the loss in points that you would accept:"
         )
         baseline = ["--baseline-arm", decision.baseline] * (decision.baseline != run.manifest.arms[0].label)

@@ -9,9 +9,10 @@ from statistics import fmean
 from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.chosen import chosen_warning
 from scaffoldbench.analysis.nightly_history import history_of
+from scaffoldbench.analysis.stored_gate import stored_gate
 from scaffoldbench.formatting import count, percent, plural, some
 from scaffoldbench.record.folder import Run
-from scaffoldbench.report.gate import JUNIT, MARKDOWN, stored_gate
+from scaffoldbench.report.gate import JUNIT, MARKDOWN
 from scaffoldbench.report.prices import guessed_rate_note
 from scaffoldbench.report.table import Command, Table, harness_check_note
 

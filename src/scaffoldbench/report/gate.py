@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from scaffoldbench.analysis.confirmation_checks import LUCK
@@ -19,7 +18,6 @@ from scaffoldbench.report.table import Table, by_arm, harness_check_note
 
 MARKDOWN = "gate.md"
 JUNIT = "gate.xml"
-STORED = "gate.json"
 
 _CULPRITS_SHOWN = 20
 _DIFFERENCES_SHOWN = 20
@@ -33,8 +31,6 @@ def gate_tables(result: GateResult) -> list[Table]:
 
 def write_gate_files(result: GateResult, folder: Path, markdown: Path | None, junit: Path | None) -> None:
     """Write the Markdown and JUnit files, into the run's folder unless a path is given."""
-    with suppress(OSError):  # a run in a read-only folder can be gated too
-        write_atomically(folder / STORED, result.model_dump_json(indent=2).encode())
     texts = to_markdown(gate_tables(result)), to_junit(result)
     for path, text in zip((markdown or folder / MARKDOWN, junit or folder / JUNIT), texts, strict=True):
         try:
@@ -43,13 +39,6 @@ def write_gate_files(result: GateResult, folder: Path, markdown: Path | None, ju
             raise InputError(
                 f"{path} cannot be written ({error.strerror}). Name other files with --markdown and --junit."
             ) from error
-
-
-def stored_gate(folder: Path) -> GateResult | None:
-    """What the gate last made of the run in this folder, if it was gated."""
-    with suppress(OSError, ValueError):
-        return GateResult.model_validate_json((folder / STORED).read_bytes())
-    return None
 
 
 def _headline(result: GateResult) -> str:

@@ -30,7 +30,7 @@ def to_junit(result: GateResult) -> str:
     for label in result.arms_not_gated:
         case(label, "solve rate", "skipped", "no baseline")
     if warnings := [*result.warnings, *map(decline_warning, result.declines)]:
-        ElementTree.SubElement(suite, "system-out").text = "\n".join(warnings)
+        ElementTree.SubElement(suite, "system-out").text = printable("\n".join(warnings))
     totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib.update({name: str(len(suite.findall(path))) for name, path in totals.items()})
     root = ElementTree.Element("testsuites", suite.attrib)

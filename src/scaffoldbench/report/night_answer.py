@@ -1,7 +1,7 @@
 """The answer that a gated run's reports open with."""
 
 from scaffoldbench.analysis.gate_result import GateResult, Status
-from scaffoldbench.analysis.nightly_history import history_of
+from scaffoldbench.analysis.nightly_history import night_of
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.answer import Answer, Tone
 from scaffoldbench.report.gate import gate_tables
@@ -19,6 +19,6 @@ def gate_answer(run: Run, gate: GateResult) -> Answer:
 
 def failed_night(run: Run) -> Answer | None:
     """For a night of an earlier release, which kept the gate's status only in the history."""
-    if any(night.at == run.manifest.created_at and night.status == "regressed" for night in history_of(run)):
+    if (night := night_of(run)) and night.status == "regressed":
         return Answer("bad", "Gate failed: this night regressed", notes=["Its `gate.md` says why."])
     return None

@@ -14,6 +14,8 @@ from pydantic import Field
 from scaffoldbench.analysis.baseline import run_name
 from scaffoldbench.analysis.estimators import Estimate
 from scaffoldbench.analysis.nightly_history import history_file, load_history
+from scaffoldbench.analysis.reruns import Reruns
+from scaffoldbench.analysis.stored_gate import stored_gate
 from scaffoldbench.analysis.summary import graded
 from scaffoldbench.errors import InputError
 from scaffoldbench.files import cache_dir, content_hash, write_atomically
@@ -22,7 +24,6 @@ from scaffoldbench.record.base import Record
 from scaffoldbench.record.folder import LOCK, MANIFEST, TRIALS, Run, is_being_written
 from scaffoldbench.record.manifest import ArmInfo
 from scaffoldbench.record.usage import total_cost
-from scaffoldbench.report.gate import stored_gate
 from scaffoldbench.report.live import LiveRun, State
 
 
@@ -164,16 +165,18 @@ def _listed(name: str, folder: Path) -> ListedRun:
 
 def _with_gate(run: ListedRun, folder: Path, histories: dict[Path, dict[datetime, str]]) -> ListedRun:
     """With its status and what its reruns spent. An earlier release kept the status only in the history."""
-    if run.created_at is None:
+    if (created_at := run.created_at) is None:
         return run
+    with suppress(InputError):
+        reruns = (each.spent_usd for each in Reruns.load(folder).runs.values())
+        run = run.model_copy(update={"spent_usd": total_cost([run.spent_usd, *reruns])})
     if gate := stored_gate(folder):
-        spent = total_cost([run.spent_usd, gate.spend.reruns_usd]) if gate.spend else run.spent_usd
-        return run.model_copy(update={"gate": gate.status, "spent_usd": spent})
+        return run.model_copy(update={"gate": gate.status})
     if (path := history_file(run.name, folder.parent)) not in histories:
         histories[path] = {}
         with suppress(InputError):
             histories[path] = {night.at: night.status for night in load_history(path)}
-    return run.model_copy(update={"gate": histories[path].get(run.created_at)})
+    return run.model_copy(update={"gate": histories[path].get(created_at)})
 
 
 def _cache_file(root: Path) -> Path:

@@ -7,7 +7,10 @@ from typing import Any, Self
 
 from scaffoldbench.analysis.decision import Decision, decide
 from scaffoldbench.analysis.gate_result import GateResult
+from scaffoldbench.analysis.nightly_history import night_of
+from scaffoldbench.analysis.reruns import Reruns
 from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
+from scaffoldbench.analysis.stored_gate import stored_gate
 from scaffoldbench.analysis.summary import RunSummary, is_imported, summarise
 from scaffoldbench.formatting import dollars, percent, plural
 from scaffoldbench.record.folder import Run
@@ -19,7 +22,7 @@ from scaffoldbench.report.compactions import compaction_table
 from scaffoldbench.report.compare import interval_note, p_text
 from scaffoldbench.report.failures import cause_lines, cause_table, failure_details
 from scaffoldbench.report.figures import cost_per_solved, rate_with_interval
-from scaffoldbench.report.gate import gate_tables, stored_gate
+from scaffoldbench.report.gate import gate_tables
 from scaffoldbench.report.night_answer import failed_night, gate_answer
 from scaffoldbench.report.table import Command, Table, print_tables
 
@@ -44,9 +47,15 @@ class RunReport:
     def of(cls, run: Run, *, baseline_arm: str | None = None, margin: float | None = None) -> Self:
         run = with_diagnoses(run)
         decision = decide(run, baseline_arm=baseline_arm, margin=margin)
-        # Whoever names an arm or a margin asks about the arms, and not about the night.
-        gate = stored_gate(run.path) if (baseline_arm, margin) == (None, None) else None
-        return cls(run, summarise(run), decision, gate)
+        summary, gate = summarise(run), stored_gate(run.path)
+        if spend := Reruns.load(run.path).spend(run):
+            summary = summary.model_copy(
+                update={"spent_usd": spend.total_usd, "reruns_usd": spend.reruns_usd}
+            )
+        is_about_arms = (baseline_arm, margin) != (None, None) or (
+            decision and gate and gate.status == "passed" and not night_of(run)
+        )
+        return cls(run, summary, decision, None if is_about_arms else gate)
 
     @property
     def answer(self) -> Answer:
@@ -69,8 +78,6 @@ class RunReport:
         """The size of the run, and what it spent."""
         summary = self.summary
         size = f"{plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each"
-        if self.gate and self.gate.spend:  # its findings give that, with the reruns
-            return size
         is_known = summary.spent_usd or (summary.spent_usd == 0 and not is_imported(self.run))
         return f"{size}, {dollars(summary.spent_usd)} spent" if is_known else size
 

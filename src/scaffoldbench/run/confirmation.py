@@ -66,9 +66,7 @@ def _find_suspects(
     since = [
         each
         for each in history
-        if each.baseline == baseline.runs
-        and each.at < night.manifest.created_at
-        and each.status != "regressed"
+        if each.baseline == baseline.runs and each.at < night.manifest.created_at and each.status == "passed"
     ]
     controls, suspects = {}, []
     for pairing in pair_arms(baseline, Results.of(night)):

@@ -1,5 +1,6 @@
 """`run`: carrying out a plan in a new or an existing run folder."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -53,6 +54,7 @@ def execute(
             progress.note("Warning:  share_prefix needs Docker or bubblewrap, so each arm runs by itself.")
             plan = replace(plan, experiment=plan.experiment.model_copy(update={"share_prefix": False}))
         folder = out or new_run_folder(plan.experiment.name)
+        to_resume = shlex.quote(str(part_of or folder))
         with RunWriter(folder) as writer:
             store = RunStore(writer, plan.manifest())
             budget = Budget(plan.experiment.max_cost_usd)
@@ -63,11 +65,7 @@ def execute(
             budget.spent_usd = store.as_run().known_spend_usd
             budget.unconfirmed_usd = store.as_run().unconfirmed_usd
             done = len(_graded(plan, store))
-            how = (
-                f"{plural(done, 'trial')} done already"
-                if done
-                else f"to resume, add --out {part_of or folder}"
-            )
+            how = f"{plural(done, 'trial')} done already" if done else f"to resume, add --out {to_resume}"
             for line in (f"Folder:   {folder} ({how})", *resumption.notes):
                 progress.note(line)
             work = _missing_work(plan, store, finished)
@@ -75,7 +73,7 @@ def execute(
                 preload("numpy", "scipy.special")  # for the closing report
             with cancellation.handling_signals():
                 needed = _do_work(run, plan, work, resumption.refusal)
-    return outcome_of(store, needed, cancellation, f"run the same command with --out {part_of or folder}")
+    return outcome_of(store, needed, cancellation, f"run the same command with --out {to_resume}")
 
 
 def _do_work(run: ActiveRun, plan: Plan, work: list[TaskWork], refusal: str) -> set[TrialKey]:

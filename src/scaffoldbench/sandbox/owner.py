@@ -11,12 +11,14 @@ import socket
 import subprocess
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self
 
 from scaffoldbench.files import cache_dir, content_hash
 from scaffoldbench.sandbox.locks import locked
+
+RECLAIMING = "reclaiming"
+"""The lock that is held while stored images and files are removed."""
 
 
 class Owner:
@@ -36,7 +38,8 @@ class Owner:
             lock = (folder / "lock").open("wb")
             fcntl.flock(lock, fcntl.LOCK_EX)
             (folder / "owner.json").write_text(json.dumps({"cwd": str(Path.cwd()), "engine": engine}))
-        return cls(folder, lock)
+        with locked(RECLAIMING):  # a `clean` that began before this owner did must end first
+            return cls(folder, lock)
 
     @classmethod
     def dead(cls) -> Iterator[Self]:
@@ -56,14 +59,9 @@ class Owner:
                 yield cls(folder, lock)
 
     @staticmethod
-    def live_since() -> float | None:
-        """When the oldest run that is still going began, if there is one."""
+    def any_is_live() -> bool:
         dead = {owner.folder for owner in Owner.dead()}
-        began = []
-        for folder in set(cache_dir("runs").glob("*/")) - dead:
-            with suppress(OSError):  # it has just ended
-                began.append((folder / "lock").stat().st_mtime)
-        return min(began, default=None)
+        return any(folder not in dead for folder in cache_dir("runs").glob("*/"))
 
     @staticmethod
     def is_forgotten(owner_id: str) -> bool:

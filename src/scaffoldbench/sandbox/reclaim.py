@@ -1,6 +1,5 @@
 """Decides which stored images and files are unused, and removes them, for `clean --images --cache`."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -36,7 +35,7 @@ def findings(
     """Each image comes before those that it is built on, which is the order of removal."""
     by_id = {item.id: item for item in items}
     tasks: defaultdict[str, set[str]] = defaultdict(set)
-    used_at = {item.id: item.made_at for item in items}
+    used_at = {item.id: 0 if item.label else item.made_at for item in items}
     for use, when in uses:
         for item in _and_below(use.image, by_id):
             tasks[item.id].update(filter(None, [use.task]))
@@ -44,16 +43,17 @@ def findings(
     known = set().union(*tasks.values())
     for task_id in sorted(set(task_ids) - known):
         raise InputError(f"No image is on record for the task `{task_id}`. {suggest(task_id, known)}")
-    live_since = Owner.live_since() or math.inf
+    is_busy = Owner.any_is_live()
 
     def reason(item: Stored) -> str:
         if item.in_use:
             return "a container uses it"
-        # Only the use of an image is noted, so a live run may need anything else.
-        if used_at[item.id] >= live_since or (item.label and live_since < math.inf):
+        if is_busy:  # which may yet need any of it
             return "a run is going"
         if task_ids and not (tasks[item.id] and tasks[item.id] <= set(task_ids)):
             return "not only these tasks'"
+        if unused_days and item.label:
+            return "its last use is unknown"
         return (
             "used lately"
             if unused_days and used_at[item.id] > time.time() - unused_days * _DAY_SECONDS

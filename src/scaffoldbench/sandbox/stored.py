@@ -1,6 +1,7 @@
 """Lists what scaffoldbench keeps on the disk between runs: images, agents' volumes and cached files."""
 
 import subprocess
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,11 +13,11 @@ from typing import Any
 from docker.auth import INDEX_NAME
 from docker.errors import NotFound
 
-from scaffoldbench.files import cache_dir
+from scaffoldbench.files import cache_dir, own_cache_dir
 from scaffoldbench.sandbox.docker_engine import OWNER_LABEL, Engine, engine_errors
 from scaffoldbench.sandbox.docker_images import REPOSITORY
 from scaffoldbench.sandbox.image_uses import ImageUse
-from scaffoldbench.sandbox.owner import Owner
+from scaffoldbench.sandbox.owner import remove_tree
 
 AGENTS = "installed agents"
 
@@ -75,18 +76,22 @@ def local_items(uses: Sequence[ImageUse]) -> Iterator[Stored]:
     """The images and the agents of the local sandbox."""
     parents = _noted_parents(uses)
     parts: dict[str, list[Path]] = {}
-    for folder in sorted(cache_dir("environments").iterdir()):
+    for folder in _entries("environments"):
         parts.setdefault(folder.name.partition("-")[0], []).append(folder)  # an image, and what it shares
     for key, folders in parts.items():
         yield replace(_folders(key, folders), parent=parents.get(key, ""))
-    for folder in cache_dir("volumes").iterdir():
+    for folder in _entries("volumes"):
         yield replace(_folders(str(folder), [folder]), label=AGENTS)
 
 
 def cache_items() -> Iterator[Stored]:
     for name, label in _DOWNLOADS.items():
-        if (folder := cache_dir("") / name).is_dir() and any(folder.iterdir()):
-            yield replace(_folders(name, [folder]), label=f"cache: {label}")
+        if _entries(name):
+            yield replace(_folders(name, [cache_dir(name)]), label=f"cache: {label}")
+
+
+def _entries(kind: str) -> list[Path]:
+    return sorted(folder.iterdir()) if (folder := own_cache_dir(kind)) else []
 
 
 def _noted_parents(uses: Iterable[ImageUse]) -> dict[str, str]:
@@ -123,9 +128,5 @@ def _folders(key: str, folders: Sequence[Path]) -> Stored:
 
 def _remove_folders(folders: Sequence[Path]) -> None:
     """Each is moved away first, so that an interruption leaves no half of an image to be used."""
-    owner = Owner.new(engine=None)
-    try:
-        for folder in folders:
-            folder.rename(owner.new_path())
-    finally:
-        owner.release()
+    for folder in folders:
+        remove_tree(folder.rename(cache_dir("runs") / f"removed-{uuid.uuid4().hex}"))

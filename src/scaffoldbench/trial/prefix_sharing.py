@@ -28,7 +28,7 @@ def run_with_shared_prefix(trials: Sequence[TrialContext]) -> list[TrialOutcome]
     """Run trials of one task, attempt, model and scaffold side by side, starting in one sandbox."""
     first = trials[0]
     with ExitStack() as cleanup:
-        sandbox = cleanup.enter_context(closing(first.verifier.start(first.prepared.environment)))
+        sandbox = cleanup.enter_context(closing(first.verifier.start(first.prepared.for_agents)))
         model = first.new_model(sandbox)
         branch = Branch(sandbox, model, partial(_fork, first.prepared.host), cleanup.pop_all())
 

@@ -1,5 +1,6 @@
 """The `clean` command: removes what dead runs left behind, and unused images and cached files."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -21,7 +22,7 @@ def command(
         str | None, typer.Option(metavar="A,B", help="Only the images that these tasks alone use.")
     ] = None,
     unused_for: Annotated[
-        float, typer.Option(metavar="DAYS", min=0, help="Only what has not been used for so long.")
+        float, typer.Option(metavar="DAYS", min=0, help="Only the images that were not used for so long.")
     ] = 0,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what takes the disk, by task, and remove nothing.")
@@ -34,7 +35,11 @@ def command(
         raise InputError("--ids lists no task. Name one, or leave the option out to clean them all.")
     is_complete = dry_run or _clean_up_dead_runs(quiet=images or cache)
     if images or cache:
-        _reclaim(images, cache, comma_separated(ids), unused_for, dry_run)
+        from scaffoldbench.sandbox.locks import locked
+        from scaffoldbench.sandbox.owner import RECLAIMING
+
+        with nullcontext() if dry_run else locked(RECLAIMING):
+            _reclaim(images, cache, comma_separated(ids), unused_for, dry_run)
     if not is_complete:
         raise typer.Exit(INCOMPLETE)
 

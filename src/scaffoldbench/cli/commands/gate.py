@@ -42,8 +42,9 @@ def command(
     """
     from scaffoldbench.analysis.baseline import load_baseline
     from scaffoldbench.analysis.gate import gate
-    from scaffoldbench.analysis.nightly_history import declines, history_of
+    from scaffoldbench.analysis.nightly_history import declines, history_of, night_of
     from scaffoldbench.analysis.settings import GateRules
+    from scaffoldbench.analysis.stored_gate import store_gate, stored_gate
     from scaffoldbench.config import validate
     from scaffoldbench.record.folder import Run
     from scaffoldbench.report.gate import gate_tables, write_gate_files
@@ -54,6 +55,11 @@ def command(
     rules = validate(GateRules, stored.manifest.experiment.get("gate", {}) | overrides, "options")
     found = declines(history_of(stored), stored.manifest.created_at, rules.tolerance)
     result = gate(stored, load_baseline(baseline), rules).model_copy(update={"declines": found})
+    # A night's own verdict stands, whatever is asked about it later.
+    earlier = stored_gate(run) if night_of(stored) else None
+    is_other_question = earlier and (earlier.baseline, earlier.rules) != (result.baseline, result.rules)
+    if not is_other_question:
+        store_gate(run, result)
     write_gate_files(result, run, markdown, junit)
     if as_json:
         print(result.model_dump_json(indent=2))

@@ -37,6 +37,7 @@ def command(
     ] = False,
 ) -> None:
     """Run an experiment in a new folder, gate it against its baseline, and add it to the history."""
+    from scaffoldbench.analysis.stored_gate import store_gate
     from scaffoldbench.experiment.experiment import load_experiment
     from scaffoldbench.report.gate import write_gate_files
     from scaffoldbench.report.table import Table, print_tables
@@ -57,6 +58,7 @@ def command(
     if not night.outcome.complete:
         print(night.outcome.why, file=sys.stderr)
     if night.gate:
+        store_gate(night.outcome.run.path, night.gate)
         write_gate_files(night.gate, night.outcome.run.path, markdown, junit)
         raise typer.Exit(EXIT_STATUS[night.gate.status])
     raise typer.Exit(0 if night.outcome.complete else INCOMPLETE)

@@ -5,11 +5,11 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
+from scaffoldbench.analysis.stored_gate import STORED
 from scaffoldbench.formatting import encodable
 from scaffoldbench.record.annotations import ANNOTATIONS
 from scaffoldbench.record.folder import MANIFEST, TRIALS, Run
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.gate import STORED
 from scaffoldbench.report.pages.render import link_id
 from scaffoldbench.report.run_list import ListedRun, file_stamps, find_runs, list_runs
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from scaffoldbench.analysis.pairing import counterparts, same_task
+from scaffoldbench.analysis.stored_gate import stored_gate
 from scaffoldbench.errors import InputError
 from scaffoldbench.formatting import some
 from scaffoldbench.record.trial import Trial
-from scaffoldbench.report.gate import stored_gate
 from scaffoldbench.report.pages.alignment import Alignment
 from scaffoldbench.report.pages.catalogue import Catalogue, LoadedRun, NotFound
 from scaffoldbench.report.pages.trajectory import Step, TrajectoryView

@@ -6,11 +6,11 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from scaffoldbench.analysis.nightly_history import ArmNight, Night, declines, history_of
+from scaffoldbench.analysis.stored_gate import stored_gate
 from scaffoldbench.formatting import dollars, some
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.model_names import without_price
 from scaffoldbench.report.figures import rate_with_interval
-from scaffoldbench.report.gate import stored_gate
 from scaffoldbench.report.gate_text import decline_warning
 from scaffoldbench.report.pages.charts import colour
 from scaffoldbench.report.pages.plot_geometry import RATE, Axis, Plot
