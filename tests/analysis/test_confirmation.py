@@ -9,8 +9,11 @@ from scaffoldbench.analysis.gate import gate
 from scaffoldbench.analysis.pairing import Paired, Side
 from scaffoldbench.analysis.reruns import Control, Controls, rerun_folder, save_controls
 from scaffoldbench.analysis.settings import GateRules
+from scaffoldbench.analysis.stored_gate import store_gate
 from scaffoldbench.errors import InputError
+from scaffoldbench.record.differences import differences
 from scaffoldbench.report.gate import gate_tables
+from tests.support.cli import scaffoldbench
 from tests.support.runs import make_run
 
 
@@ -150,3 +153,17 @@ def test_the_gate_on_stored_nights_decides_as_the_simulation_does(confirm, has_c
         assert (result.status == "regressed") == failed
         statuses.add(result.status)
     assert statuses == {"passed", "regressed"}
+
+
+def test_baseline_leaves_out_a_suspect_night_that_was_never_rerun(confirm, tmp_path):
+    result = confirm("1 " * 12, "0 " * 12)
+    store_gate(tmp_path / "0/new", result)
+    said = scaffoldbench("baseline", "0/old", "0/new", "--skip-regressed", cwd=tmp_path).stdout
+    assert "Left out, for having regressed: 0/new (unconfirmed)" in said
+
+
+def test_a_changed_prompt_is_shown_by_the_words_that_differ():
+    old, new = (f"You fix bugs.\nWork {how}, then stop." for how in ("with great care", "fast"))
+    assert differences({"system": old}, {"system": new}) == {
+        "system": 'system: changed ("with great care," -> "fast,")'
+    }

@@ -66,6 +66,11 @@ def answer(run, **options):
             15,
             "Keep a: dear is no worse, within 15 points, but is not shown to be cheaper",
         ),
+        (
+            {"a": 20, "dear": 24, "b": 10},
+            15,
+            "Cannot tell yet: dear leads a by 10.0 points, which may be chance",
+        ),
         ({"a": 30}, None, "a solves 75.0% of 40 tasks"),
     ],
 )
@@ -92,6 +97,11 @@ def test_an_open_question_has_the_price_of_settling_it_and_the_options_that_do(r
     (options,) = (shlex.split(note) for note in report.answer.notes if isinstance(note, Command))
     assert options[:5] == ["--sample", str(40 + more.tasks), "--out", str(stored.path), "--max-cost"]
     assert float(options[5]) > stored.spent_usd + more.cost_usd
+
+
+def test_no_larger_sample_is_advised_from_a_suite_that_is_used_up(run):
+    stored = run({"a": solves(20), "dear": solves(23)}, experiment={"select": {"sample": 100}})
+    assert answer(stored).notes[-1].startswith("This run has every task that was selected")
 
 
 def test_the_advice_to_give_a_margin_works_when_pasted(run):

@@ -111,8 +111,10 @@ def test_a_resume_keeps_the_mark_until_every_arm_has_the_tasks_unchosen(earlier,
 
 
 def test_a_run_can_take_the_tasks_that_failed_in_another(toy):
-    toy.write("evals/smoke.toml", 'scaffolds = ["bash"]')  # so the tasks can come only from the other run
-    earlier = make_run(toy.root / "earlier", {"a": "11 1E 11", "b": "11 1U 10"}, experiment={"tasks": "toy"})
+    toy.write("evals/smoke.toml", 'scaffolds = ["repomap"]')
+    settings = {"tasks": "toy", "scaffolds": ["bash"], "k": 2}
+    earlier = make_run(toy.root / "earlier", {"a": "11 1E 11", "b": "11 1U 10"}, experiment=settings)
     assert WARNING in toy.run("--failed-in", earlier.path, "-k", 1).stdout
     assert toy.verdicts() == {("t2", "bash", 0): True}
-    assert "selects no task" in toy.run("--failed-in", toy.out, expect=2).stderr
+    assert "has those trials already" in toy.run("--failed-in", toy.out, expect=2).stderr
+    assert "selects no task" in scaffoldbench("run", "--failed-in", toy.out, expect=2).stderr

@@ -114,6 +114,10 @@ def _decide(results: Results, baseline_arm: str | None, margin: float | None) ->
     cheaper = [each for each in ranked if each.verdict == "no_worse" and is_cheaper(each)]
     open_ = [each for each in ranked if each.verdict == "undecided"]
     qualified = better or sorted(cheaper, key=spend_share)
+    if not qualified and ranked[0].verdict == "no_worse" and ranked[0].delta > 0:
+        # The margin settles nothing, since the arm saves nothing. Whether it is better is still open.
+        plain = _decide(results, baseline.info.label, None)
+        return plain and plain.model_copy(update={"margin": margin, "comparisons": comparisons})
     deciding = (qualified or open_ or ranked)[0]
     outcome: Outcome = "switch" if qualified else "undecided" if open_ else "keep"
     leads = outcome == "switch" or (outcome == "undecided" and deciding.delta > 0)

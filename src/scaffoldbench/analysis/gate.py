@@ -194,5 +194,6 @@ def _check(
         regressed=regressed,
         culprits=culprits,
         threshold=threshold(pairing.numbers.candidate, tests, test.metric),
+        only_tasks=len(test.baseline) if len(test.baseline) < len(pairing.task_ids) else None,
         suspect=bool(confirmation and test.alarm),
     )

@@ -29,6 +29,8 @@ class GateCheck(Record):
     """If the check failed, the tasks that got worse, the largest change first."""
     threshold: float | None = None
     """About the best `candidate` that would reach that level. `None` if no value would."""
+    only_tasks: int | None = None
+    """How many tasks it rests on, if the others have too few attempts."""
     suspect: bool = False
     """Whether its reruns decide, in a gate that confirms."""
 

@@ -1,9 +1,13 @@
 """Comparing two stored settings key by key, to tell the user what changed."""
 
+import operator
+import textwrap
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 _LONGEST_VALUE_SHOWN = 48
+_LONGEST_EDIT_SHOWN = 120
 
 
 def differences(old: Any, new: Any) -> dict[str, str]:
@@ -28,7 +32,22 @@ def _change(old: Any, new: Any) -> str:
     was, now = ("not recorded" if _is_unset(value) else str(value) for value in (old, new))
     if max(len(was), len(now)) <= _LONGEST_VALUE_SHOWN and "\n" not in was + now:
         return f"{was} -> {now}"
+    if isinstance(old, str) and isinstance(new, str) and " " in old and " " in new:
+        return 'changed ("{}" -> "{}")'.format(*_differing_words(old.split(), new.split()))
     return "added" if _is_unset(old) else "removed" if _is_unset(new) else "changed"
+
+
+def _differing_words(old: list[str], new: list[str]) -> Iterator[str]:
+    """Each text, without the words that both begin and end with."""
+    start = _shared_start(old, new)
+    end = _shared_start(old[start:][::-1], new[start:][::-1])
+    for words in (old, new):
+        edited = " ".join(words[start : len(words) - end])
+        yield textwrap.shorten(edited, _LONGEST_EDIT_SHOWN, placeholder="...")
+
+
+def _shared_start(old: list[str], new: list[str]) -> int:
+    return sum(takewhile(bool, map(operator.eq, old, new)))
 
 
 def _is_unset(value: Any) -> bool:

@@ -199,8 +199,9 @@ def _more_tasks(run: Run, decision: Decision, more: FollowUp) -> Iterator[str]:
     yield f"Next: about {plural(more.tasks, 'more task')} should settle it, {price}."
     if is_imported(run):
         return
-    if not run.manifest.experiment.get("select", {}).get("sample"):
-        yield "Add them with another `--tasks` or a wider selection; `tasks mine` makes more."
+    sample = run.manifest.experiment.get("select", {}).get("sample") or 0
+    if not sample or len(run.manifest.tasks) < sample:
+        yield "This run has every task that was selected. Use a larger `--tasks`; `tasks mine` makes more."
         return
     options = ["--sample", str(len(run.manifest.tasks) + more.tasks), "--out", str(run.path)]
     if more.all_arms_usd:
@@ -208,7 +209,7 @@ def _more_tasks(run: Run, decision: Decision, more: FollowUp) -> Iterator[str]:
         options += ["--max-cost", str(budget)]
     whole = more.all_arms_usd and len(decision.comparisons) > 1
     cost = f" ({_rough(more.all_arms_usd or 0)} for all arms)" if whole else ""
-    yield f"Add this to the run's command{cost}; stored trials are kept:"
+    yield f"If the suite has that many, add this to the run's command{cost}. Stored trials are kept:"
     yield Command(shlex.join(options))
 
 

@@ -10,7 +10,7 @@ from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.chosen import chosen_warning
 from scaffoldbench.analysis.nightly_history import history_of
 from scaffoldbench.analysis.stored_gate import stored_gate
-from scaffoldbench.formatting import count, percent, plural, some
+from scaffoldbench.formatting import count, percent, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.gate import JUNIT, MARKDOWN
 from scaffoldbench.report.prices import guessed_rate_note
@@ -21,7 +21,7 @@ _FAILURE_MARKS = {MARKDOWN: b"### Gate failed", JUNIT: b"<failure "}
 
 
 def regressed_runs(runs: Sequence[Run]) -> list[Run]:
-    """Those that failed the gate, by their own files or by the history."""
+    """Those that failed the gate, or were suspect and never cleared, by their own files or by the history."""
     one_of_each = {(run.manifest.name, run.path.resolve().parent): run for run in runs}
     failed = {n.at for run in one_of_each.values() for n in history_of(run) if n.status == "regressed"}
     return [run for run in runs if run.manifest.created_at in failed or _says_regressed(run.path)]
@@ -31,7 +31,7 @@ def regressed_table(
     regressed: Sequence[Run], runs: Sequence[Run], out: Path | None, *, skipped: bool
 ) -> Table:
     """Names the nights that regressed, and says what became of them."""
-    names = some([str(run.path) for run in regressed], len(regressed))
+    names = ", ".join(f"{run.path}{' (unconfirmed)' * _is_unconfirmed(run.path)}" for run in regressed)
     if skipped:
         return Table(f"Left out, for having regressed: {names}")
     if len(regressed) == len(runs):
@@ -63,6 +63,10 @@ def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
     notes = harness_check_note([arm.info.model for arm in baseline.arms if not arm.info.measures_model])
     if len({arm.id for run in runs for arm in run.manifest.arms if arm.content}) > len(baseline.arms):
         notes.append("An arm changed between these runs, and its versions were pooled.")
+    if strays := [run for run in runs if len(run.manifest.arms) != len(runs[0].manifest.arms)]:
+        notes.append(
+            f"Warning: {strays[0].path} has other arms than {runs[0].path}. Is it one of the nights?"
+        )
     notes += guessed_rate_note([arm.info.label for arm in baseline.arms if arm.rests_on_guess])
     if len(runs) == 1 and any(arm.info.measures_model for arm in baseline.arms):
         notes.append(
@@ -77,9 +81,15 @@ def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
     return Table(title, ["arm", "tasks", "trials", "pass@1"], rows, notes)
 
 
+def _is_unconfirmed(folder: Path) -> bool:
+    result = stored_gate(folder)
+    arms = result.arms if result and result.status == "incomplete" else ()
+    return any(check.suspect for arm in arms if arm.status == "incomplete" for check in arm.checks)
+
+
 def _says_regressed(folder: Path) -> bool:
     if result := stored_gate(folder):
-        return result.status == "regressed"
+        return result.status == "regressed" or _is_unconfirmed(folder)
     for name, mark in _FAILURE_MARKS.items():
         with suppress(OSError):
             if mark in (folder / name).read_bytes():

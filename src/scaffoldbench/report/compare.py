@@ -52,9 +52,9 @@ def flips_text(flips: Sequence[Flip], limit: int = 10) -> str:
     return some([words(flip) for flip in flips], limit)
 
 
-def causes_note(changes: Sequence[CauseChange]) -> str:
+def causes_note(changes: Sequence[CauseChange], basis: str = "") -> str:
     listed = ", ".join(f"{change.cause} {change.delta * 100:+.1f}" for change in changes)
-    return f"Change in failures by cause, in points: {listed}."
+    return f"Change in failures by cause, in points{basis}: {listed}."
 
 
 def caveats(differences: Sequence[str], left_out: Sequence[LeftOut]) -> Iterator[str]:

@@ -76,9 +76,11 @@ def _findings(result: GateResult) -> Iterator[str]:
 def _arm_findings(arm: ArmGate) -> Iterator[str]:
     failed = [check for check in arm.checks if check.regressed]
     if rates := [check for check in failed if not check.is_spend]:
-        yield f"{'; '.join(map(describe_change, rates))}. Culprits: {flips_text(arm.fell, _CULPRITS_SHOWN)}."
+        pooled = ", counting the reruns and the control" * bool(arm.confirmation)
+        culprits = flips_text(arm.fell, _CULPRITS_SHOWN)
+        yield f"{'; '.join(map(describe_change, rates))}. Culprits{pooled}: {culprits}."
         if arm.causes:
-            yield causes_note(arm.causes)
+            yield causes_note(arm.causes, pooled)
     yield from (
         f"{describe_change(check, arm.cache_rate_guessed)}. Culprits: {some(check.culprits)}."
         for check in failed
@@ -179,8 +181,6 @@ def _reruns_table(result: GateResult) -> Table | None:
             outcome = "REGRESSED" if check.regressed else "ok"
             rows.append([arm * (number == 0), label, f"{check.against} {before}", *rest, outcome])
     notes = by_arm((arm, [_rerun_note(confirmation)]) for arm, confirmation in rerun)
-    if any(arm.confirmation and arm.status == "regressed" and arm.fell for arm in result.arms):
-        notes.append("The culprits' counts and causes include the reruns and the control.")
     columns = ["arm", "check", "against", "now", "fails at", "p-value", "result"]
     return Table("The reruns", columns, rows, notes) if rows else None
 

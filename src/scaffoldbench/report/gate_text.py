@@ -2,7 +2,7 @@
 
 from scaffoldbench.analysis.decline import Decline
 from scaffoldbench.analysis.gate_result import GateCheck
-from scaffoldbench.formatting import UNDEFINED, count, dollars, percent
+from scaffoldbench.formatting import UNDEFINED, count, dollars, percent, plural
 from scaffoldbench.report.compare import p_text
 
 
@@ -11,7 +11,8 @@ def check_name(check: GateCheck) -> str:
 
 
 def check_label(check: GateCheck) -> str:
-    return check_name(check) + " per trial" * check.is_spend
+    part = f" on {plural(check.only_tasks, 'task')}" if check.only_tasks else ""
+    return check_name(check) + " per trial" * check.is_spend + part
 
 
 def value_text(check: GateCheck, value: float | None) -> str:

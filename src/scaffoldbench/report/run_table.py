@@ -13,6 +13,8 @@ from scaffoldbench.report.table import Table, harness_check_note, print_tables
 ARMS_SHOWN = 5
 _WIDE_COLUMNS = 120
 
+GATE_WORDS = {"incomplete": "undecided", "no_baseline": "no baseline"}
+
 
 def holds_runs(path: Path) -> bool:
     """Whether `report` should list it. The default folder is listed even if it has no run yet."""
@@ -59,7 +61,7 @@ def _rows(run: ListedRun, is_narrow: bool) -> list[Sequence[str]]:
     arms, date, spent = run.arms[:ARMS_SHOWN], date_text(run), "" if run.error else dollars(run.spent_usd)
     more = [f"and {len(run.arms) - len(arms):,} more"] * (len(arms) < len(run.arms))
     first = [[run.folder, f"{date} {spent}"]] if is_narrow else [[run.folder], [date], [spent]]
-    status = ", ".join(filter(None, [(run.gate or "").replace("_", " "), state_text(run)]))
+    status = ", ".join(filter(None, [GATE_WORDS.get(run.gate or "", run.gate), state_text(run)]))
     columns = *first, [arm.arm for arm in arms] + more, list(map(_score, arms)), [status]
     return [row for row in zip_longest(*columns, fillvalue="") if "".join(row).strip()]
 

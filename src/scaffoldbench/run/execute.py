@@ -72,11 +72,13 @@ def execute(
             if not quiet:
                 preload("numpy", "scipy.special")  # for the closing report
             with cancellation.handling_signals():
-                needed = _do_work(run, plan, work, resumption.refusal)
+                needed = _do_work(run, plan, work, resumption.refusal, check_setup=not part_of)
     return outcome_of(store, needed, cancellation, f"run the same command with --out {to_resume}")
 
 
-def _do_work(run: ActiveRun, plan: Plan, work: list[TaskWork], refusal: str) -> set[TrialKey]:
+def _do_work(
+    run: ActiveRun, plan: Plan, work: list[TaskWork], refusal: str, *, check_setup: bool
+) -> set[TrialKey]:
     """Returns the trials that must have a verdict for the run to be complete."""
     store = run.store
     stored = {trial.key for each in work for trial in each.to_grade}
@@ -90,7 +92,7 @@ def _do_work(run: ActiveRun, plan: Plan, work: list[TaskWork], refusal: str) -> 
     stopper = EarlyStopper(plan, run.cancellation, done)
     if refusal and not stopper.outcome():
         raise InputError(refusal)
-    schedule(run.also_telling(stopper.add), work, done=len(done))
+    schedule(run.also_telling(stopper.add), work, done=len(done), check_setup=check_setup)
     stopped_early = stopper.outcome()
     with suppress(FatalInfraError):  # a full disk has been reported already
         store.recover()

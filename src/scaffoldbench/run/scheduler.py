@@ -39,10 +39,10 @@ class TaskWork:
         return len(self.to_grade) + sum(len(group.arms) for group in self.to_run)
 
 
-def schedule(run: ActiveRun, work: Sequence[TaskWork], *, done: int) -> None:
+def schedule(run: ActiveRun, work: Sequence[TaskWork], *, done: int, check_setup: bool = True) -> None:
     """Do the work in its order, and return when it is finished or stopped. `done` is for the progress bar."""
     uses = [(each.task, each.size) for each in work if each.size]
-    if tasks_to_run := sum(bool(each.to_run) for each in work):
+    if check_setup and (tasks_to_run := sum(bool(each.to_run) for each in work)):
         run = run.also_telling(SetupCheck(run, tasks_to_run).add)
     agents = AgentSetup([group for each in work for group in each.to_run], run.progress.note)
     several = {each.task.id for each in work if each.size - len(each.to_grade) > 1}

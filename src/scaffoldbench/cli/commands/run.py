@@ -59,6 +59,7 @@ def command(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and run nothing.")] = False,
 ) -> None:
     """Run an experiment and print its results. Options override the experiment's file."""
+    from scaffoldbench.config import merge
     from scaffoldbench.experiment.experiment import load_experiment
     from scaffoldbench.experiment.plan import Plan
     from scaffoldbench.run.execute import execute
@@ -66,6 +67,7 @@ def command(
     if ids is not None and not comma_separated(ids):  # as after a `$(...)` that failed
         print("Warning: --ids lists no task, so all of them are run.", file=sys.stderr)
     select = options.selection(ids, repo, difficulty, slice_, sample, seed, exclude_from)
+    defaults = {}
     if failed_in:
         from scaffoldbench.experiment.failed_tasks import failed_tasks
 
@@ -73,8 +75,10 @@ def command(
             raise InputError(
                 "--failed-in lists the tasks, as --ids and --ids-from do. Give only one of them."
             )
-        their_tasks, select["ids"] = failed_tasks(failed_in)
-        tasks = tasks or (None if experiment else their_tasks)
+        if out and out.resolve() == failed_in.resolve():
+            raise InputError(f"{out} has those trials already. Give --out a new folder to try them again.")
+        select["ids"], theirs = failed_tasks(failed_in)
+        defaults = {} if experiment else theirs
     overrides = given(
         tasks=tasks,
         select=select | given(ids_from=ids_from),
@@ -87,7 +91,7 @@ def command(
         limits=given(max_steps=max_steps),
         max_cost_usd=max_cost,
     )
-    plan = Plan.of(load_experiment(experiment, overrides), workers=workers, out=out)
+    plan = Plan.of(load_experiment(experiment, merge(defaults, overrides)), workers=workers, out=out)
     if dry_run:
         from scaffoldbench.run.preview import print_dry_run
 

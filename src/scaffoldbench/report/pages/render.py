@@ -15,6 +15,7 @@ from scaffoldbench.report.figures import rate_with_interval
 from scaffoldbench.report.pages import plot_geometry
 from scaffoldbench.report.pages.charts import colour
 from scaffoldbench.report.pages.text import has, marked, visible, with_code
+from scaffoldbench.report.run_table import GATE_WORDS
 from scaffoldbench.report.table import Command
 
 CONTENT_SECURITY_POLICY = (
@@ -51,7 +52,12 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"policy": CONTENT_SECURITY_POLICY, "frame": plot_geometry, "astray_labels": LABELS}
+    templates.globals |= {
+        "policy": CONTENT_SECURITY_POLICY,
+        "frame": plot_geometry,
+        "astray_labels": LABELS,
+        "gate_words": GATE_WORDS,
+    }
     templates.tests["command"] = lambda note: isinstance(note, Command)
     templates.globals["sought"] = ""  # the text to mark, on a page that a search led to
     templates.filters |= {

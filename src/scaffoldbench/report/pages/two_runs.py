@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.compare import Comparison, Comparisons, compare
 from scaffoldbench.analysis.pairing import Flip, counterparts
+from scaffoldbench.analysis.stored_gate import stored_gate
 from scaffoldbench.analysis.summary import graded
 from scaffoldbench.errors import InputError
 from scaffoldbench.record.differences import differences
@@ -70,6 +71,7 @@ def two_runs_page(catalogue: Catalogue, query: Query) -> bytes:
         names=[run.folder for run in catalogue.listed() if not run.error],
         query=query,
         problem=problem,
+        gate=stored_gate(runs[1].stored.path),
         pairs=[_pair(runs, (arms[0][old], arms[1][new]), compared) for old, new in positions],
         caveats=[note for table in tables[len(compared) :] for note in table.notes],
         unpaired=[
