@@ -109,7 +109,7 @@ def test_estimated_tokens_are_called_estimates(results):
 def test_left_out_tasks_and_other_differences_are_reported(results):
     def run(outcomes, model, prompt, steps, version):
         tasks = [TaskInfo(id=f"t{n}", hash=version if n == 3 else "h", image_id=version) for n in range(4)]
-        content = {"scaffold": {"system": prompt * 30}}
+        content = {"scaffold": {"system": "Fix it. " * 30 + prompt}}
         arm = {"model": model, "content": content}
         return results(
             {"a": outcomes}, arm=arm, tasks=tasks, limits={"max_steps": steps}, versions={"x": version}
@@ -124,7 +124,7 @@ def test_left_out_tasks_and_other_differences_are_reported(results):
     }
     assert found.differences == [
         "model: m1 -> m2",
-        "scaffold.system: changed",
+        'scaffold.system: changed ("brief." -> "kind.")',
         "limits.max_steps: 50 -> 80",
         "version.x: 1 -> 2",
         "images: changed for 1 of 1 tasks",

@@ -124,7 +124,7 @@ def test_a_baseline_outlives_an_upgrade(old, upgrade, resume):
     old.out = old.root / "new"
     resume()
     gate = json.loads(scaffoldbench("gate", old.out, *GATE).stdout)
-    assert [(arm["status"], arm["tasks"], change in arm["differences"]) for arm in gate["arms"]] == [
+    assert [(arm["status"], arm["tasks"], change in str(arm["differences"])) for arm in gate["arms"]] == [
         ("passed", 2, True)
     ] * 4
 

@@ -82,7 +82,7 @@ def test_a_broken_prompt_is_confirmed_against_the_baselines_own_and_nothing_is_b
     assert "at most $5.00. The night's limit is $30.00 in all." in done.stderr
     assert "(to resume, add --out results/night)" in done.stderr
     assert done.stdout.startswith("Gate failed: ours has regressed, as its reruns confirm")
-    assert "Culprits: t0 (3/3 -> 0/3), t1 (3/3 -> 0/3), t2 (3/3 -> 0/3)." in done.stdout
+    assert "the control: t0 (3/3 -> 0/3), t1 (3/3 -> 0/3), t2 (3/3 -> 0/3)." in done.stdout
     assert "Changed since the baseline: scaffold.system: Sound. -> Broken.." in done.stdout
 
     own, (again,) = Run.load(folder), reruns(project).runs.values()

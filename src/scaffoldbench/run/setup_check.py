@@ -20,7 +20,7 @@ class Symptom(Enum):
     REJECTED = "the provider refused a request."
     OVERFLOW = "the first request did not fit. Give the server a larger context, or name its `:window=`."
     UNPARSED = "the server left the tool calls in the reply's text. Turn on its tool parser for this model."
-    MALFORMED = "no tool call was valid. Check the scaffold's tools, and the server's template and parser."
+    MALFORMED = "no tool call was valid. Check the scaffold's tools, and the server's chat template."
     AGENT_FAILED = "the agent failed before its first reply. Its output is in the trial's trace."
     NO_ACTION = "the model took no action. Check that the server passes tools on to it."
 
