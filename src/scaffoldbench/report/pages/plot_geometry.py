@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 WIDTH, HEIGHT = 520, 260
-LEFT, RIGHT, TOP, BOTTOM = 52, 504, 12, 218
+LEFT, RIGHT, TOP, BOTTOM = 76, 496, 12, 218
 
 Point = tuple[float, float]
 
