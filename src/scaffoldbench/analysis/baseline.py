@@ -95,6 +95,11 @@ class ArmResults(Record):
     """Those with a graded trial, in the planned order."""
 
     @property
+    def graded(self) -> int:
+        """The number of trials with a verdict."""
+        return sum(task.attempts for task in self.tasks.values())
+
+    @property
     def rests_on_guess(self) -> bool:
         return rests_on_guess(self.info, None) if self.cache_rate_guessed is None else self.cache_rate_guessed
 

@@ -78,8 +78,7 @@ def unfinished_arms(results: Results) -> list[str]:
         arm.info.label
         for arm in results.arms
         if arm.info.measures_model and not results.stopped_early
-        if arm.not_counted
-        > _MOST_UNFINISHED * (arm.not_counted + sum(t.attempts for t in arm.tasks.values()))
+        if arm.not_counted > _MOST_UNFINISHED * (arm.not_counted + arm.graded)
     ]
 
 

@@ -92,7 +92,7 @@ def require_comparable_models(arms: Sequence[ArmInfo], baseline: Results) -> Non
 
 def reasons_incomplete(pairing: Pairing, rules: GateRules) -> Iterator[str]:
     ungraded = pairing.candidate.not_counted
-    planned = ungraded + sum(task.attempts for task in pairing.candidate.tasks.values())
+    planned = ungraded + pairing.candidate.graded
     if ungraded * 100 > planned * rules.max_missing:
         yield f"{ungraded:,} of {planned:,} trials have no verdict"
     expected, paired = len(pairing.baseline.tasks), len(pairing.task_ids)

@@ -1,10 +1,10 @@
 """Comparing two stored settings key by key, to tell the user what changed."""
 
-import operator
 import textwrap
 from collections.abc import Iterator
-from itertools import takewhile
 from typing import Any
+
+from scaffoldbench.record.trace import common_prefix
 
 _LONGEST_VALUE_SHOWN = 48
 _LONGEST_EDIT_SHOWN = 120
@@ -39,15 +39,11 @@ def _change(old: Any, new: Any) -> str:
 
 def _differing_words(old: list[str], new: list[str]) -> Iterator[str]:
     """Each text, without the words that both begin and end with."""
-    start = _shared_start(old, new)
-    end = _shared_start(old[start:][::-1], new[start:][::-1])
+    start = common_prefix(old, new)
+    end = common_prefix(old[start:][::-1], new[start:][::-1])
     for words in (old, new):
         edited = " ".join(words[start : len(words) - end])
         yield textwrap.shorten(edited, _LONGEST_EDIT_SHOWN, placeholder="...")
-
-
-def _shared_start(old: list[str], new: list[str]) -> int:
-    return sum(takewhile(bool, map(operator.eq, old, new)))
 
 
 def _is_unset(value: Any) -> bool:

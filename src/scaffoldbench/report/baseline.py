@@ -8,6 +8,7 @@ from statistics import fmean
 
 from scaffoldbench.analysis.baseline import Results
 from scaffoldbench.analysis.chosen import chosen_warning
+from scaffoldbench.analysis.gate_result import GateResult
 from scaffoldbench.analysis.nightly_history import history_of
 from scaffoldbench.analysis.stored_gate import stored_gate
 from scaffoldbench.formatting import count, percent, plural
@@ -31,7 +32,9 @@ def regressed_table(
     regressed: Sequence[Run], runs: Sequence[Run], out: Path | None, *, skipped: bool
 ) -> Table:
     """Names the nights that regressed, and says what became of them."""
-    names = ", ".join(f"{run.path}{' (unconfirmed)' * _is_unconfirmed(run.path)}" for run in regressed)
+    names = ", ".join(
+        str(run.path) + " (unconfirmed)" * _is_unconfirmed(stored_gate(run.path)) for run in regressed
+    )
     if skipped:
         return Table(f"Left out, for having regressed: {names}")
     if len(regressed) == len(runs):
@@ -55,7 +58,7 @@ def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
         [
             arm.info.label,
             count(len(arm.tasks)),
-            count(sum(task.attempts for task in arm.tasks.values())),
+            count(arm.graded),
             percent(fmean(task.solved / task.attempts for task in arm.tasks.values()) if arm.tasks else None),
         ]
         for arm in baseline.arms
@@ -81,15 +84,14 @@ def baseline_table(baseline: Results, runs: Sequence[Run], path: Path) -> Table:
     return Table(title, ["arm", "tasks", "trials", "pass@1"], rows, notes)
 
 
-def _is_unconfirmed(folder: Path) -> bool:
-    result = stored_gate(folder)
+def _is_unconfirmed(result: GateResult | None) -> bool:
     arms = result.arms if result and result.status == "incomplete" else ()
     return any(check.suspect for arm in arms if arm.status == "incomplete" for check in arm.checks)
 
 
 def _says_regressed(folder: Path) -> bool:
     if result := stored_gate(folder):
-        return result.status == "regressed" or _is_unconfirmed(folder)
+        return result.status == "regressed" or _is_unconfirmed(result)
     for name, mark in _FAILURE_MARKS.items():
         with suppress(OSError):
             if mark in (folder / name).read_bytes():

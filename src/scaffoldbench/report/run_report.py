@@ -3,6 +3,7 @@
 import json
 import shlex
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from scaffoldbench.analysis.decision import Decision, decide
@@ -57,13 +58,13 @@ class RunReport:
         )
         return cls(run, summary, decision, None if is_about_arms else gate)
 
-    @property
+    @cached_property
     def answer(self) -> Answer:
         if self.gate:
             return gate_answer(self.run, self.gate)
         return failed_night(self.run) or answer_of(self.run, self.summary, self.decision)
 
-    @property
+    @cached_property
     def checks(self) -> list[Table]:
         """The gate's, if the run was gated."""
         return gate_tables(self.gate)[1:] if self.gate else []

@@ -54,11 +54,9 @@ def findings(
             return "not only these tasks'"
         if unused_days and item.label:
             return "its last use is unknown"
-        return (
-            "used lately"
-            if unused_days and used_at[item.id] > time.time() - unused_days * _DAY_SECONDS
-            else ""
-        )
+        if unused_days and used_at[item.id] > time.time() - unused_days * _DAY_SECONDS:
+            return "used lately"
+        return ""
 
     kept = {item.id: why for item in items if (why := reason(item))}
     for key, why in list(kept.items()):
