@@ -65,11 +65,12 @@ lock: $(BIN)/uv ## Pin every dependency again
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	@echo "Setting up .venv" >&2
-	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet uv
+	@# Python's own pip, where it has one, saves the seconds that a new one takes to install.
+	@{ $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install --quiet uv; } 2>/dev/null || \
+		{ $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
 
 .venv/.core: pyproject.toml requirements.lock | $(BIN)/uv
-	@$(INSTALL) --editable .
+	@$(INSTALL) --editable . pip
 	@touch $@
 
 .venv/.extras: .venv/.core

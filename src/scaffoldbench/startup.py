@@ -34,11 +34,12 @@ def import_quickly(name: str) -> ModuleType:
 
 
 def preload(*names: str) -> None:
-    """Import modules in the background, while the process mostly waits. An error shows at their use."""
+    """Import modules in the background, while the command line mostly waits. An error shows at their use."""
 
     def load() -> None:
         with suppress(Exception):
             for name in names:
                 importlib.import_module(name)
 
-    threading.Thread(target=load, name="preload").start()
+    if _is_our_process:
+        threading.Thread(target=load, name="preload").start()

@@ -69,8 +69,7 @@ def execute(
             for line in (f"Folder:   {folder} ({how})", *resumption.notes):
                 progress.note(line)
             work = _missing_work(plan, store, finished)
-            if not quiet:
-                preload("numpy", "scipy.special")  # for the closing report
+            preload("numpy", "scipy.special")  # for the closing report
             with cancellation.handling_signals():
                 needed = _do_work(run, plan, work, resumption.refusal, check_setup=not part_of)
     return outcome_of(store, needed, cancellation, f"run the same command with --out {to_resume}")

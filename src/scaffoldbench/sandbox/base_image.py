@@ -18,6 +18,9 @@ ENV = (
     "ENV PATH=/opt/venv/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     " VIRTUAL_ENV=/opt/venv LANG=C.UTF-8"
 )
+_MEMORY_FOLDER = "/dev/shm"
+_ROOM_TO_SPARE = 2 << 30
+"""Four times what a bootstrap needs, since it comes out of the machine's memory."""
 
 
 def apt_install(packages: Iterable[str]) -> str:
@@ -60,6 +63,17 @@ def bootstrap(archive: Path, *, mirror: str | None, timeout: float) -> None:
         _run([*command, SUITE, str(archive), *([mirror] if mirror else [])], Path(scratch), timeout)
 
 
+def _folder_in_memory() -> str | None:
+    """Where to unpack Debian, if there is room. dpkg syncs its database after each package."""
+    try:
+        found = os.statvfs(_MEMORY_FOLDER)
+    except OSError:
+        return None
+    has_room = found.f_bavail * found.f_frsize >= _ROOM_TO_SPARE
+    is_usable = os.access(_MEMORY_FOLDER, os.W_OK) and not found.f_flag & os.ST_NOEXEC
+    return _MEMORY_FOLDER if has_room and is_usable else None
+
+
 def _download_mmdebstrap(folder: Path, timeout: float) -> str:
     """Download mmdebstrap with apt and unpack it in `folder`. This needs no root, and installs nothing."""
     (folder / "lists" / "partial").mkdir(parents=True)
@@ -78,6 +92,8 @@ def _run(command: list[str], folder: Path, timeout: float, *, check: bool = True
     # Packages' scripts must not see this process's Python, nor its keys.
     env = {k: v for k, v in os.environ.items() if k.lower().endswith("_proxy") or k in ("HOME", "TMPDIR")}
     env["PATH"] = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
+    if in_memory := _folder_in_memory():
+        env.setdefault("TMPDIR", in_memory)
     with subprocess.Popen(
         command,
         cwd=folder,
