@@ -38,6 +38,7 @@ def test_each_way_that_the_official_harness_can_end_is_told_apart(tmp_path):
         (3, "graded", False, False, "the patch did not apply"),
         (4, "infra_error", None, None, ""),
     ]
+    assert run.spent_usd is None
     with pytest.raises(InputError, match=r"row of `acme__calc-1`.*--tasks"):
         import_run([tmp_path / "logs"], [], tmp_path / "other")
 

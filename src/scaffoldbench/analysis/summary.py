@@ -173,14 +173,14 @@ def useful_usage(of: Trial | ArmSummary) -> Usage:
     return Usage(**{name: tokens - getattr(of.failed_usage, name) for name, tokens in of.usage})
 
 
-def is_imported(run: Run) -> bool:
-    return "imported" in run.manifest.experiment
-
-
 def missing_trials(run: Run, trials: Sequence[Trial]) -> int:
     """How many of one arm's planned trials have no record. An imported run has no plan, so none."""
     k = run.manifest.k
-    return 0 if is_imported(run) else len(run.manifest.tasks) * k - sum(trial.attempt < k for trial in trials)
+    return (
+        0
+        if run.manifest.is_imported
+        else len(run.manifest.tasks) * k - sum(trial.attempt < k for trial in trials)
+    )
 
 
 def _compaction_warnings(arms: Sequence[ArmSummary]) -> Iterator[str]:
@@ -204,14 +204,16 @@ def _summarise_arm(run: Run, arm: ArmInfo) -> ArmSummary:
     trials = run.trials_of(arm)
     counted = graded(trials)
     tasks = len({trial.task_id for trial in counted})
-    rates = _rates(counted, 1 if is_imported(run) else run.manifest.k, run.manifest.stopped_early is None)
+    rates = _rates(
+        counted, 1 if run.manifest.is_imported else run.manifest.k, run.manifest.stopped_early is None
+    )
     solved = sum(trial.resolved is True for trial in counted)
     official = [trial.resolved_official for trial in counted if trial.resolved_official is not None]
     infra_errors = sum(trial.status == "infra_error" for trial in trials)
     cost = total_cost(trial.cost_usd for trial in counted)
     private_cost = total_cost(trial.private_cost_usd for trial in counted)
     usage = total_usage(trial.usage for trial in trials)
-    has_counts = any(trial.counts or not is_imported(run) for trial in counted)
+    has_counts = any(trial.counts or not run.manifest.is_imported for trial in counted)
 
     def if_all_tasks(row: PassRates, estimate: Estimate | None) -> float | None:
         return estimate.value if estimate and row.tasks == tasks else None

@@ -70,7 +70,8 @@ class Run:
     @property
     def spent_usd(self) -> float | None:
         """All that the run paid, for trials that were interrupted or superseded too."""
-        return total_cost(line.spent_usd for line in self._priced_lines())
+        total = total_cost(line.spent_usd for line in self._priced_lines())
+        return None if self.manifest.is_imported and not total else total  # one with no costs was not free
 
     @property
     def known_spend_usd(self) -> float:

@@ -164,6 +164,10 @@ class Manifest(Record):
     def all_arms(self) -> tuple[ArmInfo, ...]:
         return *self.arms, *self.replaced_arms
 
+    @property
+    def is_imported(self) -> bool:
+        return "imported" in self.experiment
+
     def with_images(self, pins: Iterable[ImagePin]) -> Self:
         if not (images := {(pin.task_id, pin.task_hash): pin.image_id for pin in pins}):
             return self

@@ -16,7 +16,7 @@ from scaffoldbench.analysis.decision import (
     spend_share,
     unfinished_arms,
 )
-from scaffoldbench.analysis.summary import ArmSummary, RunSummary, is_imported
+from scaffoldbench.analysis.summary import ArmSummary, RunSummary
 from scaffoldbench.formatting import count, dollars, percent, plural, some
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report.compare import interval_note, p_text
@@ -197,7 +197,7 @@ def _next_steps(run: Run, decision: Decision) -> Iterator[str]:
 def _more_tasks(run: Run, decision: Decision, more: FollowUp) -> Iterator[str]:
     price = f"about {_rough(more.cost_usd)} for the two arms" if more.cost_usd else "at an unknown price"
     yield f"Next: about {plural(more.tasks, 'more task')} should settle it, {price}."
-    if is_imported(run):
+    if run.manifest.is_imported:
         return
     sample = run.manifest.experiment.get("select", {}).get("sample") or 0
     if not sample or len(run.manifest.tasks) < sample:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
 
-from scaffoldbench.analysis.summary import graded, is_imported, missing_trials
+from scaffoldbench.analysis.summary import graded, missing_trials
 from scaffoldbench.formatting import count, dollars, duration, plural
 from scaffoldbench.record.activity import Activity, TraceFollower, one_line
 from scaffoldbench.record.folder import Run, is_being_written, safe_name
@@ -69,9 +69,7 @@ class LiveRun:
 
     @property
     def spent_usd(self) -> float | None:
-        """With what the open trials have paid so far. An import with no costs in it was not free."""
-        if is_imported(self.run) and not self.run.spent_usd:
-            return None
+        """With what the open trials have paid so far."""
         return total_cost([self.run.spent_usd, *(trial.activity.spent_usd for trial in self.open_trials)])
 
     @property
@@ -87,7 +85,7 @@ class LiveRun:
         if self.state == "killed":
             cut_off = plural(len(self.open_trials), "trial")
             return [f"No process is writing this run, and it left {cut_off} unfinished. {resume}"]
-        if self.state == "incomplete" and is_imported(self.run):
+        if self.state == "incomplete" and self.run.manifest.is_imported:
             return [f"To grade its patches, run `scaffoldbench grade {folder} --tasks SPEC`."]
         return [resume] if self.state == "incomplete" else []
 

@@ -12,7 +12,7 @@ from scaffoldbench.analysis.nightly_history import night_of
 from scaffoldbench.analysis.reruns import Reruns
 from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.analysis.stored_gate import stored_gate
-from scaffoldbench.analysis.summary import RunSummary, is_imported, summarise
+from scaffoldbench.analysis.summary import RunSummary, summarise
 from scaffoldbench.formatting import dollars, percent, plural
 from scaffoldbench.record.folder import Run
 from scaffoldbench.report import summary as tables
@@ -79,8 +79,7 @@ class RunReport:
         """The size of the run, and what it spent."""
         summary = self.summary
         size = f"{plural(summary.tasks, 'task')}, {plural(summary.k, 'attempt')} each"
-        is_known = summary.spent_usd or (summary.spent_usd == 0 and not is_imported(self.run))
-        return f"{size}, {dollars(summary.spent_usd)} spent" if is_known else size
+        return size if summary.spent_usd is None else f"{size}, {dollars(summary.spent_usd)} spent"
 
     def as_json(self) -> dict[str, Any]:
         decision = self.decision and json.loads(self.decision.model_dump_json())
