@@ -1,6 +1,7 @@
 """`nightly` with reruns, against a stand-in model."""
 
 import json
+import re
 import shutil
 import threading
 
@@ -72,6 +73,8 @@ def test_a_broken_prompt_is_confirmed_against_the_baselines_own_and_nothing_is_b
         assert poor.startswith("Gate undecided: ours may have regressed, and could not be confirmed")
         assert "its reruns would cost about $" in poor
         assert len(server.served) == 4
+        results = re.findall(r"(solve rate|cost).*  (undecided|ok) *\n", poor)
+        assert results == [("solve rate", "undecided"), ("cost", "ok")]
 
         configure(project, prompt="Broken.")
         done = night(project, expect=1)
@@ -99,8 +102,9 @@ def test_a_broken_prompt_is_confirmed_against_the_baselines_own_and_nothing_is_b
 
     as_nightly_said = stored_gate(folder)
     shutil.rmtree(project.root / "results/history")
-    scaffoldbench("gate", folder, "--baseline", BASELINE, cwd=project.root, expect=1)
+    scaffoldbench("gate", folder, cwd=project.root, expect=1)
     assert stored_gate(folder) == as_nightly_said
+    assert f"no baseline at {BASELINE}" in scaffoldbench("gate", folder, cwd=folder, expect=2).stderr
 
 
 def test_a_dry_run_states_the_limit_and_early_stopping_is_refused(project):

@@ -132,8 +132,9 @@ def _gate_arm(
     found = tests(pairing.numbers.candidate) if pairing.task_ids else ()
     checks = [_check(test, tests, pairing, evidence, confirmation) for test in found]
     missing = ["the run stopped early"] if stopped_early else list(reasons_incomplete(pairing, rules))
+    lacks_only_reruns = False
     if confirmed and confirmed.shortfall and not missing:
-        missing.append(confirmed.shortfall)
+        missing, lacks_only_reruns = [confirmed.shortfall], True
     status = _status(any(check.regressed for check in checks), bool(missing))
     fails_at = checks[0].threshold if status == "passed" and not confirmed else None
     return ArmGate(
@@ -142,6 +143,7 @@ def _gate_arm(
         tasks=len(pairing.task_ids),
         checks=checks,
         missing=missing,
+        lacks_only_reruns=lacks_only_reruns,
         smallest_drop=None if fails_at is None else checks[0].baseline - fails_at,
         fell=evidence.flips(-1),
         causes=evidence.cause_changes(),

@@ -83,6 +83,11 @@ class ArmGate(Record):
     trials_not_counted: int
     confirmation: Confirmation | None = None
     """`None` if the night's own trials decide."""
+    lacks_only_reruns: bool = False
+
+    def leaves_undecided(self, check: GateCheck) -> bool:
+        """A check that is not suspect needs no reruns."""
+        return check.suspect if self.lacks_only_reruns else bool(self.missing)
 
 
 class NightSpend(Record):

@@ -161,7 +161,7 @@ def _cells(check: GateCheck) -> list[str]:
 def _check_result(arm: ArmGate, check: GateCheck) -> str:
     if check.regressed:
         return "REGRESSED"
-    return "undecided" if arm.missing else "not confirmed" if check.suspect else "ok"
+    return "undecided" if arm.leaves_undecided(check) else "not confirmed" if check.suspect else "ok"
 
 
 def _arm_caveats(arm: ArmGate) -> Iterator[str]:

@@ -17,7 +17,7 @@ def to_junit(result: GateResult) -> str:
 
     for arm in result.arms:
         for check in arm.checks:
-            outcome = "failure" if check.regressed else "skipped" if arm.missing else None
+            outcome = "failure" if check.regressed else "skipped" if arm.leaves_undecided(check) else None
             message = (
                 describe_change(check, arm.cache_rate_guessed) if check.regressed else "; ".join(arm.missing)
             )

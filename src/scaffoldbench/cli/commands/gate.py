@@ -7,6 +7,7 @@ import typer
 
 from scaffoldbench.cli.exit_codes import CHECK_FAILED, INCOMPLETE
 from scaffoldbench.cli.options import Json, RunFolder, given
+from scaffoldbench.errors import InputError
 
 EXIT_STATUS = {"passed": 0, "regressed": CHECK_FAILED, "incomplete": INCOMPLETE}
 
@@ -20,7 +21,12 @@ Junit = Annotated[
 
 def command(
     run: RunFolder,
-    baseline: Annotated[Path, typer.Option(metavar="RUN|FILE", help="A baseline file, or a run's folder.")],
+    baseline: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="RUN|FILE", help="A baseline file, or a run's folder. By default, the nightly's."
+        ),
+    ] = None,
     tolerance: Annotated[
         float | None, typer.Option(metavar="POINTS", help="The tolerated drop in solve rate or Pass^k.")
     ] = None,
@@ -40,7 +46,7 @@ def command(
     Exits with 1 if it has regressed, and with 3 if too many results are missing to decide. Options override
     the [gate] table of the run's experiment. It uses the reruns that `nightly` stored, and makes none.
     """
-    from scaffoldbench.analysis.baseline import load_baseline
+    from scaffoldbench.analysis.baseline import baseline_file, load_baseline
     from scaffoldbench.analysis.gate import gate
     from scaffoldbench.analysis.nightly_history import declines, history_of, night_of
     from scaffoldbench.analysis.settings import GateRules
@@ -51,10 +57,13 @@ def command(
     from scaffoldbench.report.table import print_tables
 
     stored = Run.load(run)
+    path = baseline or baseline_file(stored.manifest.name)
+    if not (baseline or path.exists()):
+        raise InputError(f"There is no baseline at {path}. Make one with `baseline`, or give --baseline.")
     overrides = given(tolerance=tolerance, cost_tolerance=cost_tolerance, max_missing=max_missing)
     rules = validate(GateRules, stored.manifest.experiment.get("gate", {}) | overrides, "options")
     found = declines(history_of(stored), stored.manifest.created_at, rules.tolerance)
-    result = gate(stored, load_baseline(baseline), rules).model_copy(update={"declines": found})
+    result = gate(stored, load_baseline(path), rules).model_copy(update={"declines": found})
     # A night's own verdict stands, whatever is asked about it later.
     earlier = stored_gate(run) if night_of(stored) else None
     is_other_question = earlier and (earlier.baseline, earlier.rules) != (result.baseline, result.rules)
