@@ -1,6 +1,7 @@
 """The history of nights: its trend, its chart, and what `baseline` makes of it."""
 
 import json
+import re
 import shlex
 from datetime import UTC, datetime, timedelta
 
@@ -15,7 +16,9 @@ from scaffoldbench.analysis.settings import GateRules
 from scaffoldbench.analysis.stored_gate import store_gate
 from scaffoldbench.record.folder import Run, RunWriter
 from scaffoldbench.report.gate import write_gate_files
+from scaffoldbench.report.pages.catalogue import NotFound
 from scaffoldbench.report.pages.overview import overview
+from scaffoldbench.report.pages.routes import Site
 from scaffoldbench.report.pages.trend import nights_of
 from scaffoldbench.report.run_report import RunReport
 from tests.support.browser import clipped
@@ -158,3 +161,16 @@ def test_a_nights_verdict_outlasts_other_questions_and_its_spend_includes_reruns
     make_run(rerun_folder(bad.path, "a"), {"a": "11 11"}, trial=lambda *_: {"spent_usd": 2})
     shown = RunReport.of(bad).as_json()
     assert (shown["answer"], shown["reruns_usd"]) == ("Gate failed: a has regressed", 8)
+
+
+def test_a_nights_page_leads_to_its_reruns(night, tmp_path):
+    bad = night(5, "regressed")
+    make_run(rerun_folder(bad.path, "a"), {"a": "11 11 10"}, name="again")
+    site = Site(tmp_path / "results")
+    [address] = re.findall(
+        r'The reruns:\s*<a class="chip" href="\.\.(.*?)"', site.get("/nightly-00/", {}).decode()
+    )
+    assert b"a solves 83.3% of 3 tasks" in site.get(address, {})
+    assert b"again" not in site.get("/", {}).replace(b"against", b"")
+    with pytest.raises(NotFound):
+        site.get(address.replace("-a/", "-../"), {})

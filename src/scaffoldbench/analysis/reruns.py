@@ -58,8 +58,8 @@ class Reruns:
 
     @classmethod
     def load(cls, night: Path) -> Self:
-        folders = sorted(path.parent for path in (night / _FOLDER).glob(f"*/{MANIFEST}"))
-        return cls(_load_controls(night / _FOLDER / _CONTROLS), {f.name: Run.load(f) for f in folders})
+        runs = {folder.name: Run.load(folder) for folder in rerun_folders(night)}
+        return cls(_load_controls(night / _FOLDER / _CONTROLS), runs)
 
     def controls_for(self, baseline: Results) -> dict[str, Control]:
         """Empty if the night was confirmed against another baseline, or not at all."""
@@ -82,6 +82,10 @@ class Reruns:
 
 def rerun_folder(night: Path, arm_id: str) -> Path:
     return night / _FOLDER / safe_name(arm_id)
+
+
+def rerun_folders(night: Path) -> list[Path]:
+    return sorted(path.parent for path in (night / _FOLDER).glob(f"*/{MANIFEST}"))
 
 
 def save_controls(night: Path, controls: Controls) -> None:

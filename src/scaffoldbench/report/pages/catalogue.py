@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from scaffoldbench.analysis.reruns import rerun_folders
 from scaffoldbench.analysis.stored_diagnosis import with_diagnoses
 from scaffoldbench.analysis.stored_gate import STORED
 from scaffoldbench.formatting import encodable
@@ -14,6 +15,8 @@ from scaffoldbench.report.pages.render import link_id
 from scaffoldbench.report.run_list import ListedRun, file_stamps, find_runs, list_runs
 
 Query = Mapping[str, str]
+
+_RERUNS_OF = "~reruns-"
 
 
 class NotFound(Exception):
@@ -63,13 +66,22 @@ class Catalogue:
         return list_runs(self.root, self.folders()).runs
 
     def folder(self, name: str | None) -> Path:
-        if (folder := self.folders().get(name or "")) is None:
+        folders = self.folders()
+        night = (name or "").rpartition(_RERUNS_OF)[0]
+        if night in folders:
+            folders = reruns_of(night, folders[night]) | folders
+        if (folder := folders.get(name or "")) is None:
             raise NotFound("There is no such run. It may have been moved or deleted.")
         return folder
 
     def load(self, name: str | None) -> LoadedRun:
         folder = self.folder(name)
         return _load(name, folder, file_stamps(folder, MANIFEST, TRIALS, ANNOTATIONS, STORED))
+
+
+def reruns_of(name: str, night: Path) -> dict[str, Path]:
+    """A night's reruns, by their names in URLs. They are served, and not listed."""
+    return {f"{name}{_RERUNS_OF}{encodable(folder.name)}": folder for folder in rerun_folders(night)}
 
 
 @lru_cache(maxsize=16)

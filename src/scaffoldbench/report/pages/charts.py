@@ -48,13 +48,13 @@ def rates_by_k(arms: Sequence[ArmSummary]) -> Plot | None:
 
 
 def rate_by_cost(run: Run, arms: Sequence[ArmSummary]) -> Plot | None:
-    """Plot pass@1 against the first of `_COST_MEASURES` that is known for most arms."""
+    """Plot pass@1 against the first of `_COST_MEASURES` that is known for most arms, and at least two."""
     trials = [graded(run.trials_of(arm)) for arm in run.manifest.arms]
     for title, format_value, cost_of in _COST_MEASURES:
         totals = [total_cost(map(cost_of, of_arm)) if of_arm else None for of_arm in trials]
         costs = {index: total / len(trials[index]) for index, total in enumerate(totals) if total is not None}
         scored = sum(map(bool, trials))
-        if any(costs.values()) and len(costs) > scored / 2:
+        if any(costs.values()) and len(costs) > max(scored / 2, 1):
             guessed = format_value is dollars and any(arm.cache_rate_guessed for arm in arms)
             plot = _against_cost(arms, costs, title + " (guessed cache rate)" * guessed, format_value)
             if len(costs) < scored:

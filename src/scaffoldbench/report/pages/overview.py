@@ -1,6 +1,7 @@
 """Builds a run's overview page, for `report --html` and the viewer."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import fmean, pstdev
@@ -36,8 +37,11 @@ class TaskRow:
     """The standard deviation of the arms' solve rates."""
 
 
-def overview(report: RunReport, *, linked: bool) -> bytes:
-    """Render the page. With `linked`, trials and causes link to their pages in the viewer."""
+def overview(report: RunReport, *, linked: bool, reruns: Mapping[str, str] | None = None) -> bytes:
+    """Render the page. With `linked`, trials and causes link to their pages in the viewer.
+
+    `reruns` has, by arm, the viewer's name for a night's reruns.
+    """
     run, summary, decision = report.run, report.summary, report.decision
     arms = summary.arms
     plots = (charts.rate_by_cost(run, arms), charts.rates_by_k(arms))
@@ -53,6 +57,7 @@ def overview(report: RunReport, *, linked: bool) -> bytes:
         caveats=report.caveats,
         checks=report.checks,
         culprits=_culprits(report) if linked else [],
+        reruns=reruns,
         standings=_standings(decision) if decision else {},
         costs=[cost_per_solved(summary, arm) for arm in arms] if has_costs(summary) else [],
         groups=groups,

@@ -13,6 +13,7 @@ from scaffoldbench.files import content_hash
 from scaffoldbench.record.trial import Trial
 from scaffoldbench.report.figures import rate_with_interval
 from scaffoldbench.report.pages import plot_geometry
+from scaffoldbench.report.pages.causes import cause_class, letter
 from scaffoldbench.report.pages.charts import colour
 from scaffoldbench.report.pages.text import has, marked, visible, with_code
 from scaffoldbench.report.run_table import GATE_WORDS
@@ -61,6 +62,8 @@ def _templates() -> jinja2.Environment:
     templates.tests["command"] = lambda note: isinstance(note, Command)
     templates.globals["sought"] = ""  # the text to mark, on a page that a search led to
     templates.filters |= {
+        "cause_class": cause_class,
+        "cause_letter": letter,
         "colour": colour,
         "count": formatting.count,
         "dollars": formatting.dollars,

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
+from scaffoldbench.analysis.reruns import rerun_folder
 from scaffoldbench.config import validate
 from scaffoldbench.record.activity import describe_call
 from scaffoldbench.record.annotations import (
@@ -19,7 +20,7 @@ from scaffoldbench.record.annotations import (
 from scaffoldbench.report import run_table
 from scaffoldbench.report.live import LiveRun
 from scaffoldbench.report.pages.alignment import Alignment
-from scaffoldbench.report.pages.catalogue import Catalogue, LoadedRun, NotFound, Query, number_in
+from scaffoldbench.report.pages.catalogue import Catalogue, LoadedRun, NotFound, Query, number_in, reruns_of
 from scaffoldbench.report.pages.overview import overview
 from scaffoldbench.report.pages.passes import pass_for
 from scaffoldbench.report.pages.render import link_id, outcome, render_template
@@ -153,7 +154,10 @@ class Site:
 
 @lru_cache(maxsize=4)
 def _overview(loaded: LoadedRun) -> bytes:
-    return overview(RunReport.of(loaded.run), linked=True)
+    run = loaded.run
+    labels = {rerun_folder(run.path, arm.id): arm.label for arm in run.manifest.arms}
+    reruns = {labels[each]: name for name, each in reruns_of(loaded.name, run.path).items() if each in labels}
+    return overview(RunReport.of(run), linked=True, reruns=reruns)
 
 
 def _request(loaded: LoadedRun, query: Query) -> bytes:

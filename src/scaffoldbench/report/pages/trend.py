@@ -162,7 +162,8 @@ def _legend(nights: Sequence[Night], own: dict[str, str]) -> Iterator[str]:
 
 def _change_notes(nights: Sequence[Night], changes: Sequence[_Change]) -> Iterator[str]:
     if changes:
-        latest = [f"{nights[change.night].at:%b %d}: {change.what}." for change in changes[-_CHANGES_LISTED:]]
-        which = f" The last {len(latest)}:" if len(latest) < len(changes) else ""
+        notes = list(dict.fromkeys(f"{nights[change.night].at:%b %d}: {change.what}." for change in changes))
+        latest = notes[-_CHANGES_LISTED:]
+        which = f" The last {len(latest)}:" if len(latest) < len(notes) else ""
         yield f"A solid vertical line marks a change of model, and a dotted one of scaffold.{which}"
         yield from latest
