@@ -1,7 +1,7 @@
 """Turns an arm's possible savings into advice that its owner can follow, best first."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +41,12 @@ def scaffold_of(arm: ArmInfo) -> dict[str, Any]:
     """The settings of an arm on our own loop. Empty for an outside agent, or an imported arm."""
     scaffold = arm.content.get("scaffold", {})
     return {} if not isinstance(scaffold, dict) or "agent" in scaffold else scaffold
+
+
+def never_cut(arm: ArmInfo) -> Collection[str]:
+    """The kinds of result that a cap on the arm's output would leave whole."""
+    exempt: Collection[str] = scaffold_of(arm).get("output", {}).get("exempt", OutputSettings().exempt)
+    return exempt
 
 
 def advice(arm: ArmInfo, totals: Totals) -> list[Cleanup]:
@@ -197,13 +203,13 @@ def _unused_parts(scaffold: Mapping[str, Any], totals: Totals) -> Iterator[_Opti
         elif name == TASK_TOOL and "subagent" in scaffold:
             switches["subagent", "false"].append(name)
         elif name == SKILL_TOOL and "skills" in scaffold:
-            if name not in totals.tools.calls:
+            if name not in totals.tools_called:
                 net = totals.definitions[name] + totals.skills
                 action = "Remove the skills: none was loaded"
                 yield _Option("skills", action, _unused_risk(totals), net, {"skills": "false"})
         elif scaffold.get("padding") and "deferral" not in scaffold:
             switches["padding", "0"].append(name)
-    kept = {*totals.tools.calls, *_tools_that_others_need(scaffold, own)}
+    kept = {*totals.tools_called, *_tools_that_others_need(scaffold, own)}
     unused = {switch: names for switch, names in switches.items() if kept.isdisjoint(names)}
     if unused and len(unused) < len(switches):
         yield _without_tools(
@@ -221,8 +227,8 @@ def _tools_that_others_need(scaffold: Mapping[str, Any], own: Mapping[str, Any])
 
 
 def _unused_in_agent(totals: Totals) -> Iterator[_Option]:
-    unused = [name for name in totals.definitions if name not in totals.tools.calls]
-    if unused and totals.tools.calls:
+    unused = [name for name in totals.definitions if name not in totals.tools_called]
+    if unused and totals.tools_called:
         yield _without_tools(unused, totals, {})
 
 

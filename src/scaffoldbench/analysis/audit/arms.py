@@ -4,7 +4,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from scaffoldbench.analysis.audit.advice import advice, scaffold_of
+from scaffoldbench.analysis.audit.advice import advice, never_cut, scaffold_of
 from scaffoldbench.analysis.audit.cache import (
     file_times,
     fingerprint,
@@ -89,12 +89,15 @@ def _totals(
     tasks = {task.id: task for task in run.manifest.tasks}
     arms = {arm.id: arm for arm in run.manifest.arms}
     to_replay = {trial.key for trial in replayed if scaffold_of(arms[trial.arm_id])}
+    paid = {trial.arm_id for trial in run.trials if trial.cost_usd}
 
     def of_one(trial: Trial) -> Totals | None:
-        if not ((trace := run.trace(trial)) and (audited := TrialAudit(trace)).main.exchanges):
+        trace = run.trace(trial)
+        if not (trace and (audited := TrialAudit(trace, is_paid=trial.arm_id in paid)).main.exchanges):
             return None
         totals, patch = Totals(), run.file(trial, PATCH)
         totals.add(audited, trial, tasks[trial.task_id], read_bytes(patch) if patch else b"")
+        totals.add_savings(audited, never_cut(arms[trial.arm_id]))
         if trial.key in to_replay:
             totals.add_replays(audited, arms[trial.arm_id])
         return totals
@@ -138,7 +141,7 @@ def _arm_audit(arm: ArmInfo, totals: Totals) -> ArmAudit:
             for name, tokens in sorted(totals.categories.items())
         ],
         tools_defined=sorted(totals.definitions),
-        tools_called=sorted(totals.tools.calls),
+        tools_called=sorted(totals.tools_called),
         peak_tokens=max(totals.peaks),
         context_window=window,
         peak_use=max(totals.peaks) / window if window else None,

@@ -67,6 +67,8 @@ class Conversation:
     block_tokens: BlockTokens
     action_infos: Mapping[int, ActionInfo]
     """Keyed by the `id()` of a tool result in the trace."""
+    is_paid: bool = False
+    """Whether the arm paid for any call. If not, its free calls are weighed at usual prices."""
     exchanges: list[Exchange] = field(default_factory=list)
     residencies: list[Residency] = field(default_factory=list)
     maps: list[Residency] = field(default_factory=list)
@@ -143,7 +145,7 @@ class Conversation:
     def extra_call(self, step: int) -> TokenCost:
         """What one more short call would have cost just after a step."""
         call = self.exchanges[min(self.calls_through(step), len(self.exchanges) - 1)].call
-        prompt, rates = call.bill.usage.prompt, _rates(call)
+        prompt, rates = call.bill.usage.prompt, _rates(call, self.is_paid)
         rate = rates.read if call.bill.usage.cache_read or call.bill.usage.cache_write else rates.fresh
         return TokenCost(prompt, prompt * rate + SHORT_REPLY_TOKENS * rates.output)
 
@@ -181,7 +183,7 @@ class Conversation:
 
         A prompt cache serves the start of a request, so cache reads go to the old blocks first.
         """
-        usage, rates = call.bill.usage, _rates(call)
+        usage, rates = call.bill.usage, _rates(call, self.is_paid)
         prompt, discount = usage.prompt, rates.fresh - rates.read
         scale = prompt / max(sum(self._tokens_by_segment.values()), 1e-9)
         old = min(prompt, old_estimate * scale)
@@ -200,7 +202,7 @@ class Conversation:
 
 
 class _Rates(NamedTuple):
-    """What a call paid for a cache-read token, for an uncached one, for one of output, and in all."""
+    """What a call paid for a cache-read token, for the mean other one, for one of output, and in all."""
 
     read: float
     fresh: float
@@ -208,14 +210,15 @@ class _Rates(NamedTuple):
     whole_call: float
 
 
-def _rates(call: Call) -> _Rates:
+def _rates(call: Call, is_paid: bool) -> _Rates:
     """Today's prices, scaled to match the recorded cost."""
     bill, usage = call.bill, call.bill.usage
     prices = unit_prices(call.model, usage.prompt, bill.cache_ttl)
     if not (listed := prices.of(usage)):
         prices, listed = USUAL, USUAL.of(usage)
-    factor = (bill.cost_usd or listed) / listed
-    fresh = prices.cache_write if usage.cache_write else prices.input
+    factor = 0.0 if is_paid and bill.cost_usd == 0 else (bill.cost_usd or listed) / listed
+    written = usage.cache_write / (usage.cache_write + usage.input) if usage.cache_write else 0
+    fresh = written * prices.cache_write + (1 - written) * prices.input
     return _Rates(prices.cache_read * factor, fresh * factor, prices.output * factor, listed * factor)
 
 

@@ -2,24 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from operator import sub
 from typing import Literal, NamedTuple
 
 from scaffoldbench.analysis.audit.needs import Needs
 from scaffoldbench.analysis.audit.repo_map import map_entries
-from scaffoldbench.analysis.audit.residency import SHORT_REPLY_TOKENS, TokenCost
+from scaffoldbench.analysis.audit.residency import SHORT_REPLY_TOKENS, Conversation, TokenCost
 from scaffoldbench.analysis.audit.trial import AgentAction, TrialAudit
 from scaffoldbench.analysis.prompt_cache import MIN_CACHEABLE_TOKENS
 from scaffoldbench.analysis.simulation import Replayed, Simulation
-from scaffoldbench.analysis.unit_prices import unit_prices
+from scaffoldbench.analysis.unit_prices import USUAL, unit_prices
 from scaffoldbench.context.load import load_compactor
-from scaffoldbench.context.output_filter import OutputSettings
 from scaffoldbench.context.turns import failed
-from scaffoldbench.record.events import MAIN_SPAN
+from scaffoldbench.record.events import Call
 from scaffoldbench.record.messages import Message, Text, ToolResult
-from scaffoldbench.record.tokens import CHARS_PER_TOKEN
+from scaffoldbench.record.tokens import CHARS_PER_TOKEN, text_tokens
 
 STRATEGIES = ("none", "mask", "mask:batch=30", "selective")
 
@@ -56,31 +55,30 @@ class Saving:
 NOTHING = Saving(TokenCost())
 
 
-def savings(trial: TrialAudit) -> Iterator[tuple[Change, Saving]]:
-    """The changes that edit no earlier request, and so cost no cache hits."""
+def savings(trial: TrialAudit, exempt: Collection[str]) -> Iterator[tuple[Change, Saving]]:
+    """The changes that edit no earlier request, and so cost no cache hits. No cap cuts `exempt` kinds."""
     needs = Needs(trial)
-    yield from _shorter_results(trial, needs)
+    yield from _shorter_results(trial, needs, exempt)
     yield from _smaller_maps(trial, needs)
     yield from _cache_lifetimes(trial)
 
 
-def _shorter_results(trial: TrialAudit, needs: Needs) -> Iterator[tuple[Change, Saving]]:
-    exempt = OutputSettings().exempt
-
+def _shorter_results(
+    trial: TrialAudit, needs: Needs, exempt: Collection[str]
+) -> Iterator[tuple[Change, Saving]]:
     def without(action: AgentAction, start: int, end: int, *, is_needed: bool) -> Saving:
         # Text that was needed is fetched again: it saves nothing, and takes one more call.
         if is_needed or needs.needed_cut(action, start, end):
             return Saving(trial.main.extra_call(action.step) * -1, 1, 1)
         return Saving(trial.cost_of(action) * ((end - start - _NOTICE_CHARS) / len(action.result.text)), 1)
 
-    for action in trial.actions:
+    for action in trial.main_actions:
         result, size = action.result, len(action.result.text)
-        if action.span != MAIN_SPAN or result.kind in exempt:
-            continue
         shows_code = bool(action.action_info.paths) and action.action_info.kind in ("file", "command")
+        tokens = 0 if result.kind in exempt else text_tokens(result.text)
         for cap in _OUTPUT_CAPS:
-            if size > cap * CHARS_PER_TOKEN:
-                half = (cap * CHARS_PER_TOKEN - _NOTICE_CHARS) // 2
+            if tokens > cap:
+                half = (size * cap // tokens - _NOTICE_CHARS) // 2
                 # Code that the agent asked to read is needed, whether or not it quotes any.
                 saving = without(action, half, size - half, is_needed=shows_code)
                 yield Change("cap", cap, action.action_info.program or result.tool), saving
@@ -115,32 +113,45 @@ def _smaller_maps(trial: TrialAudit, needs: Needs) -> Iterator[tuple[Change, Sav
 def _cache_lifetimes(trial: TrialAudit) -> Iterator[tuple[Change, Saving]]:
     """For Claude, whose cache must be asked for: turning it on, or keeping its entries for another time."""
     calls = [exchange.call for exchange in trial.main.exchanges]
-    if any(call.bill.estimated or "claude" not in call.model.lower() for call in calls):
+    if not all(map(_is_billed_claude, calls)):
         return
     is_cached = any(call.bill.usage.input < call.bill.usage.prompt for call in calls)
     if (current := calls[0].bill.cache_ttl) is None and is_cached:
         return
+    for ttl in _LIFETIME_SECONDS:
+        if ttl != current:
+            saved = sum(_saved_by_lifetime(agent, current, ttl) for agent in trial.agents)
+            yield Change("cache", ttl), Saving(TokenCost(0, saved))
+
+
+def _is_billed_claude(call: Call) -> bool:
+    return not call.bill.estimated and "claude" in call.model.lower()
+
+
+def _saved_by_lifetime(agent: Conversation, current: str | None, ttl: str) -> float:
+    calls = [exchange.call for exchange in agent.exchanges]
     starts = [call.at - call.seconds for call in calls]
     pauses = [0.0, *map(sub, starts[1:], starts)]
-    for ttl, seconds in _LIFETIME_SECONDS.items():
-        if ttl == current:
+    saved = 0.0
+    for call, pause, old in zip(calls, pauses, agent.unchanged, strict=True):
+        usage, prompt = call.bill.usage, call.bill.usage.prompt
+        if (
+            prompt < MIN_CACHEABLE_TOKENS
+            or (current and usage.input == prompt)
+            or not _is_billed_claude(call)
+        ):
             continue
-        saved = 0.0
-        for call, pause, old in zip(calls, pauses, trial.main.unchanged, strict=True):
-            usage, prompt = call.bill.usage, call.bill.usage.prompt
-            if prompt < MIN_CACHEABLE_TOKENS or (current and usage.input == prompt):
-                continue
-            read = usage.cache_read
-            if pause > seconds:
-                read = 0
-            elif (not current or pause > _LIFETIME_SECONDS[current]) and old >= MIN_CACHEABLE_TOKENS:
-                read = max(read, round(old))
-            fresh = min(usage.input, prompt - read) if current else 0
-            would = unit_prices(call.model, prompt, ttl)
-            did = unit_prices(call.model, prompt, current).of(usage)
-            usd = would.of_counts(fresh, read, prompt - read - fresh, usage.output)
-            saved += (1 - usd / did) * (call.bill.cost_usd or did) if did else 0
-        yield Change("cache", ttl), Saving(TokenCost(0, saved))
+        read = usage.cache_read
+        if pause > _LIFETIME_SECONDS[ttl]:
+            read = 0
+        elif (not current or pause > _LIFETIME_SECONDS[current]) and old >= MIN_CACHEABLE_TOKENS:
+            read = max(read, round(old))
+        fresh = min(usage.input, prompt - read) if current else 0
+        would = unit_prices(call.model, prompt, ttl)
+        did = unit_prices(call.model, prompt, current).of(usage)
+        usd = would.of_counts(fresh, read, prompt - read - fresh, usage.output)
+        saved += (1 - usd / did) * (call.bill.cost_usd or did) if did else 0
+    return saved
 
 
 def replayed_savings(trial: TrialAudit, *, real_model: bool, own: str) -> Iterator[tuple[Change, Saving]]:
@@ -153,12 +164,16 @@ def replayed_savings(trial: TrialAudit, *, real_model: bool, own: str) -> Iterat
         return
     simulation.block_tokens = trial.block_tokens
     recorded = simulation.as_recorded()
-    as_billed = trial.usd / recorded.usd if recorded.usd else 0.0
+
+    def weight(calls: Replayed) -> float:
+        return calls.usd if recorded.usd else sum(map(USUAL.of, calls.usages))
+
+    as_billed = trial.usd / weight(recorded)
     for spec in STRATEGIES:
         if spec == own or (replayed := simulation.replay(load_compactor(spec), simulation.window)).overflowed:
             continue
         rereads = list(_rereads(trial, simulation, recorded, replayed))
-        gross = TokenCost(_prompts(recorded) - _prompts(replayed), recorded.usd - replayed.usd)
+        gross = TokenCost(_prompts(recorded) - _prompts(replayed), weight(recorded) - weight(replayed))
         net = gross + sum(rereads, TokenCost()) * -1
         edits = sum(action.is_edit for action in trial.main_actions)
         yield (
@@ -184,7 +199,7 @@ def _rereads(
             if read and _shows(recorded.views[number], read) and not _shows(replayed.views[number], read):
                 del last_read[path]
                 call, prompt = simulation.steps[number].call, replayed.prompts[number]
-                prices = unit_prices(call.model, prompt, call.bill.cache_ttl)
+                prices = unit_prices(call.model, prompt, call.bill.cache_ttl) if recorded.usd else USUAL
                 usage, size = call.bill.usage, trial.block_tokens.of(read)
                 new = prices.cache_write if usage.cache_write else prices.input
                 old = prices.cache_read if usage.cache_read else new

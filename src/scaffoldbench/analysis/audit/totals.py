@@ -1,6 +1,7 @@
 """The sums that an arm's audit is made from. Those of one trial are small, and can be added to others."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -85,6 +86,8 @@ class Totals:
     counts: Counter[str] = field(default_factory=Counter)
     tools: SourceTotals = field(default_factory=SourceTotals)
     commands: SourceTotals = field(default_factory=SourceTotals)
+    tools_called: Counter[str] = field(default_factory=Counter)
+    """In how many trials."""
     definitions: defaultdict[str, TokenCost] = field(default_factory=lambda: defaultdict(TokenCost))
     skills: TokenCost = field(default_factory=TokenCost)
     repo_map: TokenCost = field(default_factory=TokenCost)
@@ -130,7 +133,9 @@ class Totals:
         self._add_requests(audited)
         self._add_actions(audited)
         self._add_compactions(audited)
-        for change, saving in savings(audited):
+
+    def add_savings(self, audited: TrialAudit, exempt: Collection[str]) -> None:
+        for change, saving in savings(audited, exempt):
             self.savings[change] += saving
 
     def add_replays(self, audited: TrialAudit, arm: ArmInfo) -> None:
@@ -147,7 +152,7 @@ class Totals:
             self.repo_map += sum(map(conversation.cost, conversation.maps), TokenCost())
         sizes = [prompt_size(exchange.call) for exchange in main.exchanges]
         self.peaks.append(max(sizes))
-        self.cache_misses += main.cache_misses
+        self.cache_misses += sum((agent.cache_misses for agent in audited.agents), TokenCost())
         self.ratios["retention"] += Ratio(sum(sizes), 1)
         prefix = sum(main.segments[name] for name in PREFIX)
         self.ratios["prefix"] += Ratio(prefix, len(sizes))
@@ -173,6 +178,7 @@ class Totals:
                     sources.calls[name] += 1
                     sources.returned[name] += returned
                     sources.costs[name] += cost
+        self.tools_called.update(audited.tools_called())
         repeats = audited.repeats()
         self.counts["repeated"] += sum(map(bool, repeats))
         self.ratios["loops"] += Ratio(max(repeats, default=0) >= _LOOP_MIN_CALLS - 1, 1)

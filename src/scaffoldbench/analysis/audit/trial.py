@@ -61,16 +61,19 @@ class ResidentResult:
 class TrialAudit:
     """Rebuilds a trial's conversations and actions, and measures how it used its context."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, *, is_paid: bool = False) -> None:
+        """`is_paid`: whether the trial's arm paid for any call."""
         self.trace = trace
         exchanges = list(billed_exchanges(trace))
         self.block_tokens = block_tokens = BlockTokens(exchanges, trace.messages.values())
         spans = dict.fromkeys(exchange.call.span for exchange in exchanges)
         self.actions = [action for span in spans for action in _actions(trace.history(span), span)]
-        self._origins = self._match_results_to_actions()
-        action_infos = {key: action.action_info for key, action in self._origins.items()}
+        self._by_result: defaultdict[str, list[AgentAction]] = defaultdict(list)
+        for action in self.actions:
+            self._by_result[_result_key(action.result)].append(action)
+        action_infos = self._action_infos()
         self.conversations: dict[tuple[str, str], Conversation] = defaultdict(
-            lambda: Conversation(block_tokens, action_infos)
+            lambda: Conversation(block_tokens, action_infos, is_paid)
         )
         for exchange in exchanges:
             self.conversations[exchange.call.span, exchange.call.role].add(exchange)
@@ -78,18 +81,20 @@ class TrialAudit:
         self.main_actions = [action for action in self.actions if action.span == MAIN_SPAN]
         self.compactions = [event for event in trace.all(Compaction) if event.span == MAIN_SPAN]
 
-    def _match_results_to_actions(self) -> dict[int, AgentAction]:
-        """Map the `id()` of each stored result to its action.
-
-        Compaction copies messages, so results are matched by call id or by text.
-        """
-        known = {_result_key(action.result): action for action in self.actions}
-        blocks = (block for message in self.trace.messages.values() for block in message.blocks)
-        results = (block for block in blocks if type(block) is ToolResult)
-        origins = {
-            id(result): known[_result_key(result)] for result in results if _result_key(result) in known
+    def _action_infos(self) -> dict[int, ActionInfo]:
+        """What produced each stored result, by its `id()`. Compaction stores copies of results."""
+        copies = {
+            id(block): actions[-1].action_info
+            for message in self.trace.messages.values()
+            for block in message.blocks
+            if type(block) is ToolResult and (actions := self._by_result.get(_result_key(block)))
         }
-        return origins | {id(action.result): action for action in self.actions}
+        return copies | {id(action.result): action.action_info for action in self.actions}
+
+    @property
+    def agents(self) -> list[Conversation]:
+        """The conversations of the main agent and its subagents, without their summarisers'."""
+        return [each for (_, role), each in self.conversations.items() if role != "summariser"]
 
     def residencies(self) -> Iterator[tuple[Conversation, Residency]]:
         return chain.from_iterable(
@@ -99,12 +104,30 @@ class TrialAudit:
     @cached_property
     def resident_results(self) -> list[ResidentResult]:
         """The tool results in any context, except masked ones, whose content is gone."""
-        return [
-            ResidentResult(conversation, residency, self._origins[id(residency.part)])
-            for conversation, residency in self.residencies()
-            if type(residency.part) is ToolResult and id(residency.part) in self._origins
-            if not residency.part.details.get(STUB)
-        ]
+        return [resident for each in self.conversations.values() for resident in self._resident_results(each)]
+
+    def _resident_results(self, conversation: Conversation) -> Iterator[ResidentResult]:
+        """Where actions share a call id or a text, the results that a request adds are the latest ones'."""
+        unmatched: dict[tuple[int, str], list[AgentAction]] = {}
+        for residency in reversed(conversation.residencies):
+            if type(result := residency.part) is not ToolResult:
+                continue
+            if not (actions := self._by_result.get(key := _result_key(result))):
+                continue
+            action = actions[-1]
+            if len(actions) > 1:
+                if (place := (residency.first, key)) not in unmatched:
+                    call = conversation.exchanges[residency.first].call
+                    unmatched[place] = [a for a in actions if a.span == call.span and a.step < call.step]
+                action = unmatched[place].pop() if unmatched[place] else action
+            if not result.details.get(STUB):
+                yield ResidentResult(conversation, residency, action)
+
+    def tools_called(self) -> set[str]:
+        """With those that gave no result, such as a tool that ends the trial."""
+        replies = (message for message in self.trace.messages.values() if message.role == "assistant")
+        names = {block.name for reply in replies for block in reply.blocks if type(block) is ToolCall}
+        return names | {action.result.tool for action in self.actions}
 
     def cost_of(self, action: AgentAction) -> TokenCost:
         """The input tokens and cost of an action's result, over all the calls that held it."""
@@ -221,8 +244,9 @@ def _exact_strings(message: Message) -> list[str]:
     return exact_strings("\n".join(likely))
 
 
-def _result_key(result: ToolResult) -> tuple[str | None, str]:
-    return result.call_id, "" if result.call_id else result.text
+def _result_key(result: ToolResult) -> str:
+    """The same for a result and its copies."""
+    return result.call_id or result.text
 
 
 def block_text(block: object) -> str:
