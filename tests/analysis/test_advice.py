@@ -8,39 +8,19 @@ from scaffoldbench.analysis.audit.arms import audit
 from scaffoldbench.analysis.whatif import whatif
 from scaffoldbench.context.load import load_compactor
 from scaffoldbench.experiment.experiment import load_experiment
-from scaffoldbench.model.prices import price
 from scaffoldbench.record.events import Call
 from scaffoldbench.record.messages import Message, Text
-from scaffoldbench.record.trace import Trace
-from scaffoldbench.record.usage import Bill, Usage
 from scaffoldbench.report.advice_commands import with_commands
 from scaffoldbench.report.audit import audit_tables, best_advice
 from scaffoldbench.report.table import Command
 from scaffoldbench.task.select import Selection
-from tests.support.audits import ran, read, stored
+from tests.support.audits import billed, ran, read, stored
 from tests.support.cli import scaffoldbench
 from tests.support.conversation import CLAUDE
 from tests.support.windows import TASK, Session, did, lines, size
 
 MAP = "<repository_map>\n" + "".join(f"src/part{n}.py:\n{lines(6, ' 1 def')}\n" for n in range(60))
 TOOLS = ("bash", "read_file", "grep", "create", "str_replace")
-
-
-def billed(session, ttl="5m", pause=1):
-    """The session's trace as Claude would have billed it, with a cache of that lifetime."""
-    events, last = [], None
-    for event in session.trace.so_far().events:
-        if isinstance(event, Call):
-            prompt, output = event.bill.usage.prompt, event.bill.usage.output
-            extends = last and event.keep == last.keep + len(last.add) and pause < 300
-            read = last.bill.usage.prompt if extends else 0
-            counts = {"cache_read": read, "cache_write": prompt - read} if ttl else {"input": prompt}
-            usage = Usage(output=output, **counts)
-            bill = Bill(usage=usage, cost_usd=price(CLAUDE, usage, ttl), cache_ttl=ttl)
-            changes = {"model": CLAUDE, "bill": bill, "at": pause * event.step, "seconds": 0}
-            last = event = event.model_copy(update=changes)
-        events.append(event)
-    return Trace(events)
 
 
 def session_with_map(**options):

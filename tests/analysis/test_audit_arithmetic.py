@@ -5,11 +5,12 @@ import pytest
 from scaffoldbench.analysis.audit.arms import audit
 from scaffoldbench.analysis.audit.trial import TrialAudit
 from scaffoldbench.model.prices import price
+from scaffoldbench.record.events import Start
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.messages import Message, Reply, Request, Text, ToolCall, ToolResult, ToolSpec
 from scaffoldbench.record.trace import Trace, TraceWriter
 from scaffoldbench.record.usage import Bill, Usage
-from tests.support.audits import ran, stored
+from tests.support.audits import billed, ran, stored
 from tests.support.conversation import CLAUDE
 from tests.support.windows import Session, did, lines
 
@@ -50,8 +51,8 @@ def one(arm, words):
 def test_a_call_that_caches_only_its_start_pays_the_write_rate_only_on_that():
     usages = [Usage(cache_write=100, input=900), Usage(cache_read=100, cache_write=100, input=3800)]
     main = TrialAudit(converse(TraceWriter(), PRICED, usages).so_far()).main
-    billed = (100 * 2 + 900) + (100 * 0.1 + 100 * 2 + 3800)
-    assert sum(main.cost(each).usd for each in main.residencies) == pytest.approx(billed / 1e6)
+    paid = (100 * 2 + 900) + (100 * 0.1 + 100 * 2 + 3800)
+    assert sum(main.cost(each).usd for each in main.residencies) == pytest.approx(paid / 1e6)
 
 
 @pytest.mark.parametrize(
@@ -153,3 +154,19 @@ def test_a_read_that_is_still_in_view_is_no_refetch_though_its_result_has_no_id(
     (arm,) = audit(stored(tmp_path, session.steps(1))).arms
     assert arm.compactions.count
     assert arm.compactions.refetches == 0
+
+
+def test_compaction_is_not_advised_away_if_a_trial_outside_the_sample_needs_it(tmp_path, monkeypatch):
+    def run_of(name, steps, output_lines):
+        session = Session("mask:keep=1:batch=1")
+        session.system += (Text(text=lines(200)),)
+        session.trace.write(Start(task_id="t0", arm_id="arm", attempt=0, context_window=8000))
+        trace = billed(session.steps(steps, ran("make", lines(output_lines))))
+        return stored(tmp_path / name, trace, scaffold="bash", model=CLAUDE, compaction="mask:keep=1")
+
+    short, long = run_of("short", 43, 5), run_of("long", 20, 80)
+    assert one(audit(short).arms[0], "Stop compacting")
+    (long.path / "t").rename(short.path / "long")
+    both = [*short.lines, long.lines[0].model_copy(update={"attempt": 1, "folder": "long"})]
+    monkeypatch.setattr("scaffoldbench.analysis.audit.arms._sample", lambda *_: short.trials)
+    assert one(audit(Run(short.path, short.manifest, both)).arms[0], "Stop compacting") is None

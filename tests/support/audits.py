@@ -2,8 +2,13 @@
 
 from scaffoldbench.agent.scaffold import Scaffold
 from scaffoldbench.experiment.experiment import Experiment
+from scaffoldbench.model.prices import price
+from scaffoldbench.record.events import Call
 from scaffoldbench.record.folder import PATCH, TRACE
 from scaffoldbench.record.manifest import ArmInfo, TaskInfo
+from scaffoldbench.record.trace import Trace
+from scaffoldbench.record.usage import Bill, Usage
+from tests.support.conversation import CLAUDE
 from tests.support.runs import make_run
 from tests.support.windows import did
 
@@ -16,6 +21,23 @@ def read(path, text=SOURCE):
 
 def ran(command, text, **fields):
     return did(text, arguments={"command": command}, **fields)
+
+
+def billed(session, ttl="5m", pause=1):
+    """The session's trace as Claude would have billed it, with a cache of that lifetime."""
+    events, last = [], None
+    for event in session.trace.so_far().events:
+        if isinstance(event, Call):
+            prompt, output = event.bill.usage.prompt, event.bill.usage.output
+            extends = last and event.keep == last.keep + len(last.add) and pause < 300
+            read = last.bill.usage.prompt if extends else 0
+            counts = {"cache_read": read, "cache_write": prompt - read} if ttl else {"input": prompt}
+            usage = Usage(output=output, **counts)
+            bill = Bill(usage=usage, cost_usd=price(CLAUDE, usage, ttl), cache_ttl=ttl)
+            changes = {"model": CLAUDE, "bill": bill, "at": pause * event.step, "seconds": 0}
+            last = event = event.model_copy(update=changes)
+        events.append(event)
+    return Trace(events)
 
 
 def stored(tmp_path, session, patch="", *, scaffold=None, model="m", compaction="none", **experiment):

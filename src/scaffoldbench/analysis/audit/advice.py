@@ -93,6 +93,8 @@ def _compactions(totals: Totals) -> Iterator[_Option]:
             continue  # it would overflow
         spec = str(change.value)
         if spec == "none":
+            if totals.counts["longer_than_window"]:
+                continue  # the sample that was replayed may not hold the longest trials
             action = "Stop compacting: the lost cache hits cost more than it saves"
             risk = "A trial that is longer than these may overflow the window."
         else:

@@ -159,7 +159,9 @@ class Totals:
         self.ratios["repo_map"] += Ratio(sum(main.cost(each).tokens for each in main.maps), len(sizes))
         self.ratios["opening"] += Ratio(main.rest_of_opening(), len(sizes))
         given = next((start.context_window for start in audited.trace.all(Start)), None)
-        self.windows.append(given or context_window(main.exchanges[0].call.model))
+        self.windows.append(window := given or context_window(main.exchanges[0].call.model))
+        if window and audited.compactions:
+            self.counts["longer_than_window"] += audited.uncompacted_tokens() > window
         for conversation, residency in audited.residencies():
             if type(residency.part) is ToolSpec:
                 self.definitions[residency.part.name] += conversation.cost(residency)

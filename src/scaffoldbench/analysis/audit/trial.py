@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from scaffoldbench.analysis.audit.residency import Conversation, Residency, TokenCost
 from scaffoldbench.analysis.audit.shell import booked
-from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges
+from scaffoldbench.analysis.block_tokens import BlockTokens, billed_exchanges, request_prefix
 from scaffoldbench.analysis.by_object import by_object
 from scaffoldbench.context.actions import ActionInfo
 from scaffoldbench.context.compaction_context import STUB
@@ -187,6 +187,13 @@ class TrialAudit:
 
     def first_edit(self) -> int | None:
         return next((action.step for action in self.main_actions if action.is_edit), None)
+
+    def uncompacted_tokens(self) -> float:
+        """The size of the main agent's last request, had nothing been removed from it."""
+        history = self.trace.history()
+        last_reply = max((n for n, message in enumerate(history) if message.role == "assistant"), default=0)
+        blocks = (block for message in history[:last_reply] for block in message.blocks)
+        return sum(map(self.block_tokens.of, chain(request_prefix(self.main.exchanges[-1].request), blocks)))
 
     def string_survival(self) -> tuple[int, int]:
         """Count the exact strings in the context, summed over compactions: those kept, and all before."""
