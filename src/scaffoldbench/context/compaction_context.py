@@ -85,7 +85,7 @@ class CompactionContext:
         """Archive the result's text and replace it with `notice`. A short result is left unchanged."""
         if result.details.get(STUB) or text_tokens(result.text) <= _SMALLEST_RESULT:
             return result
-        hint = self.memory.hint(self.memory.keep_result(result))
+        hint = self.memory.hint(self.memory.keep_result(result)) if self.memory.can_recall else ""
         return self.memory.shortened(result, f"[{notice}{hint}]", **{STUB: True})
 
     def turns_within(self, turns: Sequence[Turn], tokens: float, *, most: int) -> int:

@@ -49,7 +49,11 @@ def _without_blanks(message: Message) -> Message | None:
 
 def _merge(messages: Iterable[Message]) -> list[Message]:
     runs = (list(run) for _, run in groupby(messages, key=lambda message: message.role))
-    return [with_blocks(run[0], (block for message in run for block in message.blocks)) for run in runs]
+    return [run[0] if len(run) == 1 else with_blocks(run[0], _blocks(run)) for run in runs]
+
+
+def _blocks(messages: Iterable[Message]) -> list[Block]:
+    return [block for message in messages for block in message.blocks]
 
 
 def _match_results(calls: Sequence[ToolCall], message: Message, repairs: Counter[str]) -> Message:

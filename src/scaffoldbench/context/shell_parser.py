@@ -6,7 +6,7 @@ from functools import lru_cache
 # `shlex` cannot be used: it gives the same token for the operator ( and for the argument "(".
 _QUOTED = r"""'[^']*+'|"(?:\\.|[^"\\])*+"|\\."""
 _COMMENT = r"(?<!\S)#[^\n]*"
-_HEREDOC = r"""<<-?\s*['"]?(?P<tag>\w+)['"]?(?P<rest_of_line>[^\n]*).*?(?:\n\s*(?P=tag)\b|\Z)"""
+_HEREDOC = r"""<<-?\s*['"]?(?P<tag>\w+)['"]?(?P<rest_of_line>[^\n]*)(?:\n[^\n]*+)*?(?:\n\s*(?P=tag)\b|\Z)"""
 _COMMENT_OR_HEREDOC = re.compile(rf"(?P<quoted>{_QUOTED})|{_COMMENT}|{_HEREDOC}", re.DOTALL)
 _TOKEN = re.compile(rf"[&<>|]+|[();\n]|(?:{_QUOTED}|[^ \t\r\n();|&<>])++", re.DOTALL)
 _QUOTED_PART = re.compile(_QUOTED, re.DOTALL)

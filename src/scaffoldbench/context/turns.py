@@ -81,10 +81,12 @@ def failed(result: ToolResult) -> bool:
 
 def sendable(message: Message) -> Message:
     """Puts the results of written actions inside that of the next call, since providers want calls' first."""
-    written = list(takewhile(lambda result: result.call_id is None, message.results))
-    if len(written) in (0, len(message.results)):
+    if len(message.blocks) < 2 or len(results := message.results) < 2:
         return message
-    first = message.results[len(written)]
+    written = list(takewhile(lambda result: result.call_id is None, results))
+    if len(written) in (0, len(results)):
+        return message
+    first = results[len(written)]
     text = "\n".join([*(result.text for result in written), "[Then this call ran:]", first.text])
     joined = {id(result) for result in (*written, first)}
     others = (block for block in message.blocks if id(block) not in joined)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -241,9 +242,9 @@ class Trace:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        stored = cls(
-            Unrecorded.beside(path).added_to(read_journal(path, _event_adapter().validator.validate_json))
-        )
+        unrecorded = Unrecorded.beside(path)
+        events: list[BaseEvent] = read_journal(path, _event_adapter().validator.validate_json)
+        stored = cls(events if unrecorded == Unrecorded() else unrecorded.added_to(events))
         prices = stored.all(Repriced)
         return stored.with_prices(prices[-1]) if prices else stored
 
@@ -260,12 +261,17 @@ class Trace:
         return type(self)([repriced(event) if isinstance(event, Call) else event for event in events])
 
     def all(self, kind: type[E]) -> list[E]:
-        wanted = {each for each in set(self._types) if issubclass(each, kind)}
-        return cast(list[E], list(compress(self.events, map(wanted.__contains__, self._types))))
+        types = [each for each in self._by_type if issubclass(each, kind)]
+        if len(types) > 1:
+            return [event for event in self.events if isinstance(event, kind)]
+        return cast(list[E], self._by_type[types[0]].copy()) if types else []
 
     @cached_property
-    def _types(self) -> list[type]:
-        return list(map(type, self.events))
+    def _by_type(self) -> dict[type, list[BaseEvent]]:
+        found = defaultdict(list)
+        for event in self.events:
+            found[type(event)].append(event)
+        return found
 
     def history(self, span: str = MAIN_SPAN) -> list[Message]:
         """An agent's whole conversation, as it was before any compaction."""
@@ -279,8 +285,8 @@ class Trace:
         }
         last_sent: dict[tuple[str, Role], tuple[Message, ...]] = {}
         for call in self.all(Call):
-            kept = last_sent.get((call.span, call.role), ())[: call.keep]
-            messages = last_sent[call.span, call.role] = kept + tuple(self.messages[i] for i in call.add)
+            sender, added = (call.span, call.role), tuple(map(self.messages.__getitem__, call.add))
+            messages = last_sent[sender] = last_sent.get(sender, ())[: call.keep] + added
             request = prefixes[call.prefix].model_copy(update={"messages": messages})
             yield Exchange(call, request, None if call.reply is None else self.messages[call.reply])
 
