@@ -4,12 +4,16 @@ import pytest
 
 from scaffoldbench.analysis.audit.arms import audit
 from scaffoldbench.analysis.audit.trial import TrialAudit
+from scaffoldbench.analysis.simulation import Simulation
+from scaffoldbench.analysis.whatif import whatif
+from scaffoldbench.context.load import load_compactor
 from scaffoldbench.model.prices import price
 from scaffoldbench.record.events import Start
 from scaffoldbench.record.folder import Run
 from scaffoldbench.record.messages import Message, Reply, Request, Text, ToolCall, ToolResult, ToolSpec
 from scaffoldbench.record.trace import Trace, TraceWriter
 from scaffoldbench.record.usage import Bill, Usage
+from scaffoldbench.report.whatif import whatif_tables
 from tests.support.audits import billed, ran, stored
 from tests.support.conversation import CLAUDE
 from tests.support.windows import Session, did, lines
@@ -170,3 +174,18 @@ def test_compaction_is_not_advised_away_if_a_trial_outside_the_sample_needs_it(t
     both = [*short.lines, long.lines[0].model_copy(update={"attempt": 1, "folder": "long"})]
     monkeypatch.setattr("scaffoldbench.analysis.audit.arms._sample", lambda *_: short.trials)
     assert one(audit(Run(short.path, short.manifest, both)).arms[0], "Stop compacting") is None
+
+
+def test_one_long_call_that_missed_the_cache_does_not_raise_the_least_that_it_holds():
+    def mask_usd(last):
+        cached = [Usage(cache_read=700 * step, cache_write=700) for step in range(39)]
+        trace = converse(TraceWriter(), CLAUDE, [*cached, last], ttl="5m", output_lines=150).so_far()
+        return Simulation(trace).under(load_compactor("mask"), 200_000).cost_usd
+
+    assert mask_usd(Usage(input=28_000)) < 1.5 * mask_usd(Usage(cache_read=27_300, cache_write=700))
+
+
+def test_a_strategy_that_overflows_shows_no_saving(tmp_path):
+    trace = converse(TraceWriter(), PRICED, [Usage(input=100 + 700 * step) for step in range(20)]).so_far()
+    [*_, row] = whatif_tables(whatif(stored(tmp_path, trace), [load_compactor("none")], 4000))[0].rows
+    assert (row[5], row[8]) == ("overflows", "overflows")

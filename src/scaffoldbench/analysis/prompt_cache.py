@@ -55,9 +55,10 @@ class PromptCache:
     @classmethod
     def like(cls, calls: Sequence[Call], block_tokens: BlockTokens) -> Self:
         """Make the kind of cache that these calls' usage shows."""
-        usages = (call.bill.usage for call in calls)
-        uncached = (usage.prompt + 1 for usage in usages if usage.prompt == usage.input)
-        return cls(cache_kind(calls), block_tokens, max([MIN_CACHEABLE_TOKENS, *uncached]))
+        usages = [call.bill.usage for call in calls]
+        shortest_cached = min((usage.prompt for usage in usages if usage.prompt > usage.input), default=0)
+        too_short = (usage.prompt + 1 for usage in usages if usage.prompt < shortest_cached)
+        return cls(cache_kind(calls), block_tokens, max([MIN_CACHEABLE_TOKENS, *too_short]))
 
     def send(
         self, request: Request, messages: Sequence[Message], reliability: float = 1.0, *, output: int = 0

@@ -47,18 +47,20 @@ def _arm(arm: ArmWhatIf) -> Table:
 
 def _row(footprint: Footprint, arm: ArmWhatIf) -> list[str]:
     usage = footprint.usage
+
+    def change(value: float | None, base: float | None) -> str:
+        if footprint.overflows:  # the steps that are left out would look like a saving
+            return "overflows"
+        return UNDEFINED if value is None or not base else f"{round(value / base - 1, 3) + 0:+.1%}"
+
     return [
         footprint.compaction,
         f"{footprint.trials_compacted} of {arm.trials}",
         count(footprint.compactions),
         count(footprint.peak_tokens),
         count(usage.prompt),
-        _change(usage.prompt, arm.recorded.usage.prompt),
+        change(usage.prompt, arm.recorded.usage.prompt),
         percent(usage.cache_read / usage.prompt if usage.prompt else None),
         dollars(footprint.cost_usd),
-        _change(footprint.cost_usd, arm.recorded.cost_usd),
+        change(footprint.cost_usd, arm.recorded.cost_usd),
     ]
-
-
-def _change(value: float | None, base: float | None) -> str:
-    return UNDEFINED if value is None or not base else f"{round(value / base - 1, 3) + 0:+.1%}"
