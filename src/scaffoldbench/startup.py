@@ -33,6 +33,7 @@ def import_quickly(name: str) -> ModuleType:
             gc.enable()
 
 
+@cache
 def preload(*names: str) -> None:
     """Import modules in the background, while the command line mostly waits. An error shows at their use."""
 

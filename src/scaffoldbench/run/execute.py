@@ -23,7 +23,6 @@ from scaffoldbench.run.progress import Progress
 from scaffoldbench.run.scheduler import TaskWork, schedule
 from scaffoldbench.run.store import RunStore, new_run_folder
 from scaffoldbench.sandbox.open_files import require_room
-from scaffoldbench.startup import preload
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,6 @@ def execute(
             for line in (f"Folder:   {folder} ({how})", *resumption.notes):
                 progress.note(line)
             work = _missing_work(plan, store, finished)
-            preload("numpy", "scipy.special")  # for the closing report
             with cancellation.handling_signals():
                 needed = _do_work(run, plan, work, resumption.refusal, check_setup=not part_of)
     return outcome_of(store, needed, cancellation, f"run the same command with --out {to_resume}")

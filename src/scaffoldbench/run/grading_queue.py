@@ -14,6 +14,7 @@ from scaffoldbench.run.active_run import ActiveRun, Submit
 from scaffoldbench.run.environment_pool import EnvironmentPool
 from scaffoldbench.run.retries import is_transient, with_retries
 from scaffoldbench.run.task_results import TaskResults
+from scaffoldbench.startup import preload
 from scaffoldbench.task.task import Task
 from scaffoldbench.trial.context import PreparedTask
 from scaffoldbench.trial.result import as_infra_error, error_message
@@ -41,6 +42,8 @@ class GradingQueue:
 
     def submit(self, trial: Trial, task: Task, prepared: PreparedTask | None = None) -> None:
         """Blocks while the backlog is full. `prepared` is where the trial has just run, if it has."""
+        # For the closing report. Any earlier, it would delay the first agent.
+        preload("numpy", "scipy.special", "scaffoldbench.report.run_report")
         self._backlog.acquire()
         future = self._submit(partial(self._grade_and_record, trial, task, prepared))
         future.add_done_callback(lambda _: self._backlog.release())
