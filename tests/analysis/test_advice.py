@@ -70,6 +70,21 @@ def test_the_part_of_a_map_that_led_the_agent_to_a_file_is_kept(tmp_path):
     assert "0 of 55 cut files" in cut.risk
 
 
+@pytest.mark.parametrize(
+    ("shown", "then", "led"),
+    [
+        ("nothing", "cat src/part59.py", 1),
+        ("test_part59.py", "cat src/part59.py", 1),
+        ("nothing", "cat test_part59.py part59.pyi", 0),
+    ],
+)
+def test_a_files_name_inside_a_longer_one_is_another_name(shown, then, led, tmp_path):
+    session = session_with_map(tools=TOOLS)
+    session.step(ran("ls", shown))
+    session.steps(30, ran(then, "ok"))
+    assert f"{led} of 60 cut files" in one(advice(tmp_path, billed(session), "repomap"), "repo map").risk
+
+
 def test_cutting_output_saves_what_the_cache_would_have_charged_for_it(tmp_path):
     def trace(**gate):
         return billed(Session(**gate).steps(2, ran("make", lines(400))).steps(8, ran("ls", "a.py")))
@@ -89,6 +104,7 @@ def test_cutting_output_saves_what_the_cache_would_have_charged_for_it(tmp_path)
         ("git log; cat a.py", "nothing", "ls", False),
         ("make", "nothing", "cat deep_clue.c", False),
         ("make", "see deep_clue.c", "cat deep_clue.c", True),
+        ("make", "see not_deep_clue.c and deep_clues.c", "cat deep_clue.c", False),
     ],
 )
 def test_text_that_was_needed_later_is_not_counted_as_saved(tmp_path, command, before, then, is_advised):

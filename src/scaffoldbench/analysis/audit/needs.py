@@ -1,6 +1,7 @@
 """Tells whether the agent went on to use a piece of text, which therefore cannot be cut for nothing."""
 
 import posixpath
+import re
 import string
 from bisect import bisect_left, bisect_right
 from functools import cached_property
@@ -13,6 +14,7 @@ from scaffoldbench.record.messages import Block, ToolCall
 NEXT_TURNS = 10
 
 _MIN_NAME_CHARS = 4
+_NAME_CHARACTER = re.compile(r"\w")
 _SEPARATORS = string.punctuation.replace("_", "").encode()
 _TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
 
@@ -35,7 +37,8 @@ class Needs:
                 self._names[id(later)] = _names(block_text(later.call))
             used = names & self._names[id(later)]
             long_enough = (name.decode(errors="replace") for name in used if len(name) >= _MIN_NAME_CHARS)
-            if any(n not in kept and self._is_only_source(action.result, n, later) for n in long_enough):
+            lost = (name for name in long_enough if _find(kept, name) < 0)
+            if any(self._is_only_source(action.result, name, later) for name in lost):
                 return True
             names -= used
         return False
@@ -44,7 +47,7 @@ class Needs:
         """The first action that names a file, if only this block had named the file before."""
         name = posixpath.basename(path)
         text, starts = self._calls
-        if (found := text.find(name)) < 0:
+        if (found := _find(text, name)) < 0:
             return None
         action = self._trial.main_actions[bisect_right(starts, found) - 1]
         return action if self._is_only_source(block, name, action) else None
@@ -52,8 +55,8 @@ class Needs:
     def _is_only_source(self, block: Block, name: str, user: AgentAction) -> bool:
         steps, blocks, texts = self._shown
         count = bisect_left(steps, user.step)
-        holders = compress(blocks, map(contains, texts[:count], repeat(name)))
-        return all(holder is block for holder in holders)
+        candidates = compress(range(count), map(contains, texts, repeat(name)))
+        return all(blocks[at] is block or _find(texts[at], name) < 0 for at in candidates)
 
     @cached_property
     def _shown(self) -> tuple[list[int], list[Block], list[str]]:
@@ -75,6 +78,14 @@ class Needs:
         for text in texts:
             starts.append(starts[-1] + len(text) + 1)
         return "\n".join(texts), starts
+
+
+def _find(text: str, name: str) -> int:
+    """As `str.find`, but not inside a longer name: `test_io.py` does not name `io.py`."""
+    at = text.find(name)
+    while at >= 0 and _NAME_CHARACTER.search(text[at - 1 : at] + text[at + len(name) : at + len(name) + 1]):
+        at = text.find(name, at + 1)
+    return at
 
 
 def _names(text: str) -> set[bytes]:
