@@ -34,13 +34,12 @@ def import_quickly(name: str) -> ModuleType:
 
 
 @cache
-def preload(*names: str) -> None:
-    """Import modules in the background, while the command line mostly waits. An error shows at their use."""
+def preload(name: str) -> None:
+    """Import a module in the background, once, for the command line only. An error shows at its use."""
 
     def load() -> None:
         with suppress(Exception):
-            for name in names:
-                importlib.import_module(name)
+            importlib.import_module(name)
 
     if _is_our_process:
         threading.Thread(target=load, name="preload").start()

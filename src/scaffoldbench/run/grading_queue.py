@@ -42,8 +42,7 @@ class GradingQueue:
 
     def submit(self, trial: Trial, task: Task, prepared: PreparedTask | None = None) -> None:
         """Blocks while the backlog is full. `prepared` is where the trial has just run, if it has."""
-        # For the closing report. Any earlier, it would delay the first agent.
-        preload("numpy", "scipy.special", "scaffoldbench.report.run_report")
+        preload("scaffoldbench.report.run_report")  # any earlier, it would delay the first agent
         self._backlog.acquire()
         future = self._submit(partial(self._grade_and_record, trial, task, prepared))
         future.add_done_callback(lambda _: self._backlog.release())

@@ -82,7 +82,7 @@ class Needs:
 
 def _find(text: str, name: str) -> int:
     """As `str.find`, but not inside a longer name: `test_io.py` does not name `io.py`."""
-    at = text.find(name)
+    at = text.find(name)  # a regular expression for each name is far slower
     while at >= 0 and _NAME_CHARACTER.search(text[at - 1 : at] + text[at + len(name) : at + len(name) + 1]):
         at = text.find(name, at + 1)
     return at
